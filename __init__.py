@@ -1,0 +1,28 @@
+"""rollforge: reinforcement learning on PyTorch Lightning.
+
+The names below are the public API, and the names by which configs and checkpoints refer to
+classes. Everything else may move. They load on first use, so env workers never import torch.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rollforge.datamodules.rollout import RolloutDataModule as RolloutDataModule
+    from rollforge.modules.algorithm import Algorithm as Algorithm
+    from rollforge.modules.ppo import PPO as PPO
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "Algorithm": "modules.algorithm",
+    "PPO": "modules.ppo",
+    "RolloutDataModule": "datamodules.rollout",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'rollforge' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"rollforge.{_HOMES[name]}"), name)

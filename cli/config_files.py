@@ -1,0 +1,70 @@
+"""Config files and numbers, as people type them."""
+
+import difflib
+import re
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from rollforge.common.errors import RollforgeError, require
+
+PRESETS = Path(__file__).resolve().parent.parent / "configs"
+
+# YAML 1.1 reads 3e-4 as text, and 1.0e+6 as a float, which an integer setting would refuse.
+_SCIENTIFIC = re.compile(r"^[-+]?(\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d+$")
+
+
+def _number(text: str) -> float:
+    value = float(text.replace("_", ""))
+    return int(value) if value.is_integer() and abs(value) < 2**53 else value
+
+
+def plain_number(text: str) -> str:
+    """Spell `1e6` as `1000000`, and leave any other text alone."""
+    return str(_number(text)) if _SCIENTIFIC.match(text) else text
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        keys = [key for key, _ in node.value if isinstance(key, yaml.ScalarNode)]
+        for index, key in enumerate(keys):
+            if any(key.value == earlier.value for earlier in keys[:index]):
+                raise yaml.MarkedYAMLError(
+                    None, None, f"the key {key.value!r} is given twice", key.start_mark
+                )
+        return super().construct_mapping(node, deep)
+
+
+_Loader.yaml_implicit_resolvers = {
+    first: [("!scientific", _SCIENTIFIC)] * (first in set("-+.0123456789"))
+    + [resolver for resolver in resolvers if not resolver[0].endswith(":timestamp")]
+    for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+}
+_Loader.add_constructor("!scientific", lambda loader, node: _number(node.value))
+
+
+def find_config(name: str) -> Path:
+    """Return a config's path, given that or the name of a preset, such as `ppo/hopper`."""
+    if Path(name).is_file():
+        return Path(name)
+    presets = {f"{path.parent.name}/{path.stem}": path for path in PRESETS.glob("*/*.yaml")}
+    short = name.removeprefix("configs/").removesuffix(".yaml")
+    if short in presets:
+        return presets[short]
+    nearest = difflib.get_close_matches(short, presets, n=1)
+    raise RollforgeError(f"there is no config {name}" + "".join(f": did you mean {x}?" for x in nearest))
+
+
+def read_config(name: str) -> dict[str, Any]:
+    path = find_config(name)
+    try:
+        config = yaml.load(path.read_bytes(), _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else "?"
+        raise RollforgeError(f"{path}, line {line}: {error.problem}") from error
+    except (yaml.YAMLError, OSError) as error:
+        raise RollforgeError(f"cannot read {path} as YAML: {str(error).splitlines()[0]}") from error
+    require(isinstance(config, dict), f"{path} must hold sections such as model:, data: and run:")
+    return dict(config)

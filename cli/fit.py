@@ -1,0 +1,109 @@
+"""The `fit` command: train, or resume."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.loggers import Logger
+from lightning.pytorch.utilities import rank_zero_only
+
+from rollforge.cli.parser import RollforgeCLI
+from rollforge.cli.run_folder import RunFolder, require_unused, versions
+from rollforge.cli.stored_config import changed_settings
+from rollforge.cli.trainer import make_trainer
+from rollforge.common.errors import log
+from rollforge.modules.callbacks.budget import Budget
+from rollforge.modules.callbacks.checkpoints import Checkpoints
+from rollforge.modules.callbacks.evaluation import Evaluation
+from rollforge.modules.callbacks.metrics import MetricsLog
+from rollforge.modules.callbacks.progress import EnvStepProgress
+from rollforge.plugins.checkpoint_io import header
+from rollforge.plugins.csv_logger import MetricsCSV
+from rollforge.plugins.tensorboard_logger import TensorBoardEvents
+
+
+class Run:
+    """A checked run that has written nothing yet."""
+
+    def __init__(self, arguments: Sequence[str]) -> None:
+        self.cli = cli = RollforgeCLI("fit", arguments)
+        self.resumed_at: int | None = header(cli.checkpoint)["env_steps"] if cli.checkpoint_path else None
+        self._changes = list(changed_settings(cli.stored_config, cli.resolved))
+        self.evaluation = Evaluation(cli.run.eval_every, cli.run.eval_episodes, cli.run.stop_return)
+        self.metrics = MetricsLog(cli.run.log_every)
+        self.folder = RunFolder(cli, self.evaluation, self.metrics)
+        self.trainer = self._make_trainer()
+        cli.use_threads(self.trainer.num_devices)
+        cli.model.total_steps = cli.run.total_steps
+        cli.model.attach(cli.datamodule)
+        if cli.checkpoint_path:
+            cli.model.require_same_spaces(cli.checkpoint)
+            self.evaluation.load_state_dict(cli.checkpoint["callbacks"][self.evaluation.state_key])
+        if rank_zero_only.rank == 0 and not self.folder.in_place:
+            require_unused(self.folder.path)
+
+    def _make_trainer(self) -> Trainer:
+        run, path = self.cli.run, self.folder.path
+        callbacks: list[Callback] = [
+            *([Budget(run.total_steps)] if run.total_steps else []),
+            self.evaluation,
+            self.metrics,
+            EnvStepProgress(self.metrics),
+            self.folder,
+            Checkpoints(
+                path / "checkpoints", self.evaluation, run.checkpoint_every, run.keep_every, run.save_replay
+            ),
+        ]
+        loggers: list[Logger] = [MetricsCSV(path, self.resumed_at)]
+        if self.cli.config.trainer.logger is not False:
+            loggers.append(TensorBoardEvents(path, self.resumed_at))
+        return make_trainer(self.cli, callbacks, loggers)
+
+    @property
+    def finished(self) -> bool:
+        steps, total = self.resumed_at, self.cli.run.total_steps
+        return bool(steps and ((total and steps >= total) or self.evaluation.reached_target(steps)))
+
+    def _announce_resume(self) -> None:
+        cli = self.cli
+        log.info(f"Resuming at env step {self.resumed_at:,}.")
+        if self._changes:
+            log.info(f"Changed for the rest of the run: {', '.join(self._changes)}.")
+        if "run.total_steps" in self._changes and cli.run.total_steps:
+            log.info(f"Schedules are stretched to span {cli.run.total_steps:,} env steps.")
+        stored = header(cli.checkpoint)["versions"]
+        if updated := [name for name, now in versions().items() if stored.get(name) != now]:
+            log.info(f"The versions of {', '.join(updated)} have changed, so the resume may not be exact.")
+
+    def train(self) -> None:
+        cli = self.cli
+        if cli.checkpoint_path:
+            self._announce_resume()
+        cli.checkpoint = {}  # Lightning reads its own copy
+        try:
+            self.trainer.fit(
+                cli.model, datamodule=cli.datamodule, ckpt_path=cli.checkpoint_path, weights_only=True
+            )
+        finally:
+            self.folder.release()
+
+
+def fit(arguments: Sequence[str]) -> Path:
+    """Run the command, and return the run folder."""
+    run = Run(arguments)
+    if run.finished:
+        remedy = (
+            "--run.stop_return null"
+            if run.evaluation.reached_target(run.resumed_at or 0)
+            else "a larger --run.total_steps"
+        )
+        log.info(f"This run already finished, at env step {run.resumed_at:,}. To train on, give {remedy}.")
+        return run.folder.path
+    run.train()
+    results = run.folder.results
+    log.info(
+        f"Finished at env step {results['env_steps']:,} after {results['wall_seconds']:,.0f} s: "
+        f"evaluation return {results['eval_return']:,.1f} (best {results['best_eval_return']:,.1f}).\n"
+        f"Summary: {run.folder.path / 'summary.json'}"
+    )
+    return run.folder.path

@@ -1,0 +1,150 @@
+"""From arguments to objects, through LightningCLI."""
+
+import argparse
+import inspect
+import pydoc
+import typing
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+from jsonargparse import ArgumentError
+from lightning.pytorch.cli import ArgsType, LightningArgumentParser, LightningCLI
+
+import rollforge
+from rollforge.cli.config_files import plain_number, read_config
+from rollforge.cli.explain import explain
+from rollforge.cli.settings import RunSettings
+from rollforge.cli.stored_config import Config, trusted_config
+from rollforge.common import ranks
+from rollforge.common.errors import RollforgeError, require
+from rollforge.datamodules.rollout import RolloutDataModule
+from rollforge.modules.algorithm import Algorithm
+from rollforge.plugins import checkpoint_io
+
+_TEXT_FLAGS = ("--run.dir", "--data.env_id")
+
+
+class RollforgeCLI(LightningCLI):
+    """Parses one command and builds its objects, but leaves the Trainer to the command.
+
+    Later sources win: the checkpoint's config, then each `--config` and flag in turn.
+    """
+
+    model: Algorithm
+    datamodule: RolloutDataModule
+
+    def __init__(self, command: str, arguments: Sequence[str]) -> None:
+        self.checkpoint_path: Path | None = None
+        self.checkpoint: dict[str, Any] = {}
+        self.stored_config: Config = {}
+        for name in rollforge.__all__:  # so that `--model PPO` and `--model.help PPO` find our classes
+            getattr(rollforge, name)
+        super().__init__(
+            model_class=Algorithm,
+            datamodule_class=RolloutDataModule,
+            subclass_mode_model=True,
+            subclass_mode_data=True,
+            save_config_callback=None,
+            trainer_defaults={"devices": 1},
+            seed_everything_default=0,
+            parser_kwargs={
+                "prog": f"rollforge {command}",
+                "description": "For the settings of a class, run --model.help PPO or --data.help CLASS.",
+                "exit_on_error": False,
+                "allow_abbrev": False,
+            },
+            args=self._expand(arguments),
+            run=False,
+            auto_configure_optimizers=False,
+            load_from_checkpoint_support=False,
+        )
+
+    def _expand(self, arguments: Sequence[str]) -> list[str]:
+        """Put configs' text in place of their paths, after that of the checkpoint."""
+        early = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+        early.add_argument("--ckpt_path")
+        early.add_argument("--run.trust", "--run.trust+", dest="trust", action="append", default=[])
+        try:
+            known, rest = early.parse_known_args(arguments)
+        except argparse.ArgumentError as error:
+            raise RollforgeError(str(error)) from error
+        expanded = []
+        if known.ckpt_path not in (None, "null"):
+            self.checkpoint_path = Path(known.ckpt_path).expanduser()
+            self.checkpoint = checkpoint_io.load(self.checkpoint_path)
+            trust = [name.strip(" \"'") for value in known.trust for name in value.strip("[]").split(",")]
+            self.stored_config = trusted_config(self.checkpoint, self.checkpoint_path, trust)
+            self.stored_config["run"] = {**self.stored_config["run"], "dir": None}
+            expanded = ["--config", yaml.safe_dump(self.stored_config)]
+        flag = ""
+        for word in (part for each in rest for part in (each.split("=", 1) if each[:2] == "--" else [each])):
+            if flag in ("--config", "-c"):
+                expanded.append(yaml.safe_dump(read_config(word)))
+            else:
+                expanded.append(word if flag in _TEXT_FLAGS else plain_number(word))
+            if flag.startswith("--") and expanded[-1].startswith("-") and not word.startswith("--"):
+                expanded[-2:] = ["=".join(expanded[-2:])]  # argparse takes -1e-4 for a flag
+            flag = word
+        return expanded
+
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_class_arguments(RunSettings, "run")
+        parser.add_argument(
+            "--ckpt_path", type=str | None, help="A checkpoint to resume or test. It holds its config."
+        )
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: ArgsType) -> None:
+        assert isinstance(args, list)
+        try:
+            self.config = parser.parse_args(args)
+        except ArgumentError as error:
+            raise RollforgeError(explain(str(error), (action.dest for action in parser._actions))) from error
+        require(not self.config.ckpt_path, "give ckpt_path as the flag --ckpt_path, not in a config")
+        require(self.config.model and self.config.data, "give --config (such as ppo/hopper) or --ckpt_path")
+        seed = self.config.seed_everything
+        require(
+            seed is not False and 0 <= seed < 2**32, f"seed_everything must be 0 to 2^32 - 1, but is {seed}"
+        )
+
+    def instantiate_classes(self) -> None:
+        self.resolved: Config = yaml.safe_load(self.parser.dump(self.config, format="yaml", skip_unset=False))
+        """The complete config, as plain data."""
+        self.resolved.pop("ckpt_path", None)
+        self.resolved["run"].pop("trust")
+        _require_values(self.resolved)
+        try:
+            self.config_init = self.parser.instantiate(self.config)
+        except ValueError as error:  # the parser wraps the errors of nested classes
+            cause: BaseException | None = error
+            while cause is not None and not isinstance(cause, RollforgeError):
+                cause = cause.__cause__ or cause.__context__
+            raise RollforgeError(str(cause or explain(str(error), []))) from error
+        self.model, self.datamodule = self.config_init.model, self.config_init.data
+        self.run: RunSettings = self.config_init.run
+
+    def use_threads(self, ranks_on_this_machine: int = 1) -> None:
+        """Settle the thread count, which changes results in their last bits."""
+        self.resolved["run"]["threads"] = self.run.threads or ranks.cores_per_rank(ranks_on_this_machine)
+        torch.set_num_threads(self.resolved["run"]["threads"])
+
+
+def _require_values(config: Any, key: str = "") -> None:
+    """The parser lets null through for any argument of a class that is named by `class_path`."""
+    if isinstance(config, list):
+        for entry in config:
+            _require_values(entry, key)
+    elif isinstance(config, dict) and "class_path" in config:
+        owner = pydoc.locate(config["class_path"])
+        parameters = inspect.signature(owner).parameters if callable(owner) else None
+        for name, value in config.get("init_args", {}).items():
+            if value is None and parameters and name in parameters and parameters[name].default is not None:
+                kind = parameters[name].annotation
+                optional = type(None) in typing.get_args(kind) or kind is inspect.Parameter.empty
+                require(optional or isinstance(kind, str), f"{key}.{name} needs a value, and cannot be null")
+            _require_values(value, f"{key}.{name}")
+    elif isinstance(config, dict):
+        for name, value in config.items():
+            _require_values(value, f"{key}.{name}".lstrip("."))

@@ -1,0 +1,190 @@
+"""The run folder: where it is, and its `config.yaml` and `summary.json`."""
+
+import json
+import math
+import os
+import platform
+import secrets
+import shutil
+import subprocess
+import time
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Protocol, runtime_checkable
+
+import torch
+import yaml
+from filelock import FileLock, Timeout
+from lightning.pytorch import Callback, LightningModule, Trainer
+
+import rollforge
+from rollforge.cli.parser import RollforgeCLI
+from rollforge.common.errors import RollforgeError, log, require
+from rollforge.common.files import replacing, write_text
+from rollforge.modules.callbacks.base import algorithm_of, data_of
+from rollforge.modules.callbacks.evaluation import Evaluation
+from rollforge.modules.callbacks.metrics import MetricsLog
+from rollforge.plugins import checkpoint_io
+
+_LOCK = ".lock"
+
+
+@runtime_checkable
+class Reports(Protocol):
+    """A callback with results of its own."""
+
+    def report(self, trainer: Trainer, folder: Path) -> dict[str, Any]:
+        """Write files to the finished run's folder, and return entries for `summary.json`."""
+
+
+def folder_of(checkpoint: Path) -> Path | None:
+    """Return the run folder that a checkpoint lies in, if it still does."""
+    folder = checkpoint.parent.parent if checkpoint.parent.name else checkpoint.absolute().parent.parent
+    return (
+        folder
+        if checkpoint.absolute().parent.name == "checkpoints" and (folder / "config.yaml").exists()
+        else None
+    )
+
+
+def require_unused(folder: Path) -> None:
+    require(not folder.exists() or folder.is_dir(), f"{folder} is a file, so it cannot be the output folder")
+    last = folder / "checkpoints" / "last.ckpt"
+    remedy = f"resume it with --ckpt_path {last}, or choose" if last.exists() else "choose"
+    used = folder.exists() and any(path.name != _LOCK for path in folder.iterdir())
+    require(not used, f"{folder} is not empty, and nothing is ever overwritten: {remedy} another folder")
+
+
+def choose_folder(cli: RollforgeCLI) -> tuple[Path, bool]:
+    """Return the run's folder, and whether the run continues in it. Nothing is written.
+
+    Only `last.ckpt` continues in place: going on from an earlier one would discard later results.
+    """
+    asked = Path(cli.run.dir).expanduser() if cli.run.dir else None
+    path = cli.checkpoint_path
+    home = folder_of(path) if path and path.name == "last.ckpt" else None
+    if home and (asked is None or asked.resolve() == home.resolve()):
+        return home, True
+    task = cli.datamodule.env_id.rpartition(":")[2].replace("/", "-")
+    name = f"{type(cli.model).__name__}-{task}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+    return asked or Path("runs", name.lower()), False
+
+
+def versions() -> dict[str, str]:
+    packages = ("torch", "lightning", "torchrl", "tensordict", "gymnasium", "mujoco", "numpy")
+    ours = {"rollforge": rollforge.__version__, "python": platform.python_version()}
+    return ours | {name: version(name) for name in packages}
+
+
+def _commit() -> str | None:
+    root = Path(rollforge.__file__).parent
+    if not (root / ".git").exists() or not shutil.which("git"):
+        return None
+    command = ["git", "-C", str(root), "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]
+    return subprocess.run(command, capture_output=True, text=True, check=False).stdout.strip() or None
+
+
+def write_summary(folder: Path, results: dict[str, Any], device: torch.device) -> None:
+    finite = {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in results.items()}
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+    summary = {"format": 1, **finite, "device": name, "commit": _commit(), "versions": versions()}
+    write_text(folder / "summary.json", json.dumps(summary, indent=2) + "\n")
+
+
+class RunFolder(Callback):
+    """Opens the folder once all settings have been checked, and sums the run up at its end."""
+
+    def __init__(self, cli: RollforgeCLI, evaluation: Evaluation, metrics: MetricsLog) -> None:
+        self.path, self.in_place = choose_folder(cli)
+        self._config, self._source = cli.resolved, cli.checkpoint_path
+        self._evaluation, self._metrics = evaluation, metrics
+        self._lock: FileLock | None = None
+        self.results: dict[str, Any] = {}
+
+    def claim(self) -> None:
+        """Make the folder, and keep other runs out of it until `release`."""
+        if self._lock:
+            return
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._lock = FileLock(self.path / _LOCK, blocking=False)
+            self._lock.acquire()
+        except Timeout as error:
+            raise RollforgeError(f"another run is writing to {self.path}") from error
+        except OSError as error:
+            raise RollforgeError(f"cannot write to {self.path}: {error.strerror}") from error
+        if not self.in_place:
+            require_unused(self.path)
+
+    def release(self) -> None:
+        if self._lock:
+            self._lock.release()
+
+    def _note_config(self, trainer: Trainer) -> None:
+        settings = self._config["model"].get("init_args", {})
+        if "compile" in settings:
+            settings["compile"] = algorithm_of(trainer).updater.compiled
+        self._config["run"]["dir"] = os.fspath(self.path)
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._note_config(trainer)
+        if trainer.is_global_zero:
+            self.claim()
+            write_text(
+                self.path / "config.yaml", yaml.safe_dump(self._config, sort_keys=False, allow_unicode=True)
+            )
+            (self.path / "summary.json").unlink(missing_ok=True)  # it marks a finished run
+            if self._source:
+                self._take_over(self._source)
+        self._evaluation.best = trainer.strategy.broadcast(self._evaluation.best)
+        data, update = data_of(trainer), "compiled" if algorithm_of(trainer).updater.compiled else "eager"
+        ranks = f" on each of {trainer.world_size} ranks" * (trainer.world_size > 1)
+        log.info(
+            f"{type(pl_module).__name__} on {data.num_envs} x {data.env_id}{ranks} "
+            f"({data.collector.envs.backend}); {update} update on {pl_module.device.type}.\n"
+            f"Run folder: {self.path}"
+        )
+
+    def _take_over(self, checkpoint: Path) -> None:
+        """Bring the earlier part's history along, and let the best score be that of our `best.ckpt`."""
+        best, earlier_best = self.path / "checkpoints" / "best.ckpt", checkpoint.with_name("best.ckpt")
+        if not self.in_place:
+            home = folder_of(checkpoint)
+            if home and (home / "metrics.csv").exists():
+                _copy(home / "metrics.csv", self.path / "metrics.csv")
+            if earlier_best.exists() and self._best_of(earlier_best) == self._evaluation.best:
+                _copy(earlier_best, best)
+        self._evaluation.best = self._best_of(best)
+
+    def _best_of(self, path: Path) -> dict[str, float]:
+        try:
+            return dict(checkpoint_io.load(path)["callbacks"][self._evaluation.state_key]["best"])
+        except RollforgeError:  # missing or damaged: the next evaluation replaces it
+            return {}
+
+    def on_save_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        self._note_config(trainer)
+        checkpoint_io.header(checkpoint).update(config=self._config, versions=versions())
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        env_steps, seconds = data_of(trainer).env_steps, self._metrics.wall_seconds
+        self.results = {
+            **self._evaluation.latest,
+            "best_eval_return": self._evaluation.best["eval_return"],
+            "best_env_steps": self._evaluation.best["env_steps"],
+            "wall_seconds": seconds,
+            "steps_per_second": env_steps / seconds,
+            "ranks": trainer.world_size,
+        }
+        if trainer.is_global_zero:
+            reporter: Reports
+            for reporter in algorithm_of(trainer).hooks(Reports):
+                self.results |= reporter.report(trainer, self.path)
+            write_summary(self.path, self.results, pl_module.device)
+
+
+def _copy(source: Path, target: Path) -> None:
+    with source.open("rb") as reader, replacing(target) as writer:
+        shutil.copyfileobj(reader, writer)

@@ -1,0 +1,43 @@
+"""The `--run.*` flags."""
+
+import math
+from dataclasses import dataclass, field
+
+from rollforge.common.errors import require, require_positive
+
+
+@dataclass
+class RunSettings:
+    """The run's folder, budget and intervals. Steps are env steps, summed over envs and ranks.
+
+    Args:
+        dir: The run folder, which must be new or empty. Null makes one under `runs/`.
+        total_steps: Env steps to train for, rounded up to whole chunks. Schedules span them.
+            Null trains until `stop_return` or a signal.
+        stop_return: Stop once an evaluation's mean return reaches this.
+        eval_every: Env steps between evaluations. Null evaluates only at the end.
+        eval_episodes: Episodes in each evaluation.
+        checkpoint_every: Env steps between saves of `last.ckpt`. Null saves only at the end.
+        keep_every: Env steps between checkpoints that are kept, as `step-<env steps>.ckpt`.
+        save_replay: Put the replay, if there is one, in `last.ckpt`.
+        log_every: Env steps between rows of `metrics.csv`.
+        threads: PyTorch's threads on each rank. Null takes all of the rank's cores.
+        trust: Modules that a checkpoint may name, and so have imported. It is never stored.
+    """
+
+    dir: str | None = None
+    total_steps: int | None = 1_000_000
+    stop_return: float | None = None
+    eval_every: int | None = 20_000
+    eval_episodes: int = 10
+    checkpoint_every: int | None = 100_000
+    keep_every: int | None = None
+    save_replay: bool = True
+    log_every: int = 2_000
+    threads: int | None = 1
+    trust: list[str] | str = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        counts = ("total_steps", "eval_every", "eval_episodes", "checkpoint_every", "keep_every", "log_every")
+        require_positive(**{f"run.{name}": getattr(self, name) for name in (*counts, "threads")})
+        require(not math.isnan(self.stop_return or 0), "run.stop_return must be a number or null")

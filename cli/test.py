@@ -1,0 +1,54 @@
+"""The `test` command: score a checkpoint's deterministic policy."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from rollforge.cli.parser import RollforgeCLI
+from rollforge.cli.run_folder import require_unused, write_summary
+from rollforge.cli.stored_config import changed_settings
+from rollforge.cli.trainer import accelerator_of
+from rollforge.common.errors import require
+from rollforge.plugins.checkpoint_io import header
+
+
+def load_policy(command: str, arguments: Sequence[str]) -> RollforgeCLI:
+    """Parse a command whose `model` is to hold the weights of `--ckpt_path`."""
+    cli = RollforgeCLI(command, arguments)
+    require(cli.checkpoint_path, f"{command} needs --ckpt_path, such as runs/a/checkpoints/best.ckpt")
+    list(changed_settings(cli.stored_config["model"], cli.resolved["model"], "model"))
+    cli.use_threads()
+    cli.model.total_steps = cli.run.total_steps
+    cli.model.attach(cli.datamodule)
+    cli.model.require_same_spaces(cli.checkpoint)
+    cli.model.load_state_dict(cli.checkpoint["state_dict"])
+    cli.model.to("cpu" if accelerator_of(cli) == "cpu" else "cuda")
+    return cli
+
+
+def test(arguments: Sequence[str]) -> dict[str, float]:
+    """Run the command, and return the scores."""
+    cli = load_policy("test", arguments)
+    folder = Path(cli.run.dir).expanduser() if cli.run.dir else None
+    if folder:
+        require_unused(folder)
+    started = time.perf_counter()
+    try:
+        scores = cli.datamodule.evaluate(cli.model, cli.run.eval_episodes)
+    finally:
+        cli.datamodule.teardown("test")
+    seconds, env_steps = time.perf_counter() - started, header(cli.checkpoint)["env_steps"]
+    print(f"{cli.datamodule.env_id}, {cli.run.eval_episodes} episodes, trained for {env_steps:,} env steps")
+    for name, value in scores.items():
+        print(f"{name:<20} {value:.4f}")
+    if folder:
+        results = {
+            "env_steps": env_steps,
+            **scores,
+            "eval_episodes": cli.run.eval_episodes,
+            "wall_seconds": seconds,
+            "steps_per_second": scores["eval_length"] * cli.run.eval_episodes / seconds,
+            "checkpoint": str(cli.checkpoint_path),
+        }
+        write_summary(folder, results, cli.model.device)
+    return scores

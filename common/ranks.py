@@ -1,0 +1,49 @@
+"""Agreement between ranks. On one rank, each of these does nothing."""
+
+import os
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+T = TypeVar("T")
+
+
+def world_size() -> int:
+    return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
+
+
+def rank() -> int:
+    return dist.get_rank() if world_size() > 1 else 0
+
+
+def sum_over_ranks(tensor: Tensor) -> Tensor:
+    """Return the sum of every rank's tensor. It can be traced into a compiled update."""
+    if world_size() == 1:
+        return tensor
+    assert dist.group.WORLD is not None
+    collectives = torch.ops._c10d_functional
+    total: Tensor = collectives.wait_tensor(
+        collectives.all_reduce(tensor, "sum", dist.group.WORLD.group_name)
+    )
+    return total
+
+
+def gather(value: T) -> list[T]:
+    """Return every rank's value, in rank order. This is how per-rank state enters a checkpoint."""
+    if world_size() == 1:
+        return [value]
+    values: list[Any] = [None] * world_size()
+    dist.all_gather_object(values, value)
+    return values
+
+
+def own_share(values: list[T]) -> T | None:
+    """Return this rank's entry of a stored `gather`, or None if the run had fewer ranks then."""
+    return values[rank()] if rank() < len(values) else None
+
+
+def cores_per_rank(ranks_on_this_machine: int) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, cores // ranks_on_this_machine)

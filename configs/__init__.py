@@ -1,0 +1,1 @@
+"""The presets, as `<algorithm>/<task>.yaml`."""

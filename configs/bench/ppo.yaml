@@ -1,0 +1,25 @@
+# PPO at the settings that benchmarks/speed.py gives every library.
+seed_everything: 1
+model:
+  class_path: rollforge.PPO
+  init_args:
+    learning_rate: 3e-4
+    epochs: 10
+    batch_size: 64
+    hidden_sizes: [64, 64]
+    activation: tanh
+    normalize_observations: true
+    max_grad_norm: 0.5
+    compile: true
+data:
+  class_path: rollforge.RolloutDataModule
+  init_args:
+    env_id: Hopper-v5
+    num_envs: 8
+    chunk_steps: 256
+run:
+  total_steps: 102_400
+  eval_every: null
+  checkpoint_every: null
+trainer:
+  accelerator: cpu

@@ -1,0 +1,1 @@
+"""Collection and buffers: experience in, TensorDicts out. No losses and no optimisers."""

@@ -1,0 +1,111 @@
+"""The acting loop. `B` is the number of envs and `T` the steps in a chunk."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from tensordict import TensorDict
+
+from rollforge.common.errors import RollforgeError
+from rollforge.datamodules.protocols import Arrays, EnvStepHook, Policy
+from rollforge.envs.base import Array, VectorEnv
+
+Episode = dict[str, float]
+"""A finished episode: its `env`, true `return` and `length`, and the env's `Step.info`."""
+
+
+class Collector:
+    """Steps envs with a policy. Episodes run on from one call to the next."""
+
+    def __init__(
+        self, envs: VectorEnv, seed: int, hooks: Sequence[EnvStepHook] = (), training: bool = True
+    ) -> None:
+        self.envs, self._hooks, self._training = envs, hooks, training
+        self.restart(seed)
+
+    def restart(self, seed: int) -> None:
+        """Begin a new episode in every env."""
+        count = self.envs.num_envs
+        self._inputs: Arrays = {
+            "observation": self.envs.reset(seed).astype(np.float32),
+            "is_first": np.ones(count, dtype=bool),
+        }
+        self._memory: Arrays = {}
+        self.running: Arrays = {"return": np.zeros(count), "length": np.zeros(count)}
+        """The episodes in progress, so far."""
+
+    def step(self, policy: Policy, explore: bool) -> tuple[Arrays, list[Episode]]:
+        """Return one transition per env, and the episodes that ended with it."""
+        row = self._inputs | policy.act(self._inputs, self._memory, explore)
+        step = self.envs.step(row.pop("env_action"))
+        row["reward"] = step.reward.astype(np.float32)
+        row["next_observation"] = step.next_observation.astype(np.float32)
+        row["terminated"], row["truncated"] = step.terminated, step.truncated
+
+        ended = step.terminated | step.truncated
+        self.running["return"] += step.reward
+        self.running["length"] += 1
+        episodes = [self._finish(env, step.info) for env in ended.nonzero()[0]]
+        self._inputs = {"observation": step.observation.astype(np.float32), "is_first": ended}
+        for hook in self._hooks:
+            hook.on_env_step(step, self._inputs, self._training)
+        return row, episodes
+
+    def _finish(self, env: int, info: Arrays) -> Episode:
+        episode = {"env": float(env)}
+        episode |= {name: float(values[env]) for name, values in info.items() if not np.isnan(values[env])}
+        for name, values in self.running.items():
+            episode[name], values[env] = float(values[env]), 0.0
+        return episode
+
+    def collect(self, policy: Policy, steps: int) -> tuple[TensorDict, list[Episode]]:
+        """Return a chunk of exploring transitions, [B, T], and the episodes that ended in it."""
+        storage: Arrays = {}
+        episodes: list[Episode] = []
+        for t in range(steps):
+            row, ended = self.step(policy, explore=True)
+            if t == 0:
+                storage = {key: np.empty((len(x), steps, *x.shape[1:]), x.dtype) for key, x in row.items()}
+            for key, values in row.items():
+                storage[key][:, t] = values
+            episodes += ended
+        return TensorDict(_tensors(storage), batch_size=[self.envs.num_envs, steps]), episodes
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "envs": self.envs.state_dict(),
+            "inputs": _tensors(self._inputs),
+            "memory": _tensors(self._memory),
+            "running": _tensors(self.running),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> bool:
+        """Restore the episodes in progress. False means that the envs could not, and need a `restart`."""
+        if not self.envs.load_state_dict(state["envs"]):
+            return False
+        self._inputs, self._memory, self.running = (
+            {key: tensor.numpy().copy() for key, tensor in state[part].items()}
+            for part in ("inputs", "memory", "running")
+        )
+        return True
+
+
+def _tensors(arrays: Arrays) -> dict[str, torch.Tensor]:
+    return {key: torch.from_numpy(values) for key, values in arrays.items()}
+
+
+def require_finite(chunk: TensorDict, fields: Sequence[str], steps_before: int) -> None:
+    """Stop at a chunk's earliest NaN or infinity. `steps_before` counts the earlier steps of one env."""
+    faults: list[tuple[int, int, int]] = []
+    for order, field in enumerate(fields):
+        finite: Array = np.isfinite(chunk[field].cpu().numpy())
+        if not finite.all():
+            t, env = np.argwhere(~finite.reshape(*chunk.batch_size, -1).all(-1).T)[0]
+            faults.append((t, order, env))
+    if faults:
+        t, order, env = min(faults)
+        raise RollforgeError(
+            f"the {fields[order]} of env {env} is NaN or infinite at its step {steps_before + t + 1}. "
+            "Training stopped before learning from it; the last checkpoint is intact"
+        )

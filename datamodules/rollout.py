@@ -1,0 +1,165 @@
+"""The DataModule that streams fresh experience."""
+
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, cast
+
+from lightning.pytorch import LightningDataModule
+from lightning.pytorch.utilities.seed import isolate_rng
+from tensordict import TensorDict
+
+from rollforge.common import ranks
+from rollforge.common.errors import log, require_non_negative, require_positive
+from rollforge.common.meter import Meter
+from rollforge.common.seeds import seed_for
+from rollforge.datamodules.collector import Collector, require_finite
+from rollforge.datamodules.evaluation import play_episodes, summarize
+from rollforge.datamodules.protocols import EnvStepHook, Policy
+from rollforge.envs.base import EnvSpec, VectorEnv
+from rollforge.envs.factory import EnvFactory
+
+UNLIMITED_EPISODE_CUT = 10_000
+"""Steps after which evaluation cuts an episode of an env that has no time limit."""
+
+
+class ChunkStream:
+    """An endless iterable of chunks."""
+
+    def __init__(self, collect: Callable[[], TensorDict]) -> None:
+        self._collect = collect
+
+    def __len__(self) -> int:
+        return sys.maxsize  # without a length, Lightning prefetches: data would be one update stale
+
+    def __iter__(self) -> Iterator[TensorDict]:
+        while True:
+            yield self._collect()
+
+
+class RolloutDataModule(LightningDataModule):
+    """Streams chunks of [num_envs, chunk_steps] transitions, collected by the current policy."""
+
+    fixed_settings: ClassVar[tuple[str, ...]] = ("env_id",)
+    """Settings that a resume cannot change."""
+
+    def __init__(
+        self,
+        env_id: str,
+        env_kwargs: dict[str, Any] | None = None,
+        num_envs: int = 8,
+        chunk_steps: int = 256,
+        num_eval_envs: int = 10,
+        num_workers: int | None = None,
+    ) -> None:
+        """
+        Args:
+            env_id: Any Gymnasium id. `my_module:MyEnv-v0` imports `my_module` first.
+            env_kwargs: Arguments for `gymnasium.make`, such as `max_episode_steps`.
+            num_envs: Training envs on each rank.
+            chunk_steps: Steps that each env takes in one iteration.
+            num_eval_envs: The most envs that evaluation plays at once.
+            num_workers: Run Gymnasium's own env in this many processes (0: in this one).
+                Null chooses the fastest back end.
+        """
+        super().__init__()
+        require_positive(num_envs=num_envs, chunk_steps=chunk_steps, num_eval_envs=num_eval_envs)
+        require_non_negative(num_workers=num_workers)
+        self.env_id, self.env_kwargs = env_id, env_kwargs or {}
+        self.num_envs, self.chunk_steps = num_envs, chunk_steps
+        self.num_eval_envs, self.num_workers = num_eval_envs, num_workers
+        self.env_steps = 0
+        """Steps taken so far, summed over envs and ranks."""
+        self.meter = Meter()
+        self._collector: Collector | None = None
+        self._evaluator: Collector | None = None
+
+    @functools.cached_property
+    def _factory(self) -> EnvFactory:
+        return EnvFactory(self.env_id, self.env_kwargs)
+
+    @property
+    def spec(self) -> EnvSpec:
+        return self._factory.spec
+
+    @property
+    def chunk_size(self) -> int:
+        """Transitions in one rank's chunk."""
+        return self.num_envs * self.chunk_steps
+
+    @property
+    def steps_before_chunk(self) -> int:
+        """`env_steps` as it was before the latest chunk."""
+        return max(0, self.env_steps - self.chunk_size * ranks.world_size())
+
+    @property
+    def collector(self) -> Collector:
+        assert self._collector is not None, "the training envs exist only during fit"
+        return self._collector
+
+    def make_envs(self, num_envs: int) -> VectorEnv:
+        cores = ranks.cores_per_rank(self.trainer.num_devices if self.trainer else 1)
+        return self._factory.make(num_envs, cores, self.num_workers)
+
+    def _hooks(self) -> list[EnvStepHook]:
+        return [hook for hook in getattr(self.trainer, "callbacks", []) if isinstance(hook, EnvStepHook)]
+
+    def setup(self, stage: str) -> None:
+        if stage == "fit" and self._collector is None:
+            envs = self.make_envs(self.num_envs)
+            self._collector = Collector(envs, seed_for("envs", ranks.rank()), self._hooks())
+
+    def teardown(self, stage: str) -> None:
+        for collector in (self._collector, self._evaluator):
+            if collector:
+                collector.envs.close()
+        self._collector = self._evaluator = None
+
+    def on_exception(self, exception: BaseException) -> None:
+        self.teardown("fit")
+
+    def train_dataloader(self) -> ChunkStream:
+        return ChunkStream(self._collect)
+
+    def behaviour(self) -> Policy:
+        """Return the policy that collects the next chunk."""
+        assert self.trainer is not None
+        return cast(Policy, self.trainer.lightning_module)
+
+    def _collect(self) -> TensorDict:
+        chunk, episodes = self.collector.collect(self.behaviour(), self.chunk_steps)
+        self.env_steps += self.chunk_size * ranks.world_size()
+        for episode in episodes:
+            self.meter.add({f"episode_{name}": value for name, value in episode.items() if name != "env"})
+        self._require_finite(chunk, "observation", "action", "next_observation")
+        return chunk
+
+    def _require_finite(self, chunk: TensorDict, *fields: str) -> None:
+        require_finite(chunk, fields, self.steps_before_chunk // (self.num_envs * ranks.world_size()))
+
+    def accept(self, chunk: TensorDict) -> None:
+        """Take the latest chunk back, with the rewards that the learner will consume."""
+        self._require_finite(chunk, "reward")
+
+    def evaluate(self, policy: Policy, episodes: int) -> dict[str, float]:
+        """Score a policy on envs of its own, from the same starts every time."""
+        num_envs, seed = min(episodes, self.num_eval_envs), seed_for("evaluation")
+        with isolate_rng(include_cuda=False):  # users' envs may draw from the global generators
+            if self._evaluator is None or self._evaluator.envs.num_envs != num_envs:
+                self._evaluator = Collector(self.make_envs(num_envs), seed, self._hooks(), training=False)
+            self._evaluator.restart(seed)
+            max_steps = self.spec.max_episode_steps or UNLIMITED_EPISODE_CUT
+            return summarize(play_episodes(self._evaluator, policy, episodes, max_steps))
+
+    def state_dict(self) -> dict[str, Any]:
+        own = {"collector": self.collector.state_dict(), "meter": self.meter.totals}
+        return {"env_steps": self.env_steps, "ranks": ranks.gather(own)}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.env_steps = state_dict["env_steps"]
+        own = ranks.own_share(state_dict["ranks"])
+        if own:
+            self.meter.totals = dict(own["meter"])
+        if not (own and self.collector.load_state_dict(own["collector"])):
+            log.info("The envs could not be put back mid-episode, so new episodes start.")
+            self.collector.restart(seed_for("envs", ranks.rank(), self.env_steps))

@@ -1,0 +1,1 @@
+"""Vector envs behind one NumPy interface. Imports neither torch nor the rest of rollforge."""

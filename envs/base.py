@@ -1,0 +1,93 @@
+"""The contract between simulators and everything else. `B` is the number of envs."""
+
+import base64
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+class EnvError(Exception):
+    """An env cannot be made or used. The message is written for the user."""
+
+
+@dataclass(frozen=True)
+class EnvSpec:
+    """What a learner needs to know of an env, as plain data.
+
+    Observations and continuous actions are flat vectors. A discrete action is an index from 0.
+    """
+
+    observation_size: int
+    action_size: int
+    """The length of a continuous action, or the number of discrete ones."""
+    discrete: bool
+    action_low: tuple[float, ...] = ()
+    action_high: tuple[float, ...] = ()
+    max_episode_steps: int | None = None
+    alive_bounds: tuple[tuple[float, ...], tuple[float, ...]] | None = None
+    """The episode terminates once the observation leaves (low, high). None if no rule is known."""
+
+    @property
+    def bounded(self) -> Array:
+        """Which action entries have real limits. Many envs write float-max to mean none."""
+        return (np.abs(self.action_low) < 1e30) & (np.abs(self.action_high) < 1e30)
+
+
+class Step(NamedTuple):
+    """One step of every env. An env whose episode ended has already been reset."""
+
+    next_observation: Array
+    """[B, O], where the action led: at an episode's end, its final observation."""
+    reward: Array
+    terminated: Array
+    """[B], the task ended, so nothing follows."""
+    truncated: Array
+    """[B], the episode was cut short, so its value goes on."""
+    observation: Array
+    """[B, O], what to act on next: at an episode's end, the first observation of the next one."""
+    info: dict[str, Array]
+    """[B] each, NaN where not reported: `success`, and `distance` along x."""
+
+
+class VectorEnv(ABC):
+    """`num_envs` copies of one env that step together."""
+
+    spec: EnvSpec
+    num_envs: int
+    backend: str
+    """How the envs run, in words for the user."""
+
+    @abstractmethod
+    def reset(self, seed: int) -> Array:
+        """Start env `i` from `seed + i`, and return the observations, [B, O]."""
+
+    @abstractmethod
+    def step(self, action: Array) -> Step:
+        """Apply actions in the env's own units: [B, A] floats, or [B] indices."""
+
+    @abstractmethod
+    def state_dict(self) -> list[dict[str, Any]]:
+        """Return each env's mid-episode state, in plain Python types."""
+
+    @abstractmethod
+    def load_state_dict(self, state: list[dict[str, Any]]) -> bool:
+        """Restore a state. False means that it could not be reproduced, and `reset` is needed."""
+
+    def close(self) -> None:  # noqa: B027
+        """Release simulators and processes."""
+
+
+def pack(array: Array) -> dict[str, Any]:
+    """Turn an array into plain types, exactly: NumPy objects do not load with `weights_only=True`."""
+    data = base64.b64encode(array.tobytes()).decode()
+    return {"dtype": array.dtype.str, "shape": list(array.shape), "data": data}
+
+
+def unpack(packed: dict[str, Any]) -> Array:
+    """Invert `pack`."""
+    return np.frombuffer(base64.b64decode(packed["data"]), packed["dtype"]).reshape(packed["shape"]).copy()

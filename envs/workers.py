@@ -1,0 +1,100 @@
+"""Any Gymnasium env, in worker processes that each hold a chunk of the envs."""
+
+import contextlib
+import multiprocessing
+import signal
+import traceback
+from collections.abc import Sequence
+from multiprocessing.connection import Connection
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector.utils import CloudpickleWrapper
+
+from rollforge.envs.base import Array, EnvError, Step, VectorEnv
+from rollforge.envs.in_process import InProcessEnvs
+
+
+def _serve(pipe: Connection, recipe: CloudpickleWrapper, num_envs: int) -> None:
+    # Signals often reach the whole process group. The trainer still needs us for its last
+    # checkpoint, and the closed pipe tells us when it has gone.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    try:
+        with contextlib.closing(InProcessEnvs(recipe(), num_envs)) as envs:
+            pipe.send((envs.spec, None))
+            while True:
+                try:
+                    method, arguments = pipe.recv()
+                except (EOFError, ConnectionError):
+                    return
+                pipe.send((getattr(envs, method)(*arguments), None))
+    except Exception:
+        with contextlib.suppress(ConnectionError):
+            pipe.send((None, traceback.format_exc()))
+
+
+class WorkerEnvs(VectorEnv):
+    """Gives the same results as `InProcessEnvs`, for envs whose steps repay a message each."""
+
+    def __init__(self, recipe: gym.envs.registration.EnvSpec, num_envs: int, num_workers: int) -> None:
+        self.num_envs = num_envs
+        chunks = np.array_split(np.arange(num_envs), min(num_workers, num_envs))
+        self._chunks = [slice(int(chunk[0]), int(chunk[-1]) + 1) for chunk in chunks]
+        self.backend = f"Gymnasium, in {len(chunks)} worker processes"
+        context = multiprocessing.get_context("spawn")  # forking a process with threads can deadlock
+        self._pipes, self._processes = [], []
+        for chunk in chunks:
+            ours, theirs = context.Pipe()
+            arguments = (theirs, CloudpickleWrapper(lambda: recipe), len(chunk))  # type: ignore[arg-type, return-value]
+            process = context.Process(target=_serve, args=arguments, daemon=True)
+            process.start()
+            theirs.close()
+            self._pipes.append(ours)
+            self._processes.append(process)
+        self.spec = self._receive()[0]
+
+    def _receive(self) -> list[Any]:
+        results = []
+        for index, pipe in enumerate(self._pipes):
+            try:
+                result, failure = pipe.recv()
+            except (EOFError, ConnectionError):
+                self.close()
+                code = self._processes[index].exitcode
+                raise EnvError(f"env worker {index} died with exit code {code}") from None
+            if failure:
+                self.close()
+                raise EnvError(f"env worker {index} failed:\n{failure}")
+            results.append(result)
+        return results
+
+    def _call(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
+        for pipe, own in zip(self._pipes, arguments, strict=True):
+            with contextlib.suppress(ConnectionError):  # `_receive` reports a dead worker
+                pipe.send((method, own))
+        return self._receive()
+
+    def reset(self, seed: int) -> Array:
+        return np.concatenate(self._call("reset", [(seed + chunk.start,) for chunk in self._chunks]))
+
+    def step(self, action: Array) -> Step:
+        *columns, infos = zip(*self._call("step", [(action[chunk],) for chunk in self._chunks]), strict=True)
+        info = {key: np.concatenate([part[key] for part in infos]) for key in infos[0]}
+        return Step._make([*map(np.concatenate, columns), info])
+
+    def state_dict(self) -> list[dict[str, Any]]:
+        return [env for chunk in self._call("state_dict", [()] * len(self._chunks)) for env in chunk]
+
+    def load_state_dict(self, state: list[dict[str, Any]]) -> bool:
+        if len(state) != self.num_envs:
+            return False
+        return all(self._call("load_state_dict", [(state[chunk],) for chunk in self._chunks]))
+
+    def close(self) -> None:
+        for pipe in self._pipes:
+            pipe.close()
+        for process in self._processes:
+            process.join(timeout=5)
+            process.kill()

@@ -1,0 +1,1 @@
+"""One LightningModule per algorithm, and the parts that they share."""

@@ -1,0 +1,199 @@
+"""What every algorithm shares: the iteration, the updater, and exact state."""
+
+import dataclasses
+import math
+import random
+from collections.abc import Iterator
+from typing import Any, ClassVar, Literal, TypeVar
+
+import numpy as np
+import torch
+from lightning.pytorch import LightningModule
+from tensordict import TensorDict
+from torch import Tensor
+
+from rollforge.common import ranks
+from rollforge.common.errors import log, require
+from rollforge.common.seeds import generator_for, seed_for, seeded_weights
+from rollforge.datamodules.protocols import Arrays
+from rollforge.datamodules.rollout import RolloutDataModule
+from rollforge.envs.base import EnvSpec
+from rollforge.modules.compiler import has_compiler
+from rollforge.modules.optimizer import Adam
+from rollforge.modules.protocols import ChunkHook, UpdateHook
+from rollforge.modules.updater import Updater
+from rollforge.plugins.checkpoint_io import header
+
+Hook = TypeVar("Hook")
+
+UPDATES_WORTH_COMPILING = 20_000
+"""Compiling takes about 30 s, and saves about 1.5 ms a step."""
+
+
+class Algorithm(LightningModule):
+    """One Lightning step is one iteration: a chunk of experience, then all of its gradient steps.
+
+    A subclass implements `build`, `configure_optimizers`, `act`, `learn` and `update`.
+    """
+
+    fixed_settings: ClassVar[tuple[str, ...]] = ()
+    """Settings that a resume cannot change, since they shape the weights or their meaning."""
+
+    def __init__(self, compile: bool | Literal["auto"] = "auto") -> None:
+        """
+        Args:
+            compile: Compile the gradient step. `auto` does so on runs long enough to repay it.
+        """
+        super().__init__()
+        self.automatic_optimization = False
+        self._compile = compile
+        self.total_steps: int | None = None
+        """The env steps that schedules span. The run's budget sets it."""
+        self.generator = torch.Generator()
+        """This rank's source of exploration noise and minibatches."""
+        self._built = False
+
+    def build(self, spec: EnvSpec) -> None:
+        """Make the networks for an env, or refuse it."""
+        raise NotImplementedError
+
+    def check(self, data: RolloutDataModule) -> None:
+        """Refuse settings that do not fit the data module's."""
+
+    def act(self, inputs: Arrays, memory: Arrays, explore: bool) -> Arrays:
+        """See `datamodules.protocols.Policy`."""
+        raise NotImplementedError
+
+    def learn(self, chunk: TensorDict) -> None:
+        """Do one iteration's gradient steps, each by calling `self.updater(**tensors)`."""
+        raise NotImplementedError
+
+    def update(self, *args: Any, **tensors: Any) -> dict[str, Tensor]:
+        """Take one gradient step, and return its metrics. `Updater` says what it may do."""
+        raise NotImplementedError
+
+    def updates_per_transition(self, data: RolloutDataModule) -> float:
+        """Estimate the gradient steps per collected transition, for `compile: auto`."""
+        return 1.0
+
+    def update_state(self) -> Iterator[Tensor]:
+        """Yield every tensor that `update` touches, its arguments aside."""
+        yield from self.parameters()
+        yield from self.buffers()
+        for optimizer in self.trainer.optimizers:
+            if isinstance(optimizer, Adam):
+                yield from optimizer.tensors.values()
+
+    @property
+    def data(self) -> RolloutDataModule:
+        data: RolloutDataModule = self.trainer.datamodule  # type: ignore[attr-defined]
+        return data
+
+    @property
+    def progress(self) -> float:
+        """The share of the budget spent before the latest chunk, from 0 to 1."""
+        return min(1.0, self.data.steps_before_chunk / self.total_steps) if self.total_steps else 0.0
+
+    def hooks(self, protocol: type[Hook] | Any) -> list[Hook]:
+        """Return the callbacks that implement a protocol, in config order."""
+        if protocol not in self._hooks:
+            callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
+            self._hooks[protocol] = [callback for callback in callbacks if isinstance(callback, protocol)]
+        return self._hooks[protocol]
+
+    def record(self, metrics: dict[str, float], count: int = 1) -> None:
+        """Add to the next line of the log. Far cheaper than `self.log`."""
+        self.data.meter.add(metrics, count)
+
+    def randn(self, *shape: int) -> Tensor:
+        return torch.randn(shape, generator=self.generator).to(self.device)
+
+    def attach(self, data: RolloutDataModule) -> None:
+        """Build for a data module's env. Every refusal comes from here, before a run writes anything."""
+        self.check(data)
+        if not self._built:
+            self.spec = data.spec
+            with seeded_weights("algorithm"):
+                self.build(self.spec)
+            self._built = True
+
+    def require_same_spaces(self, checkpoint: dict[str, Any]) -> None:
+        for name in ("observation_size", "action_size", "discrete"):
+            stored, now = header(checkpoint)["spec"][name], getattr(self.spec, name)
+            require(stored == now, f"the checkpoint's env has {name} {stored}, but this env has {now}")
+
+    def setup(self, stage: str) -> None:
+        precision = self.trainer.precision
+        require(
+            precision in ("32-true", "bf16-mixed"),
+            f"trainer.precision {precision} is not supported: use 32-true or bf16-mixed",
+        )
+        self.attach(self.data)
+        self.generator = generator_for("algorithm", ranks.rank())
+        self._hooks: dict[Any, list[Any]] = {}
+        self.updater = Updater(self.update, self.update_state, self._should_compile())
+
+    def _should_compile(self) -> bool:
+        wanted = self._compile
+        if wanted == "auto":
+            transitions = (self.total_steps or math.inf) / ranks.world_size()
+            wanted = transitions * self.updates_per_transition(self.data) >= UPDATES_WORTH_COMPILING
+        if wanted and self.trainer.strategy.root_device.type != "cuda":
+            if self.trainer.strategy.root_device.type == "cpu" and has_compiler():
+                return True
+            log.info("The update runs eagerly, which is slower: compiling needs CUDA, or a CPU and g++.")
+            return False
+        return wanted
+
+    def training_step(self, chunk: TensorDict) -> None:
+        for chunk_hook in self.hooks(ChunkHook):
+            chunk_hook.on_chunk(self, chunk)
+        self.data.accept(chunk)
+        for update_hook in self.hooks(UpdateHook):
+            update_hook.before_updates(self)
+        self.learn(chunk)
+
+        metrics, count = self.updater.drain()
+        broken = [name for name, value in metrics.items() if not math.isfinite(value)]
+        require(
+            not broken,
+            f"training diverged by env step {self.data.env_steps:,}: {', '.join(broken)} became NaN or "
+            "infinite. The last checkpoint is intact; try a lower learning rate",
+        )
+        self.record(metrics, count)
+        # Lightning counts steps of the optimisers that it wraps. Ours run inside the compiled step.
+        progress = self.trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress
+        progress.increment_ready()
+        progress.increment_completed()
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        numpy_state: dict[str, Any] = dict(np.random.get_state(legacy=False))
+        numpy_state["state"] = {**numpy_state["state"], "key": numpy_state["state"]["key"].tolist()}
+        generators = {
+            "own": self.generator.get_state(),
+            "torch": torch.get_rng_state(),
+            "numpy": numpy_state,
+            "python": random.getstate(),
+        }
+        header(checkpoint).update(
+            env_steps=self.data.env_steps,
+            spec=dataclasses.asdict(self.spec),
+            generators=ranks.gather(generators),
+        )
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        stored = header(checkpoint)
+        self._generators = ranks.own_share(stored["generators"])
+        if len(stored["generators"]) != ranks.world_size():
+            log.info(f"The run had {len(stored['generators'])} ranks, and continues on {ranks.world_size()}.")
+        if self._generators is None:
+            self.generator.manual_seed(seed_for("algorithm", ranks.rank(), stored["env_steps"]))
+
+    def on_train_start(self) -> None:
+        # Only now: restoring the envs, which comes after `on_load_checkpoint`, may draw numbers.
+        generators, self._generators = getattr(self, "_generators", None), None
+        if generators:
+            self.generator.set_state(generators["own"].clone())
+            torch.set_rng_state(generators["torch"].clone())
+            np.random.set_state(generators["numpy"])
+            random.setstate(generators["python"])

@@ -1,0 +1,155 @@
+"""Turns a whole gradient step into one native call.
+
+On the CPU the step is traced with its backward pass and optimiser, built into a shared library by
+AOTInductor, and cached on disk under a hash of the trace. Unlike `torch.compile`, this accepts
+`autograd.grad`, has no guards to check per call, and loads from the cache in milliseconds.
+On CUDA the step is captured in a CUDA graph.
+"""
+
+import contextlib
+import hashlib
+import os
+import platform
+import shutil
+import signal
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import torch
+from filelock import FileLock
+from torch import Tensor
+from torch.fx import GraphModule
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from rollforge.common.errors import log
+
+Graph = Callable[[list[Tensor]], Tensor]
+
+_INDUCTOR_OPTIONS = {"cpp.use_decompose_tanh": True, "aot_inductor.compile_wrapper_opt_level": "O1"}
+
+
+class CompileError(Exception):
+    """The step cannot be compiled. Its state is as it was."""
+
+
+def has_compiler() -> bool:
+    default = {"Darwin": "clang++", "Windows": "cl"}.get(platform.system(), "g++")
+    return shutil.which(os.environ.get("CXX", default)) is not None
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rollforge"
+
+
+def compile_graph(step: Graph, state: list[Tensor], arguments: list[Tensor]) -> Graph:
+    """Return a fast equivalent of `step`, for arguments like these. `step` updates `state` in place."""
+    if arguments[0].is_cuda:
+        return _capture_cuda_graph(step, state, arguments)
+    with _restoring(state):
+        try:
+            # The tracer knows tensors by identity, so the step's own references become graph inputs.
+            traced = make_fx(lambda *inputs: step(list(inputs[len(state) :])))(*state, *arguments)
+        except RuntimeError as error:
+            raise CompileError(_first_line(error)) from error
+    _check_self_contained(traced)
+    inputs = [tensor.detach() for tensor in state]
+    library = _load_library(traced, inputs + arguments)
+    return lambda tensors: library(inputs + tensors)[0]
+
+
+@contextlib.contextmanager
+def _restoring(state: list[Tensor]) -> Iterator[None]:
+    """Undo the real steps that tracing and capturing take."""
+    before = [tensor.detach().clone() for tensor in state]
+    try:
+        yield
+    finally:
+        with torch.no_grad():
+            for tensor, value in zip(state, before, strict=True):
+                tensor.copy_(value)
+
+
+def _check_self_contained(traced: GraphModule) -> None:
+    for node in traced.graph.nodes:
+        if node.op == "get_attr" and any("lift_fresh" not in str(user.target) for user in node.users):
+            raise CompileError("it reads a tensor that is neither an argument, a parameter nor a buffer")
+        if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
+            raise CompileError("it draws random numbers, which must be passed in as arguments")
+
+
+def _fingerprint(traced: GraphModule, inputs: list[Tensor]) -> str:
+    cpuinfo = Path("/proc/cpuinfo")  # libraries are built for this processor, and caches may be shared
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    parts = [
+        traced.code,
+        [getattr(traced, node.target).tolist() for node in traced.graph.nodes if node.op == "get_attr"],
+        [(tensor.shape, tensor.stride(), tensor.dtype) for tensor in inputs],
+        (torch.__version__, torch.get_num_threads(), _INDUCTOR_OPTIONS),
+        next((line for line in lines if line.startswith(("flags", "Features"))), platform.processor()),
+    ]
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+
+
+def _load_library(traced: GraphModule, inputs: list[Tensor]) -> Callable[[list[Tensor]], list[Tensor]]:
+    path = cache_folder() / f"{_fingerprint(traced, inputs)}.pt2"
+    try:
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(path.with_suffix(".lock")):  # ranks and sweeps ask for one graph at once
+                if not path.exists():
+                    log.info("Compiling the update. This takes up to a minute, once; later runs reuse it.")
+                    _build(traced, inputs, path)
+        loader = torch._C._aoti.AOTIModelPackageLoader(str(path), "model", True, 1, -1)
+    except Exception as error:
+        raise CompileError(f"{_first_line(error)} ({path})") from error
+    return loader.run  # type: ignore[no-any-return, unused-ignore]
+
+
+def _build(traced: GraphModule, inputs: list[Tensor], path: Path) -> None:
+    from torch._inductor import aoti_compile_and_package
+
+    partial = path.with_suffix(".partial.pt2")
+    with _undisturbed(), torch.no_grad(), torch.autocast("cpu", enabled=False):  # casts are in the trace
+        program = torch.export.export(traced, tuple(inputs))
+        aoti_compile_and_package(program, package_path=str(partial), inductor_configs=dict(_INDUCTOR_OPTIONS))
+    partial.replace(path)
+
+
+@contextlib.contextmanager
+def _undisturbed() -> Iterator[None]:
+    """Build deterministic kernels, quietly, and keep Ctrl-C from reaching the C++ compiler."""
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(warnings.catch_warnings(action="ignore"))
+        stack.callback(torch.use_deterministic_algorithms, torch.are_deterministic_algorithms_enabled())
+        torch.use_deterministic_algorithms(True)
+        if hasattr(signal, "pthread_sigmask"):  # child processes inherit the mask
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
+            stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
+        yield
+
+
+def _capture_cuda_graph(step: Graph, state: list[Tensor], arguments: list[Tensor]) -> Graph:
+    graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    with _restoring(state):
+        try:
+            side.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(side):
+                for _ in range(3):  # libraries allocate their workspaces on the first calls
+                    step(arguments)
+            torch.cuda.current_stream().wait_stream(side)
+            with torch.cuda.graph(graph):
+                output = step(arguments)
+        except RuntimeError as error:
+            raise CompileError(_first_line(error)) from error
+
+    def replay(tensors: list[Tensor]) -> Tensor:
+        torch._foreach_copy_(arguments, tensors)
+        graph.replay()
+        return output.clone()
+
+    return replay
+
+
+def _first_line(error: Exception) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0]

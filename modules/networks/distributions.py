@@ -1,0 +1,80 @@
+"""Action distributions as functions of a network's output, with no object made per step."""
+
+import math
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rollforge.envs.base import Array, EnvSpec
+
+LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+
+ActionBound = Literal["clip", "tanh", "none"]
+
+
+def gaussian_log_prob(noise: Tensor, log_std: Tensor) -> Tensor:
+    """Return the log-density of `mean + noise * std`, summed over the last axis."""
+    return (-0.5 * noise.square() - log_std - LOG_SQRT_2PI).sum(-1)
+
+
+class Gaussian(nn.Module):
+    """A diagonal Gaussian around the network's output, whose spread is a free parameter."""
+
+    def __init__(self, size: int, initial_log_std: float) -> None:
+        super().__init__()
+        self.log_std = nn.Parameter(torch.full((size,), float(initial_log_std)))
+
+    def mode(self, mean: Tensor) -> Tensor:
+        return mean
+
+    def sample(self, mean: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        """Return actions and their log-probabilities."""
+        noise, log_std = torch.randn(mean.shape, generator=generator).to(mean.device), self.log_std
+        return torch.addcmul(mean, noise, log_std.exp()), gaussian_log_prob(noise, log_std)
+
+    def log_prob(self, mean: Tensor, action: Tensor) -> Tensor:
+        return gaussian_log_prob((action - mean) * (-self.log_std).exp(), self.log_std)
+
+    def entropy(self, mean: Tensor) -> Tensor:
+        """Return the mean entropy of a batch."""
+        return (self.log_std + LOG_SQRT_2PI + 0.5).sum()
+
+
+class Categorical(nn.Module):
+    """One of several actions, with the network's output as logits. Methods are as in `Gaussian`."""
+
+    def mode(self, logits: Tensor) -> Tensor:
+        return logits.argmax(-1)
+
+    def sample(self, logits: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        race = torch.empty(logits.shape).exponential_(generator=generator).to(logits.device)
+        action = (logits - race.log()).argmax(-1)  # the Gumbel-max trick
+        return action, self.log_prob(logits, action)
+
+    def log_prob(self, logits: Tensor, action: Tensor) -> Tensor:
+        return logits.log_softmax(-1).gather(-1, action.unsqueeze(-1)).squeeze(-1)
+
+    def entropy(self, logits: Tensor) -> Tensor:
+        log_probs = logits.log_softmax(-1)
+        return -(log_probs.exp() * log_probs).sum(-1).mean()
+
+
+class ActionScaler:
+    """Maps raw actions to the env's units: -1 and 1 to its bounds, in entries that have both."""
+
+    def __init__(self, spec: EnvSpec, bound: ActionBound) -> None:
+        self._bound = "discrete" if spec.discrete else bound
+        self._low, self._high = np.float32(spec.action_low), np.float32(spec.action_high)
+        self._bounded = spec.bounded
+        low, high = np.where(spec.bounded, self._low, -1), np.where(spec.bounded, self._high, 1)
+        self._centre, self._radius = (high + low) / 2, (high - low) / 2
+
+    def __call__(self, raw: Array) -> Array:
+        if self._bound == "discrete":
+            return raw
+        if self._bound == "tanh":
+            raw = np.where(self._bounded, np.tanh(raw), raw)
+        action: Array = self._centre + self._radius * raw
+        return action if self._bound == "none" else np.minimum(np.maximum(action, self._low), self._high)

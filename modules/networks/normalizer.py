@@ -1,0 +1,49 @@
+"""Running statistics that are part of the module, and so of every checkpoint."""
+
+import torch
+from torch import Tensor, nn
+
+from rollforge.common.ranks import sum_over_ranks
+
+
+class RunningMoments(nn.Module):
+    """The mean and population variance of all samples so far, over all ranks.
+
+    `shift` and `scale` are the mean and standard deviation in float32, ready for use.
+    """
+
+    count: Tensor
+    mean: Tensor
+    variance: Tensor
+    shift: Tensor
+    scale: Tensor
+
+    def __init__(self, *shape: int) -> None:
+        super().__init__()
+        self.register_buffer("count", torch.tensor(1e-4, dtype=torch.float64))
+        self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
+        self.register_buffer("variance", torch.ones(shape, dtype=torch.float64))
+        self.register_buffer("shift", torch.zeros(shape))
+        self.register_buffer("scale", torch.ones(shape))
+
+    @torch.no_grad()
+    def update(self, samples: Tensor) -> None:
+        """Merge in samples, [..., *shape]. Every rank must call this."""
+        offsets = samples.reshape(-1, *self.mean.shape).double() - self.mean
+        sums = torch.stack(
+            [torch.full_like(self.mean, len(offsets)), offsets.sum(0), offsets.square().sum(0)]
+        )
+        added, first, second = sum_over_ranks(sums)
+        total = self.count + added.flatten()[0]
+        self.variance.copy_((self.variance * self.count + second) / total - (first / total).square())
+        self.mean.add_(first / total)
+        self.count.copy_(total)
+        self.shift.copy_(self.mean)
+        self.scale.copy_((self.variance.clamp(min=0.0) + 1e-8).sqrt())
+
+
+class ObservationNormalizer(RunningMoments):
+    """Standardises observations and clips them to ±10. It changes only in `update`."""
+
+    def forward(self, observation: Tensor) -> Tensor:
+        return ((observation - self.shift) / self.scale).clamp(-10.0, 10.0)

@@ -1,0 +1,1 @@
+"""Our strategy, checkpoint format and logger, at Lightning's plug-in points."""

@@ -1,0 +1,88 @@
+"""`metrics.csv`: one row per log line, which a resume rewinds to its checkpoint."""
+
+import csv
+import io
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch.loggers import Logger
+from lightning.pytorch.utilities import rank_zero_only
+
+from rollforge.common.errors import RollforgeError
+from rollforge.common.files import write_text
+
+
+def read_metrics(path: Path) -> list[dict[str, float]]:
+    """Return a `metrics.csv`'s rows, without their empty cells, or a last line that a crash cut short."""
+    text = path.read_text(encoding="utf-8-sig") if path.exists() else ""
+    rows = csv.DictReader(io.StringIO(text[: text.rfind("\n") + 1]))
+    try:
+        return [{_unquote(name): float(cell) for name, cell in row.items() if cell} for row in rows]
+    except (ValueError, TypeError, AttributeError) as error:
+        raise RollforgeError(f"{path} is damaged at line {rows.line_num}") from error
+
+
+def _quote(name: str) -> str:
+    """Keep a spreadsheet from reading a metric's name as a formula."""
+    return f"'{name}" if name.startswith(("=", "+", "-", "@", "'", "\t", "\r")) else name
+
+
+def _unquote(name: str) -> str:
+    return name.removeprefix("'")
+
+
+def _format(rows: Iterable[Iterable[Any]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue()
+
+
+class MetricsCSV(Logger):
+    """Lightning's own CSV logger deletes its file on resume, and counts optimiser steps."""
+
+    def __init__(self, folder: Path, resumed_at: int | None = None) -> None:
+        self._path, self._resumed_at = folder / "metrics.csv", resumed_at
+        self._columns: list[str] = []
+        self._pending: dict[str, float] = {}
+
+    @property
+    def name(self) -> str:
+        return ""
+
+    @property
+    def version(self) -> str:
+        return ""
+
+    @property
+    def save_dir(self) -> str:
+        return str(self._path.parent)
+
+    def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
+        """`config.yaml` has them."""
+
+    @rank_zero_only
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        self._pending |= {name: float(value) for name, value in metrics.items()}
+        if "env_steps" not in metrics:
+            return  # from `self.log` or one of Lightning's callbacks: it joins our next row
+        row, self._pending = self._pending, {}
+        if row.keys() <= set(self._columns):
+            try:
+                with self._path.open("a", encoding="utf-8", newline="") as file:
+                    file.write(_format([self._cells(row)]))
+            except OSError as error:
+                raise RollforgeError(f"cannot write {self._path}: {error.strerror}") from error
+        else:
+            self._rewrite(row)
+
+    def _rewrite(self, row: dict[str, float]) -> None:
+        rows = read_metrics(self._path)
+        if not self._columns and self._resumed_at is not None:
+            rows = [old for old in rows if old["env_steps"] <= self._resumed_at]
+        rows.append(row)
+        self._columns = ["env_steps", *sorted({name for each in rows for name in each} - {"env_steps"})]
+        write_text(self._path, _format([map(_quote, self._columns), *map(self._cells, rows)]))
+
+    def _cells(self, row: dict[str, float]) -> list[Any]:
+        return [int(row["env_steps"]), *(row.get(name, "") for name in self._columns[1:])]
