@@ -8,15 +8,23 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from rollforge.datamodules.replay import ReplayDataModule as ReplayDataModule
     from rollforge.datamodules.rollout import RolloutDataModule as RolloutDataModule
     from rollforge.modules.algorithm import Algorithm as Algorithm
+    from rollforge.modules.callbacks.world_model import EnsembleWorldModel as EnsembleWorldModel
+    from rollforge.modules.mbsac import MBSAC as MBSAC
     from rollforge.modules.ppo import PPO as PPO
+    from rollforge.modules.sac import SAC as SAC
 
 __version__ = "0.1.0"
 
 _HOMES = {
     "Algorithm": "modules.algorithm",
+    "EnsembleWorldModel": "modules.callbacks.world_model",
+    "MBSAC": "modules.mbsac",
     "PPO": "modules.ppo",
+    "ReplayDataModule": "datamodules.replay",
+    "SAC": "modules.sac",
     "RolloutDataModule": "datamodules.rollout",
 }
 __all__ = list(_HOMES)

@@ -7,6 +7,14 @@ import re
 from collections.abc import Iterable
 
 
+def settings_of(owner: type) -> dict[str, inspect.Parameter]:
+    """Return a class's constructor arguments, with those that `**kwargs` passes to its parent."""
+    settings = dict(inspect.signature(owner).parameters)
+    if settings.pop("kwargs", None) and owner.__base__ not in (None, object):
+        return settings_of(owner.__mro__[1]) | settings
+    return settings
+
+
 def explain(report: str, known_keys: Iterable[str]) -> str:
     """Name the setting at fault, and the nearest real one or the values that it takes."""
     path = re.findall(r'Parser key "([^"]+)"', report)
@@ -19,7 +27,7 @@ def explain(report: str, known_keys: Iterable[str]) -> str:
         return _unknown("", f"{group[1]}.{group[2]}", known_keys)
     if option := re.search(r"Option '([^']+)' is not accepted", report):
         owner = pydoc.locate(classes[-1]) if classes else None
-        names = inspect.signature(owner).parameters if callable(owner) else known_keys
+        names = settings_of(owner) if isinstance(owner, type) else known_keys
         return _unknown("".join(f"{key}." for key in path), option[1], names)
     if missing := re.search(
         r"(?:Option|Key) ['\"]([^'\"]+)['\"] is required|arguments are required: (.+)", report

@@ -68,6 +68,9 @@ def run(arguments: Sequence[str]) -> int:
         module = importlib.import_module(f"rollforge.cli.{command}")
         for name in ("lightning.pytorch", "lightning.fabric"):
             logging.getLogger(name).setLevel(logging.WARNING)
+        logging.getLogger("torchrl").addFilter(
+            lambda record: record.levelno > logging.INFO
+        )  # it sets its own level
         for pattern in _LIBRARY_NOISE:
             warnings.filterwarnings("ignore", pattern)
         getattr(module, command)(flags)

@@ -15,7 +15,7 @@ from lightning.pytorch.cli import ArgsType, LightningArgumentParser, LightningCL
 
 import rollforge
 from rollforge.cli.config_files import plain_number, read_config
-from rollforge.cli.explain import explain
+from rollforge.cli.explain import explain, settings_of
 from rollforge.cli.settings import RunSettings
 from rollforge.cli.stored_config import Config, trusted_config
 from rollforge.common import ranks
@@ -138,9 +138,9 @@ def _require_values(config: Any, key: str = "") -> None:
             _require_values(entry, key)
     elif isinstance(config, dict) and "class_path" in config:
         owner = pydoc.locate(config["class_path"])
-        parameters = inspect.signature(owner).parameters if callable(owner) else None
+        parameters = settings_of(owner) if isinstance(owner, type) else {}
         for name, value in config.get("init_args", {}).items():
-            if value is None and parameters and name in parameters and parameters[name].default is not None:
+            if value is None and name in parameters and parameters[name].default is not None:
                 kind = parameters[name].annotation
                 optional = type(None) in typing.get_args(kind) or kind is inspect.Parameter.empty
                 require(optional or isinstance(kind, str), f"{key}.{name} needs a value, and cannot be null")

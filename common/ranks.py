@@ -30,6 +30,10 @@ def sum_over_ranks(tensor: Tensor) -> Tensor:
     return total
 
 
+def mean_over_ranks(tensor: Tensor) -> Tensor:
+    return tensor if world_size() == 1 else sum_over_ranks(tensor) / world_size()
+
+
 def gather(value: T) -> list[T]:
     """Return every rank's value, in rank order. This is how per-rank state enters a checkpoint."""
     if world_size() == 1:

@@ -121,13 +121,10 @@ class RolloutDataModule(LightningDataModule):
     def train_dataloader(self) -> ChunkStream:
         return ChunkStream(self._collect)
 
-    def behaviour(self) -> Policy:
-        """Return the policy that collects the next chunk."""
-        assert self.trainer is not None
-        return cast(Policy, self.trainer.lightning_module)
-
     def _collect(self) -> TensorDict:
-        chunk, episodes = self.collector.collect(self.behaviour(), self.chunk_steps)
+        assert self.trainer is not None
+        policy = cast(Policy, self.trainer.lightning_module)
+        chunk, episodes = self.collector.collect(policy, self.chunk_steps)
         self.env_steps += self.chunk_size * ranks.world_size()
         for episode in episodes:
             self.meter.add({f"episode_{name}": value for name, value in episode.items() if name != "env"})

@@ -21,6 +21,7 @@ from rollforge.envs.base import EnvSpec
 from rollforge.modules.compiler import has_compiler
 from rollforge.modules.optimizer import Adam
 from rollforge.modules.protocols import ChunkHook, UpdateHook
+from rollforge.modules.schedules import Schedule
 from rollforge.modules.updater import Updater
 from rollforge.plugins.checkpoint_io import header
 
@@ -116,6 +117,12 @@ class Algorithm(LightningModule):
             with seeded_weights("algorithm"):
                 self.build(self.spec)
             self._built = True
+
+    def require_budget_for(self, *schedules: Schedule) -> None:
+        constant = all(schedule == "constant" for schedule in schedules)
+        require(
+            self.total_steps or constant, "schedules span run.total_steps: give it, or make them constant"
+        )
 
     def require_same_spaces(self, checkpoint: dict[str, Any]) -> None:
         for name in ("observation_size", "action_size", "discrete"):

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rollforge.common.ranks import sum_over_ranks, world_size
+from rollforge.common.ranks import mean_over_ranks
 
 
 class Adam(torch.optim.Optimizer):
@@ -44,8 +44,7 @@ class Adam(torch.optim.Optimizer):
     def gradients(self, loss: Tensor) -> Tensor:
         """Return the loss's gradient for our parameters alone, flat and averaged over ranks."""
         parts = torch.autograd.grad(loss, self.parameters, retain_graph=True, materialize_grads=True)
-        gradient = torch.cat([part.reshape(-1) for part in parts])
-        return gradient if world_size() == 1 else sum_over_ranks(gradient) / world_size()
+        return mean_over_ranks(torch.cat([part.reshape(-1) for part in parts]))
 
     @torch.no_grad()
     def apply(self, gradient: Tensor) -> Tensor:

@@ -123,10 +123,7 @@ class PPO(Algorithm):
             f"model.batch_size is {self.batch_size}, but a rollout has only {data.chunk_size} transitions "
             f"(data.num_envs {data.num_envs} x data.chunk_steps {data.chunk_steps})",
         )
-        require(
-            self.total_steps or self.learning_rate_schedule == self.ratio_clip_schedule == "constant",
-            "schedules span run.total_steps: give it, or make them constant",
-        )
+        self.require_budget_for(self.learning_rate_schedule, self.ratio_clip_schedule)
 
     def build(self, spec: EnvSpec) -> None:
         size = spec.observation_size

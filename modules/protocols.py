@@ -4,9 +4,11 @@ A Lightning callback may implement any of these, and `on_env_step` (`datamodules
 They are called in the order of `trainer.callbacks`.
 """
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 from tensordict import TensorDict
+from torch import Tensor
 
 if TYPE_CHECKING:
     from rollforge.modules.algorithm import Algorithm
@@ -27,4 +29,23 @@ class UpdateHook(Protocol):
 @runtime_checkable
 class SampleHook(Protocol):
     def on_sample(self, algorithm: "Algorithm", batch: TensorDict) -> None:
-        """Change transitions drawn from a replay, in place. The replay keeps its own."""
+        """Change transitions drawn from a replay, [updates, batch size], in place. They are copies."""
+
+
+@runtime_checkable
+class WorldModel(Protocol):
+    """A learned env, ready from the first `before_updates` that is followed by an update."""
+
+    @property
+    def horizon(self) -> int:
+        """How many steps a rollout should take now."""
+
+    def step(self, observation: Tensor, action: Tensor, draw: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the reward [N], the next observation [N, O] and terminated [N], always finite.
+
+        It is differentiable, and can be compiled. `action` is raw, as in the replay. `draw`, a scalar
+        uniform on [0, 1), is its only randomness.
+        """
+
+    def tensors(self) -> Iterator[Tensor]:
+        """Yield every tensor that `step` reads. They may change only in place."""

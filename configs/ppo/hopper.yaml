@@ -1,11 +1,12 @@
-# PPO on Hopper, tuned for the return at 1M steps.
+# PPO on Hopper, tuned to reach a return of 3000 early.
 seed_everything: 1
 model:
   class_path: rollforge.PPO
   init_args:
-    learning_rate: 3e-4
+    learning_rate: 5e-4
     learning_rate_schedule: linear
-    gamma: 0.995
+    gamma: 0.99  # at 0.995, some seeds learn to stand still and never leave
+    gae_lambda: 0.97
 data:
   class_path: rollforge.RolloutDataModule
   init_args:

@@ -45,3 +45,27 @@ def generalized_advantage(
 def explained_variance(prediction: Tensor, target: Tensor) -> Tensor:
     """Return 1 for a perfect prediction, and 0 for one no better than a constant."""
     return 1 - (target - prediction).var(correction=0) / (target.var(correction=0) + 1e-8)
+
+
+def soft_lambda_returns(
+    reward: Tensor, next_q: Tensor, next_bonus: Tensor, ended: Tensor, gamma: float, return_lambda: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return MBSAC's critic targets y, its returns G, and which steps happened. Here time comes first.
+
+    Args:
+        reward: r_t, [T, N].
+        next_q: Q(s_{t+1}, a_{t+1}).
+        next_bonus: The entropy bonus h_{t+1} of that action. The first step has none.
+        ended: Whether the rollout has terminated by the end of step t.
+        gamma: The discount.
+        return_lambda: y_t = r_t + gamma * (lambda * G_{t+1} + (1 - lambda) * V_{t+1}), where
+            V = Q + h and G = y + h. A critic learns y: its own step's bonus is added where it is used.
+    """
+    targets: list[Tensor] = []
+    for t in reversed(range(len(reward))):
+        ahead = torch.lerp(next_q[t], targets[0], return_lambda) if targets else next_q[t]
+        targets.insert(0, td_target(reward[t], ahead + next_bonus[t], ended[t], gamma))
+    target = torch.stack(targets)
+    bonus = torch.cat([torch.zeros_like(next_bonus[:1]), next_bonus[:-1]])
+    alive = torch.cat([torch.ones_like(ended[:1]), ~ended[:-1]])
+    return target, target + bonus, alive

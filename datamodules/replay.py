@@ -1,0 +1,86 @@
+"""The DataModule of off-policy algorithms."""
+
+from typing import Any
+
+from tensordict import TensorDict
+
+from rollforge.common import ranks
+from rollforge.common.errors import log, require, require_non_negative, require_positive
+from rollforge.datamodules.buffer import ReplayBuffer, available_memory
+from rollforge.datamodules.rollout import RolloutDataModule
+
+_STORED = ("observation", "action", "reward", "next_observation", "terminated")
+
+
+class ReplayDataModule(RolloutDataModule):
+    """Streams short chunks, and keeps their transitions in a replay buffer."""
+
+    def __init__(
+        self,
+        env_id: str,
+        env_kwargs: dict[str, Any] | None = None,
+        num_envs: int = 1,
+        chunk_steps: int = 10,
+        capacity: int = 1_000_000,
+        warmup_steps: int = 1_000,
+        num_eval_envs: int = 10,
+        num_workers: int | None = None,
+    ) -> None:
+        """
+        Args:
+            env_id: Any Gymnasium id. `my_module:MyEnv-v0` imports `my_module` first.
+            env_kwargs: Arguments for `gymnasium.make`, such as `max_episode_steps`.
+            num_envs: Training envs on each rank.
+            chunk_steps: Steps that each env takes between rounds of updates. The update ratio does not
+                depend on it.
+            capacity: Transitions that each rank's replay holds.
+            warmup_steps: Env steps before the first update.
+            num_eval_envs: The most envs that evaluation plays at once.
+            num_workers: Run Gymnasium's own env in this many processes (0: in this one).
+                Null chooses the fastest back end.
+        """
+        super().__init__(env_id, env_kwargs, num_envs, chunk_steps, num_eval_envs, num_workers)
+        require_positive(capacity=capacity)
+        require_non_negative(warmup_steps=warmup_steps)
+        self.capacity, self.warmup_steps = capacity, warmup_steps
+        self.replay = ReplayBuffer(capacity)
+        self._stored = 0  # transitions that every rank has stored since its replay was empty
+
+    def require_memory(self, ranks_on_this_machine: int = 1) -> None:
+        row_bytes = 4 * (2 * self.spec.observation_size + self.spec.action_size + 1) + 1
+        needed, available = row_bytes * self.capacity * ranks_on_this_machine, available_memory()
+        require(
+            needed <= available,
+            f"a replay of {self.capacity:,} transitions needs {needed / 1e9:,.1f} GB, but only "
+            f"{available / 1e9:,.1f} GB of memory is free: lower data.capacity",
+        )
+
+    @property
+    def warming_up(self) -> bool:
+        """Whether the next chunk is one of the run's first. Refilling a lost replay is no warm-up."""
+        return self.env_steps < self.warmup_steps
+
+    @property
+    def steps_to_learn_from(self) -> int:
+        """How many of this rank's steps in the latest chunk earn updates: those after the replay's fill."""
+        return max(0, min(self.chunk_size, self._stored - self.warmup_steps // ranks.world_size()))
+
+    def accept(self, chunk: TensorDict) -> None:
+        super().accept(chunk)
+        rows = {key: chunk[key].flatten(0, 1) for key in _STORED}
+        self.replay.extend(TensorDict(rows, batch_size=[self.chunk_size]))
+        self._stored += self.chunk_size
+        self.meter.add({"replay_size": len(self.replay)})
+
+    def replay_state_dict(self) -> dict[str, Any]:
+        return {**self.replay.state_dict(), "stored": self._stored}
+
+    def load_replay_state_dict(self, state: dict[str, Any] | None) -> None:
+        if state is not None:
+            self.replay.load_state_dict(state)
+        self._stored = min(ranks.gather(state["stored"] if state else 0))
+        if self.env_steps and not self._stored:
+            log.info(
+                f"The checkpoint has no replay, so the policy refills it for {self.warmup_steps:,} env steps "
+                "before updates go on."
+            )

@@ -1,0 +1,99 @@
+"""SAC with lambda-returns differentiated through a world model. `H` is the model's horizon."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rollforge.common.errors import require, require_fraction
+from rollforge.modules.losses.returns import soft_lambda_returns
+from rollforge.modules.protocols import WorldModel
+from rollforge.modules.sac import SAC
+
+
+class MBSAC(SAC):
+    """Follows each replayed transition with `H` imagined steps, and learns from the whole rollout.
+
+    It needs a world-model callback. `updates_per_step` is divided by `H`, down to one update.
+    """
+
+    def __init__(self, return_lambda: float = 0.8, **kwargs: Any) -> None:
+        """
+        Args:
+            return_lambda: Trust in the model (1) against trust in the critics (0).
+        """
+        super().__init__(**kwargs)
+        require_fraction(return_lambda=return_lambda)
+        self.return_lambda = return_lambda
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        models: list[WorldModel] = self.hooks(WorldModel)
+        require(
+            len(models) == 1, "MBSAC needs one world model in trainer.callbacks: rollforge.EnsembleWorldModel"
+        )
+        self.world_model = models[0]
+
+    def update_state(self) -> Iterator[Tensor]:
+        yield from super().update_state()
+        yield from self.world_model.tensors()
+
+    def update_ratio(self) -> float:
+        return max(min(1.0, self.updates_per_step), self.updates_per_step // self.world_model.horizon)
+
+    def draw_noise(self) -> dict[str, Tensor]:
+        horizon = self.world_model.horizon
+        return {
+            "noise": self.randn(horizon + 1, self.batch_size, self.spec.action_size),
+            "draws": torch.rand(horizon, generator=self.generator).to(self.device),
+        }
+
+    def imagine(self, real: dict[str, Tensor], noise: Tensor, draws: Tensor) -> dict[str, Tensor]:
+        """Continue real transitions in the model. Return [H + 1, N, ...] tensors, the real step first.
+
+        Entry t has the reward of step t, and the state that it reached, with the action taken there.
+        """
+        steps = []
+        observation, reward, ended = real["next_observation"], real["reward"], real["terminated"]
+        for t in range(len(noise)):
+            features = self.normalizer(observation)
+            action, log_prob = self.actor.sample(features, noise[t])
+            steps.append(
+                {
+                    "reward": reward,
+                    "ended": ended,
+                    "features": features,
+                    "action": action,
+                    "log_prob": log_prob,
+                }
+            )
+            if t < len(draws):
+                reward, reached, terminated = self.world_model.step(observation, action, draws[t])
+                observation = torch.where(ended[:, None], observation, reached)  # ended rows stay put
+                ended = ended | terminated
+        return {name: torch.stack([step[name] for step in steps]) for name in steps[0]}
+
+    def update(self, noise: Tensor, draws: Tensor, **real: Tensor) -> dict[str, Tensor]:  # type: ignore[override]
+        rollout = self.imagine(real, noise, draws)
+        bonus = -self.log_temperature.detach().exp() * rollout["log_prob"]
+        next_q = torch.minimum(*self.q_values(self.target_critics, rollout["features"], rollout["action"]))
+        target, returns, alive = soft_lambda_returns(
+            rollout["reward"], next_q, bonus, rollout["ended"], self.gamma, self.return_lambda
+        )
+        features = torch.cat([self.normalizer(real["observation"])[None], rollout["features"][:-1]])
+        action = torch.cat([real["action"][None], rollout["action"][:-1]])
+        q = self.q_values(self.critics, features.detach(), action.detach())
+        error = torch.where(alive, q - target.detach(), 0.0)
+
+        critic_loss = 0.5 * error.square().sum(0).mean()
+        actor_loss = -torch.where(alive, returns, 0.0).mean()
+        return {
+            "grad_norm/critic": self.critic_optimizer.minimize(critic_loss),
+            "grad_norm/actor": self.actor_optimizer.minimize(actor_loss),
+            "loss/critic": critic_loss,
+            "loss/actor": actor_loss,
+            "q_value": q[:, 0].mean(),
+            "td_error": error.abs().mean(),
+            **self.finish_update(rollout["log_prob"][0]),
+        }

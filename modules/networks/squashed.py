@@ -1,0 +1,35 @@
+"""SAC's actor: a Gaussian squashed into (-1, 1)."""
+
+import math
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rollforge.modules.networks.distributions import gaussian_log_prob
+from rollforge.modules.networks.mlp import MLP
+
+
+def squashed_sample(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """Return tanh(mean + std * noise) and its log-density, in a form that is exact where tanh saturates."""
+    raw = mean + log_std.exp() * noise
+    log_slope = 2 * (math.log(2) - raw - functional.softplus(-2 * raw))
+    return raw.tanh(), gaussian_log_prob(noise, log_std) - log_slope.sum(-1)
+
+
+class SquashedActor(nn.Module):
+    def __init__(self, observation_size: int, hidden_sizes: Sequence[int], action_size: int) -> None:
+        super().__init__()
+        self.body = MLP([observation_size, *hidden_sizes, 2 * action_size], "relu")
+        for parameter in self.body.output_layer.parameters():
+            nn.init.uniform_(parameter, -0.003, 0.003)
+
+    def forward(self, observation: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the mean and log standard deviation, before the squashing."""
+        mean, log_std = self.body(observation).chunk(2, dim=-1)
+        return mean, log_std.clamp(-20.0, 2.0)
+
+    def sample(self, observation: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """Return an action that is differentiable in the weights, and its log-probability."""
+        mean, log_std = self(observation)
+        return squashed_sample(mean, log_std, noise)

@@ -1,0 +1,68 @@
+"""What algorithms that learn from a replay share."""
+
+from collections.abc import Iterator
+from typing import Literal, cast
+
+import torch
+from torch import Tensor, nn
+
+from rollforge.common.errors import RollforgeError, require_positive
+from rollforge.datamodules.replay import ReplayDataModule
+from rollforge.datamodules.rollout import RolloutDataModule
+from rollforge.modules.algorithm import Algorithm
+from rollforge.modules.protocols import SampleHook
+
+_BATCHES_PER_DRAW = 64
+
+
+@torch.no_grad()
+def move_target(target: nn.Module, online: nn.Module, rate: float) -> None:
+    for slow, fast in zip(target.parameters(), online.parameters(), strict=True):
+        slow.add_(fast - slow, alpha=rate)
+
+
+class OffPolicyAlgorithm(Algorithm):
+    """Turns env steps into replay batches, at any ratio."""
+
+    update_credit: Tensor
+    """The fraction of an update that has been earned and not yet made."""
+
+    def __init__(self, batch_size: int, updates_per_step: float, compile: bool | Literal["auto"]) -> None:
+        super().__init__(compile)
+        require_positive(batch_size=batch_size, updates_per_step=updates_per_step)
+        self.batch_size, self.updates_per_step = batch_size, updates_per_step
+        self.register_buffer("update_credit", torch.zeros((), dtype=torch.float64))
+
+    @property
+    def data(self) -> ReplayDataModule:
+        return cast(ReplayDataModule, super().data)
+
+    def check(self, data: RolloutDataModule) -> None:
+        if not isinstance(data, ReplayDataModule):
+            raise RollforgeError(
+                f"{type(self).__name__} learns from a replay: "
+                "set data.class_path to rollforge.ReplayDataModule"
+            )
+        data.require_memory(data.trainer.num_devices if data.trainer else 1)
+
+    def updates_per_transition(self, data: RolloutDataModule) -> float:
+        return self.updates_per_step
+
+    def update_ratio(self) -> float:
+        """Return the gradient steps that an env step earns now."""
+        return self.updates_per_step
+
+    def batches(self) -> Iterator[dict[str, Tensor]]:
+        """Yield the batches that the latest chunk has earned."""
+        earned = self.update_credit.item() + self.update_ratio() * self.data.steps_to_learn_from
+        count = int(earned + 1e-9)
+        self.update_credit.fill_(earned - count)
+        hook: SampleHook
+        for done in range(0, count, _BATCHES_PER_DRAW):
+            shape = (min(_BATCHES_PER_DRAW, count - done), self.batch_size)
+            drawn = self.data.replay.sample(shape, self.generator).to(self.device)
+            for hook in self.hooks(SampleHook):
+                hook.on_sample(self, drawn)
+            fields = dict(drawn.items())
+            for index in range(len(drawn)):
+                yield {name: values[index] for name, values in fields.items()}

@@ -1,0 +1,184 @@
+"""Soft actor-critic (Haarnoja et al. 2018). `N` is the batch size and `A` the action size."""
+
+import copy
+import math
+from typing import Literal
+
+import torch
+from tensordict import TensorDict
+from torch import Tensor, nn
+
+from rollforge.common.errors import require, require_fraction, require_positive
+from rollforge.datamodules.protocols import Arrays
+from rollforge.datamodules.rollout import RolloutDataModule
+from rollforge.envs.base import EnvSpec
+from rollforge.modules.losses.returns import td_target
+from rollforge.modules.networks.distributions import ActionScaler
+from rollforge.modules.networks.ensemble import EnsembleMLP
+from rollforge.modules.networks.normalizer import ObservationNormalizer
+from rollforge.modules.networks.squashed import SquashedActor
+from rollforge.modules.off_policy import OffPolicyAlgorithm, move_target
+from rollforge.modules.optimizer import Adam
+from rollforge.modules.schedules import Schedule, scheduled
+
+
+class SAC(OffPolicyAlgorithm):
+    """Off-policy learning of a maximum-entropy policy, for bounded continuous actions."""
+
+    fixed_settings = ("hidden_sizes", "layer_norm", "normalize_observations")
+
+    def __init__(
+        self,
+        learning_rate: float = 3e-4,
+        critic_learning_rate: float | None = None,
+        learning_rate_schedule: Schedule = "constant",
+        batch_size: int = 256,
+        updates_per_step: float = 1.0,
+        gamma: float = 0.99,
+        target_rate: float = 0.005,
+        temperature: float = 0.2,
+        learn_temperature: bool = True,
+        target_entropy: float | None = None,
+        max_grad_norm: float | None = None,
+        hidden_sizes: tuple[int, ...] = (256, 256),
+        layer_norm: bool = False,
+        normalize_observations: bool = False,
+        uniform_warmup: bool = True,
+        compile: bool | Literal["auto"] = "auto",
+    ) -> None:
+        """
+        Args:
+            learning_rate: Adam's rate at the start, for the actor and the temperature.
+            critic_learning_rate: The same for the critics. Null takes `learning_rate`.
+            learning_rate_schedule: How the rates fall to 0 over `run.total_steps`.
+            batch_size: Transitions in an update, on each rank.
+            updates_per_step: Gradient steps per env step of one rank. It may be a fraction.
+            gamma: Discount per env step.
+            target_rate: How far the target critics move toward the critics in each update.
+            temperature: Weight of the entropy in the return, or its first value if it is learned.
+            learn_temperature: Adjust the temperature to hold the entropy at `target_entropy`.
+            target_entropy: In nats, for actions from -1 to 1. Null takes minus the action size.
+            max_grad_norm: Limit on each network's gradient norm. Null turns it off.
+            hidden_sizes: Hidden layers of the actor, and of each critic.
+            layer_norm: Normalise the critics' hidden layers, which steadies high update ratios.
+            normalize_observations: Standardise observations with running statistics.
+            uniform_warmup: Warm up with uniform actions. Else with the untrained actor's.
+            compile: Compile the gradient step. `auto` does so on runs long enough to repay it.
+        """
+        super().__init__(batch_size, updates_per_step, compile)
+        require_positive(learning_rate=learning_rate, critic_learning_rate=critic_learning_rate)
+        require_positive(temperature=temperature, max_grad_norm=max_grad_norm, hidden_sizes=hidden_sizes)
+        require_positive(target_rate=target_rate)
+        require_fraction(gamma=gamma, target_rate=target_rate)
+        self.learning_rate, self.critic_learning_rate = learning_rate, critic_learning_rate or learning_rate
+        self.learning_rate_schedule, self.max_grad_norm = learning_rate_schedule, max_grad_norm
+        self.gamma, self.target_rate = gamma, target_rate
+        self.temperature, self.learn_temperature = temperature, learn_temperature
+        self.target_entropy, self.uniform_warmup = target_entropy, uniform_warmup
+        self.hidden_sizes, self.layer_norm = hidden_sizes, layer_norm
+        self.normalize_observations = normalize_observations
+
+    def check(self, data: RolloutDataModule) -> None:
+        super().check(data)
+        self.require_budget_for(self.learning_rate_schedule)
+
+    def build(self, spec: EnvSpec) -> None:
+        name = type(self).__name__
+        require(not spec.discrete, f"{name} needs continuous actions, but this env's are discrete: use PPO")
+        require(
+            spec.bounded.all(),
+            f"{name} needs finite action bounds, but this env's are {spec.action_low} to {spec.action_high}: "
+            "give its action_space the range that makes sense, or use PPO",
+        )
+        size = spec.observation_size
+        self.normalizer = ObservationNormalizer(size) if self.normalize_observations else nn.Identity()
+        self.actor = SquashedActor(size, self.hidden_sizes, spec.action_size)
+        self.critics = EnsembleMLP(
+            2, [size + spec.action_size, *self.hidden_sizes, 1], "relu", self.layer_norm
+        )
+        self.target_critics = copy.deepcopy(self.critics).requires_grad_(False)
+        self.log_temperature = nn.Parameter(torch.tensor(math.log(self.temperature)))
+        self.to_env = ActionScaler(spec, "clip")
+
+    def configure_optimizers(self) -> list[Adam]:
+        if not self.learn_temperature:  # the setting wins over a checkpoint's value
+            self.log_temperature.detach().fill_(math.log(self.temperature))
+        self.actor_optimizer = Adam(self.actor.parameters(), self.learning_rate, self.max_grad_norm)
+        self.critic_optimizer = Adam(self.critics.parameters(), self.critic_learning_rate, self.max_grad_norm)
+        self.temperature_optimizer = Adam([self.log_temperature], self.learning_rate)
+        return [self.actor_optimizer, self.critic_optimizer, self.temperature_optimizer]
+
+    @torch.inference_mode()
+    def act(self, inputs: Arrays, memory: Arrays, explore: bool) -> Arrays:
+        observation = torch.from_numpy(inputs["observation"]).to(self.device)
+        shape = (len(observation), self.spec.action_size)
+        if explore and self.uniform_warmup and self.data.warming_up:
+            action = 2 * torch.rand(shape, generator=self.generator) - 1
+        else:
+            mean, log_std = self.actor(self.normalizer(observation))
+            action = (mean + log_std.exp() * self.randn(*shape) if explore else mean).tanh()
+        raw = action.cpu().numpy()
+        return {"env_action": self.to_env(raw), "action": raw}
+
+    def learn(self, chunk: TensorDict) -> None:
+        if isinstance(self.normalizer, ObservationNormalizer):
+            self.normalizer.update(chunk["observation"])
+        decay = scheduled(1.0, self.learning_rate_schedule, self.progress)
+        self.actor_optimizer.set_learning_rate(decay * self.learning_rate)
+        self.critic_optimizer.set_learning_rate(decay * self.critic_learning_rate)
+        self.temperature_optimizer.set_learning_rate(decay * self.learning_rate)
+        self.record({"learning_rate": decay * self.learning_rate})
+        for batch in self.batches():
+            self.updater(**batch, **self.draw_noise())
+
+    def draw_noise(self) -> dict[str, Tensor]:
+        """Return the random numbers of one update."""
+        return {"noise": self.randn(2, self.batch_size, self.spec.action_size)}
+
+    def q_values(self, critics: EnsembleMLP, features: Tensor, action: Tensor) -> Tensor:
+        """Return both critics' values, [2, ...], for normalised observations [..., O]."""
+        values: Tensor = critics(torch.cat([features, action], dim=-1).flatten(0, -2))
+        return values.view(2, *features.shape[:-1])
+
+    def update(
+        self,
+        observation: Tensor,
+        action: Tensor,
+        reward: Tensor,
+        next_observation: Tensor,
+        terminated: Tensor,
+        noise: Tensor,
+    ) -> dict[str, Tensor]:
+        features, next_features = self.normalizer(observation), self.normalizer(next_observation)
+        temperature = self.log_temperature.detach().exp()
+        with torch.no_grad():
+            next_action, next_log_prob = self.actor.sample(next_features, noise[0])
+            next_q = torch.minimum(*self.q_values(self.target_critics, next_features, next_action))
+            target = td_target(reward, next_q - temperature * next_log_prob, terminated, self.gamma)
+        q = self.q_values(self.critics, features, action)
+        critic_loss = (q - target).square().mean(-1).sum()
+        critic_grad_norm = self.critic_optimizer.minimize(critic_loss)
+
+        fresh_action, log_prob = self.actor.sample(features, noise[1])
+        fresh_q = torch.minimum(*self.q_values(self.critics, features, fresh_action))
+        actor_loss = (temperature * log_prob - fresh_q).mean()
+        return {
+            "grad_norm/critic": critic_grad_norm,
+            "grad_norm/actor": self.actor_optimizer.minimize(actor_loss),
+            "loss/critic": critic_loss,
+            "loss/actor": actor_loss,
+            "q_value": q.mean(),
+            "td_error": (q - target).abs().mean(),
+            **self.finish_update(log_prob),
+        }
+
+    def finish_update(self, log_prob: Tensor) -> dict[str, Tensor]:
+        """Step the temperature and move the target critics."""
+        entropy = -log_prob.detach().mean()
+        metrics = {"entropy": entropy, "temperature": self.log_temperature.detach().exp()}
+        if self.learn_temperature:
+            wanted = -self.spec.action_size if self.target_entropy is None else self.target_entropy
+            metrics["loss/temperature"] = self.log_temperature * (entropy - wanted)
+            self.temperature_optimizer.minimize(metrics["loss/temperature"])
+        move_target(self.target_critics, self.critics, self.target_rate)
+        return metrics

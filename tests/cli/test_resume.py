@@ -1,0 +1,104 @@
+import shutil
+import signal
+
+import pytest
+from running import TINY, TINY_PPO, assert_identical, fit, last, launch, learned, load, summary, words
+
+from rollforge.cli.main import run
+from rollforge.plugins.csv_logger import read_metrics
+
+PROBE = "--trainer.callbacks+ probes.Signal"
+
+
+def metrics(folder):
+    timings = ("wall_seconds", "steps_per_second")
+    return [
+        {k: v for k, v in row.items() if k not in timings} for row in read_metrics(folder / "metrics.csv")
+    ]
+
+
+@pytest.mark.parametrize("task", ["Hopper-v5", "Ant-v5"])
+def test_a_killed_run_resumed_in_a_new_process_ends_bit_for_bit_the_same(tmp_path, task):
+    flags = [
+        f"--config ppo/hopper --data.env_id {task} {TINY_PPO} {PROBE} --run.total_steps 1024",
+        "--run.checkpoint_every 384 --run.log_every 100 --run.eval_every 200 --data.env_kwargs",
+        {"max_episode_steps": 50},
+    ]
+    fit(tmp_path / "whole", *flags)
+    assert launch("fit", *flags, "--run.dir cut", TEST_SIGNAL="SIGKILL:700:0").returncode == -signal.SIGKILL
+    assert load(last(tmp_path / "cut"))["rollforge"]["env_steps"] == 384
+    result = launch("fit --run.trust probes --ckpt_path", last(tmp_path / "cut"))
+    assert (result.returncode, result.stderr) == (0, "")
+    assert_identical(learned(tmp_path / "cut"), learned(tmp_path / "whole"))
+    assert metrics(tmp_path / "cut") == metrics(tmp_path / "whole")
+    assert summary(tmp_path / "cut")["best_eval_return"] == summary(tmp_path / "whole")["best_eval_return"]
+
+
+@pytest.mark.parametrize("algorithm", TINY)
+def test_two_signals_and_two_moves_change_nothing(tmp_path, monkeypatch, capsys, algorithm):
+    flags = f"{TINY[algorithm]} {PROBE} --run.total_steps 250 --run.log_every 25"
+    fit(tmp_path / "whole", flags)
+    arguments = f"fit {flags}"
+    for name, steps in (("SIGTERM", 70), ("SIGINT", 140)):  # at different horizons, and between two fits
+        monkeypatch.setenv("TEST_SIGNAL", f"{name}:{steps}:0")
+        assert run(words(arguments, "--run.dir cut")) == 128 + getattr(signal, name)
+        assert "Resume with: fit --ckpt_path cut/checkpoints/last.ckpt" in capsys.readouterr().out
+        last(tmp_path / "cut").replace(tmp_path / "moved.ckpt")
+        shutil.rmtree(tmp_path / "cut")
+        arguments = "fit --ckpt_path moved.ckpt --run.trust probes"
+    monkeypatch.delenv("TEST_SIGNAL")
+    assert run(words(arguments, "--run.dir cut")) == 0
+    assert_identical(learned(tmp_path / "cut"), learned(tmp_path / "whole"))
+    rows = metrics(tmp_path / "cut")
+    assert rows == metrics(tmp_path / "whole")[-len(rows) :]
+    assert (tmp_path / "cut/checkpoints/best.ckpt").exists()
+
+
+@pytest.mark.parametrize("algorithm", ["ppo", "sac"])
+def test_flags_win_and_a_longer_budget_stretches_the_schedule(tmp_path, command, algorithm):
+    fit(tmp_path / "a", TINY[algorithm], "--run.total_steps 320 --model.learning_rate_schedule linear")
+    (tmp_path / "a").rename(tmp_path / "moved")
+    output = command(
+        "fit --ckpt_path", last(tmp_path / "moved"), "--model.learning_rate 0.01 --run.total_steps 640"
+    )
+    assert "Schedules are stretched" in output
+    chunk = {"ppo": 64, "sac": 10}[algorithm]
+    rate = load(last(tmp_path / "moved"))["optimizer_states"][0]["param_groups"][0]["lr"]
+    assert rate == pytest.approx(0.01 * chunk / 640)
+    assert not (tmp_path / "a").exists()
+
+
+def test_resuming_a_finished_run_changes_nothing(tmp_path, command):
+    fit(tmp_path / "a", TINY["ppo"], "--run.total_steps 100")
+
+    def snapshot():
+        return {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
+
+    before = snapshot()
+    assert "already finished" in command("fit --ckpt_path", last(tmp_path / "a"))
+    assert snapshot() == before
+
+
+def test_resuming_an_earlier_checkpoint_leaves_the_later_results_alone(tmp_path):
+    fit(tmp_path / "a", TINY["ppo"], "--run.total_steps 256 --run.keep_every 128 --run.log_every 64")
+    before = last(tmp_path / "a").read_bytes()
+    branch = fit(None, "--ckpt_path", tmp_path / "a/checkpoints/step-128.ckpt").folder.path
+    assert last(tmp_path / "a").read_bytes() == before
+    assert_identical(learned(branch), learned(tmp_path / "a"))
+    assert metrics(branch) == metrics(tmp_path / "a")
+
+
+def test_envs_that_cannot_be_restored_start_new_episodes_with_a_notice(tmp_path, command):
+    fit(tmp_path / "a", TINY["ppo"], "--data.env_id toy_envs:Spaces-v0 --run.total_steps 64")
+    output = command("fit --run.trust toy_envs --run.total_steps 128 --ckpt_path", last(tmp_path / "a"))
+    assert "new episodes start" in output
+
+
+@pytest.mark.parametrize("algorithm", ["ppo", "mbsac"])
+def test_a_mid_run_checkpoint_scores_what_was_logged(tmp_path, algorithm):
+    flags = "--run.total_steps 640 --run.eval_every 320 --run.keep_every 320 --run.eval_episodes 3"
+    fit(tmp_path / "a", TINY[algorithm], flags, "--model.normalize_observations true")
+    result = launch("test --run.dir t --ckpt_path", tmp_path / "a/checkpoints/step-320.ckpt")
+    logged = next(row for row in metrics(tmp_path / "a") if row["env_steps"] == 320)["eval_return"]
+    assert summary(tmp_path / "t")["eval_return"] == logged
+    assert f"{logged:.4f}" in result.stdout

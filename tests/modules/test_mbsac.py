@@ -1,0 +1,77 @@
+import pytest
+import torch
+from running import TINY, assert_identical, fit, summary
+
+from rollforge import EnsembleWorldModel
+
+
+@pytest.fixture
+def mbsac(tmp_path):
+    """A briefly trained MBSAC whose optimisers only record their losses."""
+    model = fit(tmp_path, TINY["mbsac"], "--run.total_steps 160").cli.model
+    model.learn_temperature, model.target_rate = False, 0.0
+    model.actor_optimizer.minimize = model.critic_optimizer.minimize = lambda loss: loss
+    return model
+
+
+def test_the_actors_gradient_passes_through_the_model(mbsac):
+    mbsac.double()
+    mbsac.world_model.dynamics.double()
+    batch = {**mbsac.data.replay[:16], **mbsac.draw_noise()}
+    batch = {name: x.double() if x.is_floating_point() else x for name, x in batch.items()}
+    assert len(batch["draws"]) == 3
+    weight = mbsac.actor.body.layers[0].weight
+    direction = torch.randn_like(weight)
+
+    def slope():
+        return (torch.autograd.grad(mbsac.update(**batch)["loss/actor"], weight)[0] * direction).sum().item()
+
+    def loss_at(shift):
+        weight.data += shift * direction
+        loss = mbsac.update(**batch)["loss/actor"].item()
+        weight.data -= shift * direction
+        return loss
+
+    difference = (loss_at(1e-7) - loss_at(-1e-7)) / 2e-7
+    assert slope() == pytest.approx(difference, rel=1e-4)
+    step = mbsac.world_model.step
+    mbsac.world_model.step = lambda *inputs: [x.detach() for x in step(*inputs)]
+    assert slope() != pytest.approx(difference, rel=1e-2)
+
+
+def test_terminated_rows_stay_put_and_carry_no_imagined_loss(mbsac):
+    batch = {**mbsac.data.replay[:16], **mbsac.draw_noise(), "terminated": torch.ones(16, dtype=torch.bool)}
+    rollout = mbsac.imagine(batch, batch["noise"], batch["draws"])
+    assert (rollout["features"] == rollout["features"][0]).all()
+    q = mbsac.q_values(mbsac.critics, batch["observation"], batch["action"])
+    expected = 0.5 * (q - batch["reward"]).square().sum(0).mean() / 4
+    torch.testing.assert_close(mbsac.update(**batch)["loss/critic"], expected)
+
+
+def test_updates_leave_the_model_untouched(tmp_path):
+    model = fit(tmp_path, TINY["mbsac"], "--run.total_steps 60").cli.model
+    before, actor = (
+        [t.clone() for t in model.world_model.tensors()],
+        model.actor.body.layers[0].weight.clone(),
+    )
+    model.update(**model.data.replay[:16], **model.draw_noise())
+    assert_identical(list(model.world_model.tensors()), before)
+    assert not torch.equal(model.actor.body.layers[0].weight, actor)
+
+
+def test_the_references_schedule_makes_859_986_updates(mbsac):
+    reference = EnsembleWorldModel()
+    assert [reference.horizon_at(steps) for steps in (29_999, 30_000, 40_000)] == [1, 2, 3]
+    mbsac.updates_per_step, mbsac.world_model.horizon_steps, total = 20, reference.horizon_steps, 0
+    data = mbsac.data
+    for data.env_steps in range(10_001, 100_001):
+        total += mbsac.update_ratio()
+    assert total == 859_986
+
+
+def test_learns_but_not_through_a_model_of_shuffled_targets(tmp_path):
+    flags = "--config mbsac/pendulum --run.total_steps 2500 --run.eval_every null"
+    fit(tmp_path / "real", flags)
+    fit(tmp_path / "shuffled", flags, "--trainer.callbacks controls.ShuffledWorldModel")
+    assert summary(tmp_path / "real")["eval_return"] >= -250
+    assert summary(tmp_path / "shuffled")["eval_return"] < -900

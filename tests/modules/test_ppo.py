@@ -1,0 +1,123 @@
+import pytest
+import torch
+from probes import Updates
+from running import QUICK, TINY, fit, summary
+from tensordict import TensorDict
+from tensordict.nn import ProbabilisticTensorDictModule, ProbabilisticTensorDictSequential, TensorDictModule
+from torchrl.modules import IndependentNormal
+from torchrl.objectives import ClipPPOLoss
+
+from rollforge import PPO, RolloutDataModule
+from rollforge.cli.fit import Run
+from rollforge.plugins.csv_logger import read_metrics
+
+
+def updates_of(run):
+    return next(each for each in run.trainer.callbacks if isinstance(each, Updates)).iterations
+
+
+@pytest.mark.parametrize("env_id", ["Hopper-v5", "CartPole-v1"])
+def test_losses_agree_with_torchrl(env_id):
+    ppo = PPO(value_clip=0.2, normalize_observations=False, orthogonal_init=False, entropy_weight=0.01)
+    ppo.attach(RolloutDataModule(env_id))
+    ppo.configure_optimizers()
+    observation = torch.randn(64, ppo.spec.observation_size)
+    with torch.no_grad():
+        action, log_prob = ppo.distribution.sample(ppo.actor(observation), ppo.generator)
+    old_log_prob = log_prob + 0.3 * torch.randn(64)
+    advantage, old_value, target = torch.randn(3, 64)
+
+    if ppo.spec.discrete:
+        keys, head, distribution = ["logits"], ppo.actor, torch.distributions.Categorical
+    else:
+        keys, distribution = ["loc", "scale"], IndependentNormal
+        head = lambda x: (ppo.actor(x), ppo.distribution.log_std.exp().expand(64, 3))  # noqa: E731
+    actor = ProbabilisticTensorDictSequential(
+        TensorDictModule(head, ["observation"], keys),
+        ProbabilisticTensorDictModule(
+            keys, ["action"], distribution_class=distribution, return_log_prob=True
+        ),
+    )
+    critic = TensorDictModule(ppo.critic, ["observation"], ["state_value"])
+    oracle = ClipPPOLoss(
+        actor, critic, clip_epsilon=0.2, clip_value=0.2, critic_coeff=0.5, loss_critic_type="l2",
+        normalize_advantage=True, functional=False,
+    )  # fmt: skip
+    columns = {"advantage": advantage, "state_value": old_value, "value_target": target}
+    batch = {"observation": observation, "action": action, "action_log_prob": old_log_prob}
+    expected = oracle(TensorDict(batch | {name: x[:, None] for name, x in columns.items()}, [64]))
+
+    clip = torch.tensor(0.2)
+    ours = ppo.update(torch.arange(64), observation, action, old_log_prob, clip, advantage, old_value, target)
+    assert 0.2 < ours["clip_fraction"] < 0.8
+    torch.testing.assert_close(ours["loss/policy"], expected["loss_objective"])
+    torch.testing.assert_close(ours["loss/value"], expected["loss_critic"])
+    torch.testing.assert_close(ours["entropy"], expected["entropy"])
+
+
+def test_the_reference_cycle(tmp_path):
+    flags = "--run.total_steps 4096 --trainer.callbacks+ probes.Updates"
+    run = fit(tmp_path, "--config ppo/hopper_di_engine", QUICK, flags)
+    assert sum(parameter.numel() for parameter in run.cli.model.parameters()) == 34_887
+    assert [len(updates) for updates in updates_of(run)] == [320, 320]
+    assert run.cli.model.returns.count.item() == pytest.approx(2 * 10 * 2048)
+    assert run.trainer.global_step == 2
+    first_epoch, second_epoch = updates_of(run)[0][:32], updates_of(run)[0][32:64]
+    assert sorted(torch.cat([tensors["rows"] for tensors, _ in first_epoch]).tolist()) == list(range(2048))
+    assert not torch.equal(first_epoch[0][0]["advantage"], second_epoch[0][0]["advantage"])
+
+
+def test_only_the_actors_last_layer_starts_small():
+    ppo = Run(["--config", "ppo/hopper_di_engine"]).cli.model
+    features = ppo.trunk(torch.randn(100, 11))
+    assert features.square().mean().sqrt() > 0.1
+    assert ppo.actor(features).abs().max() < 0.05
+
+
+@pytest.mark.parametrize("env_id", ["Hopper-v5", "CartPole-v1"])
+def test_every_first_minibatch_has_a_ratio_of_one(tmp_path, env_id):
+    flags = f"--data.env_id {env_id} --run.total_steps 256 --model.ratio_clip 1e-5"
+    run = fit(tmp_path, TINY["ppo"], flags, "--trainer.callbacks+ probes.Updates")
+    for updates in updates_of(run):
+        assert updates[0][1]["clip_fraction"] == 0
+        assert abs(updates[0][1]["loss/policy"]) < 1e-5
+        assert updates[1][1]["clip_fraction"] > 0
+
+
+@pytest.mark.parametrize(("terminate_at", "low", "high"), [(None, 9.5, 10.5), (5, 2.0, 4.1)])
+def test_the_value_goes_on_past_a_time_limit_but_not_past_termination(tmp_path, terminate_at, low, high):
+    flags = "--data.env_id toy_envs:Counter-v0 --model.gamma 0.9 --model.learning_rate 1e-2 --run.total_steps 4000"
+    ppo = fit(
+        tmp_path, TINY["ppo"], flags, "--data.env_kwargs", {"blind": True, "terminate_at": terminate_at}
+    ).cli.model
+    assert low < ppo.returns.scale * ppo.critic(torch.zeros(1)) < high
+
+
+def test_a_rollout_of_65_in_minibatches_of_64_has_finite_losses(tmp_path):
+    fit(
+        tmp_path,
+        TINY["ppo"],
+        "--data.num_envs 1 --data.chunk_steps 65 --model.batch_size 64 --run.total_steps 130",
+    )
+    assert torch.tensor(list(read_metrics(tmp_path / "metrics.csv")[-1].values())).isfinite().all()
+
+
+def test_schedules_span_the_budget(tmp_path):
+    flags = "--run.total_steps 256 --model.learning_rate 0.004 --model.ratio_clip_schedule linear --run.log_every 1"
+    run = fit(tmp_path, TINY["ppo"], flags, "--trainer.callbacks+ probes.Updates")
+    rates = [row["learning_rate"] for row in read_metrics(tmp_path / "metrics.csv") if "learning_rate" in row]
+    assert rates == pytest.approx([0.004, 0.003, 0.002, 0.001])
+    clips = [updates[0][0]["ratio_clip"].item() for updates in updates_of(run)]
+    assert clips == pytest.approx([0.2, 0.15, 0.1, 0.05])
+
+
+@pytest.mark.parametrize(("task", "target"), [("cartpole", 475), ("pendulum", -250)])
+def test_learns(tmp_path, task, target):
+    fit(tmp_path, f"--config ppo/{task}")
+    assert read_metrics(tmp_path / "metrics.csv")[0]["eval_return"] < target - 200
+    assert summary(tmp_path)["eval_return"] >= target
+
+
+def test_does_not_learn_from_shuffled_advantages(tmp_path):
+    fit(tmp_path, "--config ppo/cartpole --model controls.ShuffledAdvantagePPO")
+    assert summary(tmp_path)["eval_return"] < 200

@@ -1,0 +1,52 @@
+"""Callbacks that watch or disturb a run from inside."""
+
+import os
+import signal
+
+import torch
+from lightning.pytorch import Callback
+
+
+class Signal(Callback):
+    """Sends its own process the signal in $TEST_SIGNAL, given as NAME:ENV_STEPS:RANK."""
+
+    def on_train_batch_start(self, trainer, pl_module, *_):
+        name, steps, rank = os.environ.get("TEST_SIGNAL", "NONE:0:-1").split(":")
+        if trainer.global_rank == int(rank) and trainer.datamodule.env_steps >= int(steps):
+            os.kill(os.getpid(), getattr(signal, name))
+
+
+class DumpRank(Callback):
+    """Saves each rank's final state in the folder $TEST_DUMP."""
+
+    def on_chunk(self, algorithm, chunk):
+        self.observation = chunk["observation"]
+
+    def on_train_end(self, trainer, pl_module):
+        state = {
+            "weights": pl_module.state_dict(),
+            "observation": self.observation,
+            "callbacks": [
+                [t.detach() for t in c.tensors()] for c in trainer.callbacks if hasattr(c, "tensors")
+            ],
+            "replay": getattr(trainer.datamodule, "replay_state_dict", dict)(),
+        }
+        torch.save(state, f"{os.environ['TEST_DUMP']}/rank{trainer.global_rank}.pt")
+
+
+class Updates(Callback):
+    """Records the arguments and metrics of each eager update, by iteration."""
+
+    def on_train_start(self, trainer, pl_module):
+        self.iterations = []
+        update = pl_module.updater._update
+
+        def watched(**tensors):
+            metrics = update(**tensors)
+            self.iterations[-1].append((tensors, {name: value.item() for name, value in metrics.items()}))
+            return metrics
+
+        pl_module.updater._update = watched
+
+    def on_train_batch_start(self, *_):
+        self.iterations.append([])

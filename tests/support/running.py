@@ -1,0 +1,79 @@
+"""Ways to run the trainer from a test."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+
+from rollforge.cli.fit import Run
+
+ROOT = Path(__file__).resolve().parents[2]
+
+QUICK = "--run.eval_episodes 1 --model.compile false --trainer.accelerator cpu --trainer.logger false"
+TINY_PPO = f"{QUICK} --data.num_envs 2 --data.chunk_steps 32 --model.batch_size 32 --model.epochs 2"
+TINY_SAC = (
+    f"{QUICK} --data.warmup_steps 40 --data.chunk_steps 10 --data.capacity 1000 --model.batch_size 16 "
+    "--model.hidden_sizes [16] --run.threads 1"
+)
+TINY_WORLD = (
+    "--trainer.callbacks.hidden_sizes [16] --trainer.callbacks.batch_size 16 --trainer.callbacks.max_epochs 2 "
+    "--trainer.callbacks.fit_every 30 --trainer.callbacks.horizons [1,3] --trainer.callbacks.horizon_steps [50,150]"
+)
+TINY = {
+    "ppo": f"--config ppo/pendulum {TINY_PPO}",
+    "sac": f"--config sac/pendulum {TINY_SAC} --model.updates_per_step 0.75",
+    "mbpo": f"--config mbpo/pendulum {TINY_SAC} {TINY_WORLD} --model.updates_per_step 1 "
+    "--trainer.callbacks.imagination.rollouts 50",
+    "mbsac": f"--config mbsac/pendulum {TINY_SAC} {TINY_WORLD} --model.updates_per_step 2",
+}
+
+
+def words(*parts):
+    """Split strings into arguments. A path stays whole, and a dict or list becomes JSON."""
+    result = []
+    for part in parts:
+        if isinstance(part, dict | list):
+            result.append(json.dumps(part))
+        else:
+            result += part.split() if isinstance(part, str) else [str(part)]
+    return result
+
+
+def fit(folder, *parts):
+    """Train in this process, and return the finished `Run`."""
+    run = Run(words(*parts, *(["--run.dir", folder] if folder else [])))
+    run.train()
+    return run
+
+
+def launch(*parts, **environment):
+    """Run `train.py` in a new process."""
+    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parent), **environment}
+    command = [sys.executable, ROOT / "train.py", *words(*parts)]
+    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
+
+
+def last(folder):
+    return folder / "checkpoints" / "last.ckpt"
+
+
+def load(path):
+    return torch.load(path, weights_only=True)
+
+
+def summary(folder):
+    return json.loads((folder / "summary.json").read_text())
+
+
+def learned(folder):
+    """Return all that a run has learned: weights, optimisers, callbacks' networks and replay."""
+    stored = load(last(folder))
+    networks = {name: state["network"] for name, state in stored["callbacks"].items() if "network" in state}
+    return [stored["state_dict"], stored["optimizer_states"], networks, stored.get("replay", {})]
+
+
+def assert_identical(first, second):
+    torch.testing.assert_close(first, second, rtol=0, atol=0)

@@ -1,0 +1,106 @@
+"""Small envs with known answers, and envs that misbehave as users' envs do."""
+
+import os
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+
+class Counter(gym.Env):
+    """The observation is the step number, or 0 if `blind`. Every step pays 1."""
+
+    def __init__(self, terminate_at=None, blind=False, fault=None, fault_at=None):
+        self.observation_space = spaces.Box(-np.inf, np.inf, (1,), np.float32)
+        self.action_space = spaces.Box(-1, 1, (1,), np.float32)
+        self.terminate_at, self.blind, self.fault, self.fault_at = terminate_at, blind, fault, fault_at
+        self.lifetime = 0
+
+    def observe(self):
+        return np.array([0 if self.blind else self.t], np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return self.observe(), {}
+
+    def step(self, action):
+        self.t += 1
+        self.lifetime += 1
+        fault = self.fault if self.lifetime == self.fault_at else None
+        if fault == "raise":
+            raise KeyError("the robot caught fire")
+        if fault == "die":
+            os._exit(7)
+        observation = self.observe() * (np.nan if fault == "observation" else 1)
+        reward = np.nan if fault == "reward" else 1.0
+        return observation, reward, self.t == self.terminate_at, False, {"is_success": self.t % 2 == 1}
+
+
+class Uneven(Counter):
+    """An env with an even seed has episodes of 1 step, and one with an odd seed of 100."""
+
+    def reset(self, *, seed=None, options=None):
+        if seed is not None:
+            self.terminate_at = 100 if seed % 2 else 1
+        return super().reset(seed=seed)
+
+
+class Bounds(gym.Env):
+    """Float64 throughout, with an array for a reward. It fails on an action outside its bounds."""
+
+    seen = []  # noqa: RUF012
+
+    def __init__(self, low=(0.0, -0.8), high=(5.0, 0.8)):
+        self.observation_space = spaces.Box(-1, 1, (2, 2), np.float64)
+        self.action_space = spaces.Box(np.array(low), np.array(high), dtype=np.float64)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.zeros((2, 2)), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        self.seen.append(action)
+        return self.np_random.uniform(-1, 1, (2, 2)), -np.abs(action[:1] - 4), False, False, {}
+
+
+class Spaces(gym.Env):
+    def __init__(self, observations="vector", actions="shifted"):
+        self.observation_space = {
+            "vector": spaces.Box(0, 1, (2,)),
+            "nested": spaces.Dict(a=spaces.Box(0, 1, (2,)), b=spaces.Tuple([spaces.Discrete(3, start=1)])),
+            "image": spaces.Box(0, 255, (64, 64, 3), np.uint8),
+            "text": spaces.Text(5),
+        }[observations]
+        self.action_space = {
+            "shifted": spaces.Discrete(3, start=-1),
+            "grid": spaces.MultiDiscrete([[2, 3], [4, 5]]),
+        }[actions]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        return self.observation_space.sample(), float(action), False, False, {}
+
+
+class OldStep(Counter):
+    def step(self, action):
+        return self.observe(), 1.0, False, {}
+
+
+class OldReset(Counter):
+    def reset(self):
+        return np.zeros(1)
+
+
+gym.register("Counter-v0", Counter, max_episode_steps=5)
+gym.register("Endless-v0", Counter)
+gym.register("Uneven-v0", Uneven)
+gym.register("Bounds-v0", Bounds, max_episode_steps=10)
+gym.register("Spaces-v0", Spaces, max_episode_steps=10)
+gym.register("OldStep-v0", OldStep, max_episode_steps=10)
+gym.register("OldReset-v0", OldReset)
