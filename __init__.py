@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from rollforge.datamodules.replay import ReplayDataModule as ReplayDataModule
     from rollforge.datamodules.rollout import RolloutDataModule as RolloutDataModule
     from rollforge.modules.algorithm import Algorithm as Algorithm
+    from rollforge.modules.callbacks.ranked_reward import RankedReward as RankedReward
     from rollforge.modules.callbacks.world_model import EnsembleWorldModel as EnsembleWorldModel
     from rollforge.modules.mbsac import MBSAC as MBSAC
     from rollforge.modules.ppo import PPO as PPO
@@ -23,6 +24,7 @@ _HOMES = {
     "EnsembleWorldModel": "modules.callbacks.world_model",
     "MBSAC": "modules.mbsac",
     "PPO": "modules.ppo",
+    "RankedReward": "modules.callbacks.ranked_reward",
     "ReplayDataModule": "datamodules.replay",
     "SAC": "modules.sac",
     "RolloutDataModule": "datamodules.rollout",

@@ -1,10 +1,14 @@
 """Methods with their one vital ingredient broken. They must fail where the real ones learn."""
 
+from collections.abc import Mapping
+
 import torch
 from tensordict import TensorDict
 from torch import Tensor
 
-from rollforge import PPO, EnsembleWorldModel
+from rollforge import PPO, EnsembleWorldModel, RankedReward
+from rollforge.common.seeds import generator_for
+from rollforge.datamodules.demonstrations.episode import Demonstration
 from rollforge.modules.callbacks.world_model import Rows
 
 
@@ -24,3 +28,21 @@ class ShuffledWorldModel(EnsembleWorldModel):
         rows = super().real_rows()
         order = torch.randperm(len(rows.inputs), generator=self.generator)
         return Rows(rows.inputs, rows.targets[order], rows.terminated[order])
+
+
+class ShuffledRanks(RankedReward):
+    """Gives each episode the rank of another."""
+
+    def choose(self, demonstrations: list[Demonstration], observation_size: int) -> list[Demonstration]:
+        order = torch.randperm(len(demonstrations), generator=generator_for("shuffled ranks")).tolist()
+        shuffled = [
+            each.with_rank(demonstrations[i].rank) for each, i in zip(demonstrations, order, strict=True)
+        ]
+        return super().choose(shuffled, observation_size)
+
+
+class ConstantReward(RankedReward):
+    """Pays 1 for every step, and so for survival alone."""
+
+    def learned_reward(self, transitions: Mapping[str, Tensor]) -> Tensor:
+        return torch.ones_like(transitions["observation"][..., 0])

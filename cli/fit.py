@@ -8,15 +8,17 @@ from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities import rank_zero_only
 
 from rollforge.cli.parser import RollforgeCLI
+from rollforge.cli.reward_stages import RewardStages
 from rollforge.cli.run_folder import RunFolder, require_unused, versions
 from rollforge.cli.stored_config import changed_settings
 from rollforge.cli.trainer import make_trainer
-from rollforge.common.errors import log
+from rollforge.common.errors import log, require
 from rollforge.modules.callbacks.budget import Budget
 from rollforge.modules.callbacks.checkpoints import Checkpoints
 from rollforge.modules.callbacks.evaluation import Evaluation
 from rollforge.modules.callbacks.metrics import MetricsLog
 from rollforge.modules.callbacks.progress import EnvStepProgress
+from rollforge.modules.callbacks.ranked_reward import RankedReward
 from rollforge.plugins.checkpoint_io import header
 from rollforge.plugins.csv_logger import MetricsCSV
 from rollforge.plugins.tensorboard_logger import TensorBoardEvents
@@ -27,20 +29,28 @@ class Run:
 
     def __init__(self, arguments: Sequence[str]) -> None:
         self.cli = cli = RollforgeCLI("fit", arguments)
-        self.resumed_at: int | None = header(cli.checkpoint)["env_steps"] if cli.checkpoint_path else None
+        self.resumed_at: int | None = header(cli.checkpoint)["env_steps"] if cli.has_policy else None
         self._changes = list(changed_settings(cli.stored_config, cli.resolved))
-        self.evaluation = Evaluation(cli.run.eval_every, cli.run.eval_episodes, cli.run.stop_return)
+        self.evaluation = Evaluation(
+            cli.run.eval_every, cli.run.eval_episodes, cli.run.stop_return, cli.run.judge_by_true_reward
+        )
         self.metrics = MetricsLog(cli.run.log_every)
         self.folder = RunFolder(cli, self.evaluation, self.metrics)
         self.trainer = self._make_trainer()
         cli.use_threads(self.trainer.num_devices)
         cli.model.total_steps = cli.run.total_steps
         cli.model.attach(cli.datamodule)
-        if cli.checkpoint_path:
+        if cli.has_policy:
             cli.model.require_same_spaces(cli.checkpoint)
             self.evaluation.load_state_dict(cli.checkpoint["callbacks"][self.evaluation.state_key])
         if rank_zero_only.rank == 0 and not self.folder.in_place:
             require_unused(self.folder.path)
+        self.stages = [
+            RewardStages(cli, callback, self.folder, Run)
+            for callback in self.trainer.callbacks  # type: ignore[attr-defined]
+            if isinstance(callback, RankedReward) and not cli.has_policy and rank_zero_only.rank == 0
+        ]
+        require(len(self.stages) <= 1, "trainer.callbacks has more than one RankedReward")
 
     def _make_trainer(self) -> Trainer:
         run, path = self.cli.run, self.folder.path
@@ -77,13 +87,14 @@ class Run:
 
     def train(self) -> None:
         cli = self.cli
-        if cli.checkpoint_path:
+        resume_from = cli.checkpoint_path if cli.has_policy else None
+        if resume_from:
             self._announce_resume()
         cli.checkpoint = {}  # Lightning reads its own copy
         try:
-            self.trainer.fit(
-                cli.model, datamodule=cli.datamodule, ckpt_path=cli.checkpoint_path, weights_only=True
-            )
+            for stages in self.stages:
+                stages.run()
+            self.trainer.fit(cli.model, datamodule=cli.datamodule, ckpt_path=resume_from, weights_only=True)
         finally:
             self.folder.release()
 

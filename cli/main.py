@@ -16,6 +16,7 @@ from rollforge.envs.base import EnvError
 COMMANDS = {
     "fit": "train from --config, or resume from --ckpt_path",
     "test": "score the policy of --ckpt_path",
+    "collect": "record --episodes of --ckpt_path as demonstrations, in the folder --out",
 }
 
 _LIBRARY_NOISE = (

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 import yaml
 from jsonargparse import ArgumentError
+from lightning.pytorch import seed_everything
 from lightning.pytorch.cli import ArgsType, LightningArgumentParser, LightningCLI
 
 import rollforge
@@ -24,7 +25,15 @@ from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.modules.algorithm import Algorithm
 from rollforge.plugins import checkpoint_io
 
-_TEXT_FLAGS = ("--run.dir", "--data.env_id")
+_TEXT_FLAGS = ("--run.dir", "--data.env_id", "--trainer.callbacks.demonstrations.path")
+
+
+class InlineConfig(str):
+    """A value for `--config` that is the config itself, not its path."""
+
+    @staticmethod
+    def flags(config: Config) -> list[str]:
+        return ["--config", InlineConfig(yaml.safe_dump(config))]
 
 
 class RollforgeCLI(LightningCLI):
@@ -71,18 +80,19 @@ class RollforgeCLI(LightningCLI):
             known, rest = early.parse_known_args(arguments)
         except argparse.ArgumentError as error:
             raise RollforgeError(str(error)) from error
+        trust = [name.strip(" \"'") for value in known.trust for name in value.strip("[]").split(",")]
+        self.trust_flags = [word for module in trust for word in ("--run.trust", module)]
         expanded = []
         if known.ckpt_path not in (None, "null"):
             self.checkpoint_path = Path(known.ckpt_path).expanduser()
             self.checkpoint = checkpoint_io.load(self.checkpoint_path)
-            trust = [name.strip(" \"'") for value in known.trust for name in value.strip("[]").split(",")]
             self.stored_config = trusted_config(self.checkpoint, self.checkpoint_path, trust)
             self.stored_config["run"] = {**self.stored_config["run"], "dir": None}
             expanded = ["--config", yaml.safe_dump(self.stored_config)]
         flag = ""
         for word in (part for each in rest for part in (each.split("=", 1) if each[:2] == "--" else [each])):
             if flag in ("--config", "-c"):
-                expanded.append(yaml.safe_dump(read_config(word)))
+                expanded.append(word[:] if isinstance(word, InlineConfig) else yaml.safe_dump(read_config(word)))
             else:
                 expanded.append(word if flag in _TEXT_FLAGS else plain_number(word))
             if flag.startswith("--") and expanded[-1].startswith("-") and not word.startswith("--"):
@@ -125,9 +135,19 @@ class RollforgeCLI(LightningCLI):
         self.model, self.datamodule = self.config_init.model, self.config_init.data
         self.run: RunSettings = self.config_init.run
 
+    @property
+    def has_policy(self) -> bool:
+        """Whether a checkpoint was given, of a run that had come to its final stage."""
+        return bool(self.checkpoint_path) and checkpoint_io.header(self.checkpoint).get("stage") == "policy"
+
     def use_threads(self, ranks_on_this_machine: int = 1) -> None:
         """Settle the thread count, which changes results in their last bits."""
         self.resolved["run"]["threads"] = self.run.threads or ranks.cores_per_rank(ranks_on_this_machine)
+        self.activate()
+
+    def activate(self) -> None:
+        """Set the process's seed and thread count, which parsing another run's config changes."""
+        seed_everything(self.resolved["seed_everything"], workers=True, verbose=False)
         torch.set_num_threads(self.resolved["run"]["threads"])
 
 

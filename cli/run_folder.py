@@ -96,7 +96,7 @@ class RunFolder(Callback):
 
     def __init__(self, cli: RollforgeCLI, evaluation: Evaluation, metrics: MetricsLog) -> None:
         self.path, self.in_place = choose_folder(cli)
-        self._config, self._source = cli.resolved, cli.checkpoint_path
+        self._config, self._source = cli.resolved, cli.checkpoint_path if cli.has_policy else None
         self._evaluation, self._metrics = evaluation, metrics
         self._lock: FileLock | None = None
         self.results: dict[str, Any] = {}
@@ -116,6 +116,22 @@ class RunFolder(Callback):
         if not self.in_place:
             require_unused(self.path)
 
+    def enter_stage(self, stage: str) -> None:
+        """Write a `last.ckpt` for a stage before the policy's. The stages keep their own state."""
+        self.claim()
+        self._write_config()
+        marker: dict[str, Any] = {}
+        checkpoint_io.header(marker).update(
+            stage=stage, env_steps=0, config=self._config, versions=versions()
+        )
+        checkpoint_io.save(marker, self.path / "checkpoints" / "last.ckpt")
+
+    def _write_config(self) -> None:
+        self._config["run"]["dir"] = os.fspath(self.path)
+        write_text(
+            self.path / "config.yaml", yaml.safe_dump(self._config, sort_keys=False, allow_unicode=True)
+        )
+
     def release(self) -> None:
         if self._lock:
             self._lock.release()
@@ -124,15 +140,12 @@ class RunFolder(Callback):
         settings = self._config["model"].get("init_args", {})
         if "compile" in settings:
             settings["compile"] = algorithm_of(trainer).updater.compiled
-        self._config["run"]["dir"] = os.fspath(self.path)
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._note_config(trainer)
         if trainer.is_global_zero:
             self.claim()
-            write_text(
-                self.path / "config.yaml", yaml.safe_dump(self._config, sort_keys=False, allow_unicode=True)
-            )
+            self._write_config()
             (self.path / "summary.json").unlink(missing_ok=True)  # it marks a finished run
             if self._source:
                 self._take_over(self._source)
@@ -166,7 +179,7 @@ class RunFolder(Callback):
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
         self._note_config(trainer)
-        checkpoint_io.header(checkpoint).update(config=self._config, versions=versions())
+        checkpoint_io.header(checkpoint).update(stage="policy", config=self._config, versions=versions())
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         env_steps, seconds = data_of(trainer).env_steps, self._metrics.wall_seconds

@@ -15,6 +15,8 @@ class RunSettings:
         total_steps: Env steps to train for, rounded up to whole chunks. Schedules span them.
             Null trains until `stop_return` or a signal.
         stop_return: Stop once an evaluation's mean return reaches this.
+        judge_by_true_reward: With a learned reward, let the env's own reward choose `best.ckpt` and be
+            held against `stop_return`. Otherwise it is only logged.
         eval_every: Env steps between evaluations. Null evaluates only at the end.
         eval_episodes: Episodes in each evaluation.
         checkpoint_every: Env steps between saves of `last.ckpt`. Null saves only at the end.
@@ -28,6 +30,7 @@ class RunSettings:
     dir: str | None = None
     total_steps: int | None = 1_000_000
     stop_return: float | None = None
+    judge_by_true_reward: bool = False
     eval_every: int | None = 20_000
     eval_episodes: int = 10
     checkpoint_every: int | None = 100_000

@@ -12,7 +12,7 @@ from rollforge.plugins.checkpoint_io import header
 Config = dict[str, Any]
 
 _SECTIONS = ("seed_everything", "model", "data", "trainer", "run")
-_CLASS_SLOTS = ("callbacks", "logger", "plugins", "profiler", "strategy", "accelerator")
+_CLASS_SLOTS = ("model", "data", "callbacks", "logger", "plugins", "profiler", "strategy", "accelerator")
 _HARMLESS = {
     "lightning.pytorch.callbacks": ("DeviceStatsMonitor", "EarlyStopping", "LearningRateMonitor", "Timer"),
     "lightning.pytorch.loggers": ("CSVLogger", "TensorBoardLogger"),
@@ -36,6 +36,10 @@ def trusted_config(checkpoint: dict[str, Any], path: Path, trust: Collection[str
             f"If you trust it, add --run.trust {module}",
         )
     return config
+
+
+def modules_named(config: Config) -> list[str]:
+    return sorted({module for module, _ in _imports(config)})
 
 
 def _imports(value: Any, key: str = "") -> Iterator[tuple[str, str]]:

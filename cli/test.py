@@ -16,8 +16,10 @@ def load_policy(command: str, arguments: Sequence[str]) -> RollforgeCLI:
     """Parse a command whose `model` is to hold the weights of `--ckpt_path`."""
     cli = RollforgeCLI(command, arguments)
     require(cli.checkpoint_path, f"{command} needs --ckpt_path, such as runs/a/checkpoints/best.ckpt")
+    require(cli.has_policy, f"{cli.checkpoint_path} has no policy yet: its run is still in an earlier stage")
     list(changed_settings(cli.stored_config["model"], cli.resolved["model"], "model"))
     cli.use_threads()
+    cli.datamodule.env_steps = header(cli.checkpoint)["env_steps"]
     cli.model.total_steps = cli.run.total_steps
     cli.model.attach(cli.datamodule)
     cli.model.require_same_spaces(cli.checkpoint)
@@ -37,7 +39,7 @@ def test(arguments: Sequence[str]) -> dict[str, float]:
         scores = cli.datamodule.evaluate(cli.model, cli.run.eval_episodes)
     finally:
         cli.datamodule.teardown("test")
-    seconds, env_steps = time.perf_counter() - started, header(cli.checkpoint)["env_steps"]
+    seconds, env_steps = time.perf_counter() - started, cli.datamodule.env_steps
     print(f"{cli.datamodule.env_id}, {cli.run.eval_episodes} episodes, trained for {env_steps:,} env steps")
     for name, value in scores.items():
         print(f"{name:<20} {value:.4f}")

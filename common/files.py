@@ -30,3 +30,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as file:
         file.write(text.encode())
+
+
+def as_text_cell(text: str) -> str:
+    """Keep a spreadsheet from reading a CSV cell as a formula. Readers drop one leading quote."""
+    return f"'{text}" if text.startswith(("=", "+", "-", "@", "'", "\t", "\r")) else text

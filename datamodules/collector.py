@@ -1,6 +1,6 @@
 """The acting loop. `B` is the number of envs and `T` the steps in a chunk."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,14 +14,21 @@ from rollforge.envs.base import Array, VectorEnv
 Episode = dict[str, float]
 """A finished episode: its `env`, true `return` and `length`, and the env's `Step.info`."""
 
+LearnedReward = Callable[[dict[str, torch.Tensor]], torch.Tensor]
+
 
 class Collector:
     """Steps envs with a policy. Episodes run on from one call to the next."""
 
     def __init__(
-        self, envs: VectorEnv, seed: int, hooks: Sequence[EnvStepHook] = (), training: bool = True
+        self,
+        envs: VectorEnv,
+        seed: int,
+        hooks: Sequence[EnvStepHook] = (),
+        training: bool = True,
+        learned_reward: LearnedReward | None = None,
     ) -> None:
-        self.envs, self._hooks, self._training = envs, hooks, training
+        self.envs, self._hooks, self._training, self._learned_reward = envs, hooks, training, learned_reward
         self.restart(seed)
 
     def restart(self, seed: int) -> None:
@@ -34,6 +41,8 @@ class Collector:
         self._memory: Arrays = {}
         self.running: Arrays = {"return": np.zeros(count), "length": np.zeros(count)}
         """The episodes in progress, so far."""
+        if self._learned_reward:
+            self.running["learned_return"] = np.zeros(count)
 
     def step(self, policy: Policy, explore: bool) -> tuple[Arrays, list[Episode]]:
         """Return one transition per env, and the episodes that ended with it."""
@@ -46,6 +55,8 @@ class Collector:
         ended = step.terminated | step.truncated
         self.running["return"] += step.reward
         self.running["length"] += 1
+        if self._learned_reward:
+            self.running["learned_return"] += self._learned_reward(_tensors(row)).cpu().numpy()
         episodes = [self._finish(env, step.info) for env in ended.nonzero()[0]]
         self._inputs = {"observation": step.observation.astype(np.float32), "is_first": ended}
         for hook in self._hooks:

@@ -13,7 +13,7 @@ from rollforge.common import ranks
 from rollforge.common.errors import log, require_non_negative, require_positive
 from rollforge.common.meter import Meter
 from rollforge.common.seeds import seed_for
-from rollforge.datamodules.collector import Collector, require_finite
+from rollforge.datamodules.collector import Collector, LearnedReward, require_finite
 from rollforge.datamodules.evaluation import play_episodes, summarize
 from rollforge.datamodules.protocols import EnvStepHook, Policy
 from rollforge.envs.base import EnvSpec, VectorEnv
@@ -83,6 +83,10 @@ class RolloutDataModule(LightningDataModule):
         return self._factory.spec
 
     @property
+    def max_episode_steps(self) -> int:
+        return self.spec.max_episode_steps or UNLIMITED_EPISODE_CUT
+
+    @property
     def chunk_size(self) -> int:
         """Transitions in one rank's chunk."""
         return self.num_envs * self.chunk_steps
@@ -138,15 +142,18 @@ class RolloutDataModule(LightningDataModule):
         """Take the latest chunk back, with the rewards that the learner will consume."""
         self._require_finite(chunk, "reward")
 
-    def evaluate(self, policy: Policy, episodes: int) -> dict[str, float]:
+    def evaluate(
+        self, policy: Policy, episodes: int, learned_reward: LearnedReward | None = None
+    ) -> dict[str, float]:
         """Score a policy on envs of its own, from the same starts every time."""
         num_envs, seed = min(episodes, self.num_eval_envs), seed_for("evaluation")
         with isolate_rng(include_cuda=False):  # users' envs may draw from the global generators
             if self._evaluator is None or self._evaluator.envs.num_envs != num_envs:
-                self._evaluator = Collector(self.make_envs(num_envs), seed, self._hooks(), training=False)
+                self._evaluator = Collector(
+                    self.make_envs(num_envs), seed, self._hooks(), False, learned_reward
+                )
             self._evaluator.restart(seed)
-            max_steps = self.spec.max_episode_steps or UNLIMITED_EPISODE_CUT
-            return summarize(play_episodes(self._evaluator, policy, episodes, max_steps))
+            return summarize(play_episodes(self._evaluator, policy, episodes, self.max_episode_steps))
 
     def state_dict(self) -> dict[str, Any]:
         own = {"collector": self.collector.state_dict(), "meter": self.meter.totals}

@@ -24,6 +24,8 @@ log = logging.getLogger("rollforge")
 _CHEAP_ENVS = ("gymnasium.envs.classic_control", "gymnasium.envs.toy_text", "rollforge.")
 _MIN_CORES_FOR_WORKERS = 4  # on two cores, workers are slower than a loop even for MuJoCo
 
+gym.register("rollforge/PointMass-v0", "rollforge.envs.point_mass:PointMass", max_episode_steps=100)
+
 
 class EnvFactory:
     """Checks an env once, on a spare copy, and then makes vector envs of it."""

@@ -87,8 +87,7 @@ class Algorithm(LightningModule):
 
     @property
     def data(self) -> RolloutDataModule:
-        data: RolloutDataModule = self.trainer.datamodule  # type: ignore[attr-defined]
-        return data
+        return self._data
 
     @property
     def progress(self) -> float:
@@ -112,6 +111,7 @@ class Algorithm(LightningModule):
     def attach(self, data: RolloutDataModule) -> None:
         """Build for a data module's env. Every refusal comes from here, before a run writes anything."""
         self.check(data)
+        self._data = data
         if not self._built:
             self.spec = data.spec
             with seeded_weights("algorithm"):
@@ -135,7 +135,7 @@ class Algorithm(LightningModule):
             precision in ("32-true", "bf16-mixed"),
             f"trainer.precision {precision} is not supported: use 32-true or bf16-mixed",
         )
-        self.attach(self.data)
+        self.attach(self.trainer.datamodule)  # type: ignore[attr-defined]
         self.generator = generator_for("algorithm", ranks.rank())
         self._hooks: dict[Any, list[Any]] = {}
         self.updater = Updater(self.update, self.update_state, self._should_compile())

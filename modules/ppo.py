@@ -154,7 +154,8 @@ class PPO(Algorithm):
         observation = torch.from_numpy(inputs["observation"]).to(self.device)
         output = self.actor(self.trunk(self.normalizer(observation)))
         if not explore:
-            return {"env_action": self.to_env(self.distribution.mode(output).cpu().numpy())}
+            action = self.distribution.mode(output).cpu().numpy()
+            return {"env_action": self.to_env(action), "action": action}
         action, log_prob = (x.cpu().numpy() for x in self.distribution.sample(output, self.generator))
         return {"env_action": self.to_env(action), "action": action, "log_prob": log_prob}
 

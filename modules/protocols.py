@@ -4,7 +4,7 @@ A Lightning callback may implement any of these, and `on_env_step` (`datamodules
 They are called in the order of `trainer.callbacks`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 from tensordict import TensorDict
@@ -30,6 +30,14 @@ class UpdateHook(Protocol):
 class SampleHook(Protocol):
     def on_sample(self, algorithm: "Algorithm", batch: TensorDict) -> None:
         """Change transitions drawn from a replay, [updates, batch size], in place. They are copies."""
+
+
+@runtime_checkable
+class RewardModel(Protocol):
+    """A reward that takes the place of the env's. Evaluation judges the policy by it."""
+
+    def learned_reward(self, transitions: Mapping[str, Tensor]) -> Tensor:
+        """Return one reward per transition, for any batch shape."""
 
 
 @runtime_checkable

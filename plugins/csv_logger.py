@@ -10,7 +10,7 @@ from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities import rank_zero_only
 
 from rollforge.common.errors import RollforgeError
-from rollforge.common.files import write_text
+from rollforge.common.files import as_text_cell, write_text
 
 
 def read_metrics(path: Path) -> list[dict[str, float]]:
@@ -18,18 +18,9 @@ def read_metrics(path: Path) -> list[dict[str, float]]:
     text = path.read_text(encoding="utf-8-sig") if path.exists() else ""
     rows = csv.DictReader(io.StringIO(text[: text.rfind("\n") + 1]))
     try:
-        return [{_unquote(name): float(cell) for name, cell in row.items() if cell} for row in rows]
+        return [{name.removeprefix("'"): float(cell) for name, cell in row.items() if cell} for row in rows]
     except (ValueError, TypeError, AttributeError) as error:
         raise RollforgeError(f"{path} is damaged at line {rows.line_num}") from error
-
-
-def _quote(name: str) -> str:
-    """Keep a spreadsheet from reading a metric's name as a formula."""
-    return f"'{name}" if name.startswith(("=", "+", "-", "@", "'", "\t", "\r")) else name
-
-
-def _unquote(name: str) -> str:
-    return name.removeprefix("'")
 
 
 def _format(rows: Iterable[Iterable[Any]]) -> str:
@@ -82,7 +73,7 @@ class MetricsCSV(Logger):
             rows = [old for old in rows if old["env_steps"] <= self._resumed_at]
         rows.append(row)
         self._columns = ["env_steps", *sorted({name for each in rows for name in each} - {"env_steps"})]
-        write_text(self._path, _format([map(_quote, self._columns), *map(self._cells, rows)]))
+        write_text(self._path, _format([map(as_text_cell, self._columns), *map(self._cells, rows)]))
 
     def _cells(self, row: dict[str, float]) -> list[Any]:
         return [int(row["env_steps"]), *(row.get(name, "") for name in self._columns[1:])]

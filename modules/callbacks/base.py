@@ -13,7 +13,8 @@ def algorithm_of(trainer: Trainer) -> Algorithm:
 
 
 def data_of(trainer: Trainer) -> RolloutDataModule:
-    return algorithm_of(trainer).data
+    data: RolloutDataModule = trainer.datamodule  # type: ignore[attr-defined]
+    return data
 
 
 def is_due(trainer: Trainer, interval: int | None) -> bool:

@@ -45,7 +45,7 @@ class Checkpoints(Checkpoint):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if threading.current_thread() is threading.main_thread():
             self._handlers = {n: signal.signal(n, self._on_signal) for n in (signal.SIGINT, signal.SIGTERM)}
-        if not trainer.strategy.broadcast((self.folder / "last.ckpt").exists()):
+        if not (trainer.ckpt_path and trainer.strategy.broadcast((self.folder / "last.ckpt").exists())):
             self._save_best(trainer)
             self._save_last(trainer)
 

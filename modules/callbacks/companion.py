@@ -27,12 +27,12 @@ class CompanionModel(Callback):
         yield from self._network.parameters()
         yield from self._network.buffers()
 
+    def model_state(self) -> dict[str, Any]:
+        """Return the part of the state that all ranks share."""
+        return {"network": self._network.state_dict(), "optimizer": self.optimizer.state_dict()}
+
     def state_dict(self) -> dict[str, Any]:
-        return {
-            "network": self._network.state_dict(),
-            "optimizer": self.optimizer.state_dict(),
-            "generators": ranks.gather(self.generator.get_state()),
-        }
+        return self.model_state() | {"generators": ranks.gather(self.generator.get_state())}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._network.load_state_dict(state_dict["network"])

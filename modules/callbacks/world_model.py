@@ -13,6 +13,7 @@ from rollforge.common import ranks
 from rollforge.common.errors import RollforgeError, require, require_non_negative, require_positive
 from rollforge.common.seeds import seeded_weights
 from rollforge.modules.algorithm import Algorithm
+from rollforge.modules.callbacks.base import data_of
 from rollforge.modules.callbacks.companion import CompanionModel
 from rollforge.modules.callbacks.imagination import Imagination, roll_out
 from rollforge.modules.networks.dynamics import Dynamics
@@ -106,8 +107,8 @@ class EnsembleWorldModel(CompanionModel):
             raise RollforgeError(
                 f"a world model needs a replay, and {type(pl_module).__name__} has none: use SAC or MBSAC"
             )
+        pl_module.attach(data_of(trainer))
         self._algorithm, data = pl_module, pl_module.data
-        pl_module.attach(data)
         require(
             min(data.warmup_steps // trainer.world_size, data.capacity) >= 2,
             "a world model needs data to fit: raise data.warmup_steps",

@@ -47,3 +47,25 @@ class ObservationNormalizer(RunningMoments):
 
     def forward(self, observation: Tensor) -> Tensor:
         return ((observation - self.shift) / self.scale).clamp(-10.0, 10.0)
+
+
+class Standardizer(nn.Module):
+    """Statistics that are refitted from scratch, where `RunningMoments` accumulates."""
+
+    shift: Tensor
+    scale: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.register_buffer("shift", torch.zeros(size))
+        self.register_buffer("scale", torch.ones(size))
+
+    def fit(self, rows: Tensor) -> None:
+        """Fit the rows of all ranks, [N, size]."""
+        count = sum_over_ranks(rows.new_tensor(len(rows), dtype=torch.float64))
+        self.shift.copy_(sum_over_ranks(rows.sum(0, dtype=torch.float64)) / count)
+        spread = (sum_over_ranks((rows - self.shift).square().sum(0, dtype=torch.float64)) / count).sqrt()
+        self.scale.copy_(spread.masked_fill(spread < 1e-12, 1.0))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return (rows - self.shift) / self.scale

@@ -39,7 +39,7 @@ from rollforge.cli.config_files import read_config
     ],
 )
 def test_a_bad_flag(refusal, flags, message):
-    assert message in refusal("fit --config ppo/hopper", flags)
+    assert message in refusal("fit --config ppo/hopper --trainer.max_steps 1 --model.compile false", flags)
 
 
 @pytest.mark.parametrize(

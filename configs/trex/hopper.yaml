@@ -1,0 +1,30 @@
+# T-REX on Hopper: PPO on a reward learned from the checkpoints of a half-trained demonstrator.
+seed_everything: 1
+model:
+  class_path: rollforge.PPO
+  init_args:
+    learning_rate: 5e-4
+    learning_rate_schedule: linear
+    gamma: 0.99
+    gae_lambda: 0.97
+data:
+  class_path: rollforge.RolloutDataModule
+  init_args:
+    env_id: Hopper-v5
+    num_envs: 8
+    chunk_steps: 256
+run:
+  total_steps: 500_000
+  eval_every: 100_000
+trainer:
+  accelerator: cpu
+  callbacks:
+    - class_path: rollforge.RankedReward
+      init_args:
+        demonstrations:
+          source: checkpoints
+          demonstrator:
+            run: {total_steps: 1e6, stop_return: 1000, eval_every: 8_192, eval_episodes: 5}
+          stride: 8_192
+          episodes: 8
+        offset: sigmoid  # Hopper can end its own episodes, so the reward must be positive

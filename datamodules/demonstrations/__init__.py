@@ -1,0 +1,1 @@
+"""Ranked episodes: recording them, reading them, and cutting them into snippets."""

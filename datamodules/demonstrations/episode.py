@@ -1,0 +1,85 @@
+"""One ranked episode."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from rollforge.common.errors import log, require
+from rollforge.envs.base import Array
+
+
+@dataclass(frozen=True)
+class Demonstration:
+    name: str
+    observations: Array
+    """[T, O] float32: the observation before each action."""
+    rank: float = 0.0
+    """Higher is better. Only the order counts."""
+    rewards: Array | None = None
+    """[T], the true rewards if they are known. They are for reports, and never learned from."""
+    actions: Array | None = None
+
+    def __len__(self) -> int:
+        return len(self.observations)
+
+    @property
+    def true_return(self) -> float | None:
+        return None if self.rewards is None else float(self.rewards.sum(dtype=np.float64))
+
+    def with_rank(self, rank: float) -> "Demonstration":
+        return dataclasses.replace(self, rank=rank)
+
+    def state_dict(self) -> dict[str, Any]:
+        rewards = None if self.rewards is None else torch.from_numpy(self.rewards)
+        observations = torch.from_numpy(self.observations)
+        return {"name": self.name, "observations": observations, "rank": self.rank, "rewards": rewards}
+
+    @staticmethod
+    def from_state_dict(state: dict[str, Any]) -> "Demonstration":
+        rewards = None if state["rewards"] is None else state["rewards"].numpy().copy()
+        return Demonstration(state["name"], state["observations"].numpy().copy(), state["rank"], rewards)
+
+
+def usable(
+    demonstrations: list[Demonstration], observation_size: int, min_length: int
+) -> list[Demonstration]:
+    """Return the episodes longer than `min_length`, worst first, or say why they teach nothing."""
+    for each in demonstrations:
+        size = each.observations.shape[1]
+        require(
+            size == observation_size,
+            f"{each.name} has observations of size {size}, but the env's have size {observation_size}",
+        )
+    kept = [each for each in demonstrations if len(each) > min_length]
+    short = [each.name for each in demonstrations if len(each) <= min_length]
+    dropped = f"{len(short)} of {len(demonstrations)} demonstrations are too short for a snippet of {min_length} steps"
+    if len({each.rank for each in kept}) < 2:
+        require(
+            len({each.rank for each in demonstrations}) > 1,
+            f"all {len(demonstrations)} demonstrations are tied in rank: at least two different ranks are needed",
+        )
+        require(
+            False,
+            f"{dropped}, which leaves fewer than two ranks: lower snippet_lengths, or record longer ones",
+        )
+    if short:
+        log.info(f"{dropped}, and are left out: {', '.join(short[:3])}{', ...' * (len(short) > 3)}")
+    return sorted(kept, key=lambda each: each.rank)
+
+
+def split(
+    demonstrations: list[Demonstration], ratio: float
+) -> tuple[list[Demonstration], list[Demonstration]]:
+    """Split sorted episodes into training and hold-out ones, evenly over the ranks.
+
+    Whole episodes are held out, since a fresh snippet of a training episode would leak.
+    """
+    held = np.diff(np.floor(np.arange(len(demonstrations) + 1) * ratio + 0.5)) > 0
+    train = [each for each, out in zip(demonstrations, held, strict=True) if not out]
+    if len({each.rank for each in train}) < 2:
+        log.info("There are too few demonstrations to hold any out.")
+        return demonstrations, []
+    return train, [each for each, out in zip(demonstrations, held, strict=True) if out]

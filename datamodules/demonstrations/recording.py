@@ -1,0 +1,62 @@
+"""Recording a policy's episodes."""
+
+import contextlib
+
+import numpy as np
+
+from rollforge.common.errors import require
+from rollforge.datamodules.collector import Collector
+from rollforge.datamodules.demonstrations.episode import Demonstration
+from rollforge.datamodules.protocols import Arrays, Policy
+from rollforge.datamodules.rollout import RolloutDataModule
+from rollforge.envs.base import Array, EnvSpec
+
+
+class _Disturbed:
+    """A policy whose action is swapped for a random one with probability `noise`, as in D-REX."""
+
+    def __init__(self, policy: Policy, spec: EnvSpec, noise: float, seed: int) -> None:
+        self._policy, self._spec, self._noise = policy, spec, noise
+        self._generator = np.random.default_rng(seed)
+
+    def _random(self, like: Array) -> Array:
+        spec, generator = self._spec, self._generator
+        if spec.discrete:
+            return generator.integers(spec.action_size, size=like.shape)
+        low, high = np.where(spec.bounded, spec.action_low, 0), np.where(spec.bounded, spec.action_high, 0)
+        unbounded = (like + generator.standard_normal(like.shape)).clip(spec.action_low, spec.action_high)
+        return np.where(spec.bounded, generator.uniform(low, high, like.shape), unbounded)
+
+    def act(self, inputs: Arrays, memory: Arrays, explore: bool) -> Arrays:
+        action = self._policy.act(inputs, memory, explore)["env_action"].copy()
+        if self._noise:
+            swapped = self._generator.random(len(action)) < self._noise
+            action[swapped] = self._random(action)[swapped]
+        return {"env_action": action, "action": action}
+
+
+def record(
+    data: RolloutDataModule, policy: Policy, count: int, seed: int, name: str, noise: float = 0.0
+) -> list[Demonstration]:
+    """Play `count` episodes with sampled actions, each the first of its env. They have no rank yet."""
+    episodes: list[Demonstration] = []
+    for first in range(0, count, data.num_eval_envs):
+        with contextlib.closing(data.make_envs(min(data.num_eval_envs, count - first))) as envs:
+            collector = Collector(envs, seed + first)
+            disturbed = _Disturbed(policy, data.spec, noise, seed + first)
+            rows, lengths = [], np.full(envs.num_envs, data.max_episode_steps)
+            while len(rows) < lengths.max():
+                row, ended = collector.step(disturbed, explore=True)
+                rows.append(row)
+                for env in (int(episode["env"]) for episode in ended):
+                    lengths[env] = min(lengths[env], len(rows))
+        for env, length in enumerate(lengths):
+            observations, rewards, actions = (
+                np.stack([row[key][env] for row in rows[:length]])
+                for key in ("observation", "reward", "action")
+            )
+            label = f"{name}-{first + env:03d}"
+            require(np.isfinite(observations).all(), f"the env gave NaN or infinite observations in {label}")
+            known = rewards if np.isfinite(rewards).all() else None
+            episodes.append(Demonstration(label, observations, rewards=known, actions=actions))
+    return episodes

@@ -1,0 +1,62 @@
+"""Pairs of snippets from a worse and a better episode, kept as indices."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from rollforge.datamodules.demonstrations.episode import Demonstration
+
+
+class Pairs(NamedTuple):
+    """Along each axis of size 2, the worse snippet comes first."""
+
+    episodes: Tensor
+    """[P, 2]"""
+    starts: Tensor
+    """[P, 2], steps from the episode's start."""
+    lengths: Tensor
+    """[P], env steps that both snippets span."""
+
+    def rows(self, which: slice) -> "Pairs":
+        return Pairs(*(part[which] for part in self))
+
+
+class Snippets:
+    """Cuts snippets that span from `lengths[0]` up to, not including, `lengths[1]` steps.
+
+    The episodes must be sorted by rank, and be longer than `lengths[0]`.
+    """
+
+    def __init__(self, demonstrations: list[Demonstration], lengths: tuple[int, int], stride: int) -> None:
+        self.observations = torch.cat([torch.from_numpy(each.observations) for each in demonstrations])
+        self._lengths, self._stride = lengths, stride
+        self._sizes = torch.tensor([len(each) for each in demonstrations])
+        self._offsets = self._sizes.cumsum(0) - self._sizes
+        ranks = torch.tensor([each.rank for each in demonstrations], dtype=torch.float64)
+        self._per_rank = ranks.unique_consecutive(return_counts=True)[1]
+
+    def draw(self, count: int, generator: torch.Generator) -> Pairs:
+        """Draw pairs as T-REX does: the better snippet never starts earlier than the worse."""
+
+        def below(limit: Tensor) -> Tensor:
+            return (torch.rand(limit.shape, generator=generator, dtype=torch.float64) * limit).long()
+
+        levels = len(self._per_rank)
+        one = below(torch.full((count,), levels))
+        other = (one + 1 + below(torch.full((count,), levels - 1))) % levels
+        ranks = torch.stack([one, other], dim=1).sort(dim=1).values
+        episodes = (self._per_rank.cumsum(0) - self._per_rank)[ranks] + below(self._per_rank[ranks])
+        sizes, (shortest, longest) = self._sizes[episodes], self._lengths
+        shared = sizes.amin(dim=1)
+        lengths = shortest + below(shared.clamp(max=longest) - shortest)
+        worse = below(shared - lengths + 1)
+        better = worse + below(sizes[:, 1] - lengths - worse + 1)
+        return Pairs(episodes, torch.stack([worse, better], dim=1), lengths)
+
+    def gather(self, pairs: Pairs) -> tuple[Tensor, Tensor]:
+        """Return the observations, [P, 2, S, O], and which of the S places are in the snippet, [P, S]."""
+        steps = torch.arange(0, self._lengths[1] - 1, self._stride)
+        inside = steps < pairs.lengths[:, None]
+        rows = (self._offsets[pairs.episodes] + pairs.starts)[..., None] + (steps * inside)[:, None]
+        return self.observations[rows], inside

@@ -1,0 +1,28 @@
+"""Learning a reward from comparisons, and checking it."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+def snippet_returns(rewards: Tensor, inside: Tensor) -> Tensor:
+    """Sum rewards [..., P, 2, S] over the places that are inside their snippets, [P, S]."""
+    return torch.where(inside[:, None], rewards, 0.0).sum(-1)
+
+
+def bradley_terry_loss(returns: Tensor) -> Tensor:
+    """Return -log P(the better snippet wins) per pair, for returns [..., 2] with the worse first."""
+    return functional.softplus(returns[..., 0] - returns[..., 1])
+
+
+def rank_correlation(first: Tensor, second: Tensor) -> float | None:
+    """Return Spearman's correlation, with ties at their mean rank. None if either never varies."""
+    if min(len(first.unique()), len(second.unique())) < 2:
+        return None
+
+    def ranks(values: Tensor) -> Tensor:
+        _, index, counts = values.unique(return_inverse=True, return_counts=True)
+        middle: Tensor = counts.cumsum(0).double() - counts / 2
+        return middle[index]
+
+    return torch.corrcoef(torch.stack([ranks(first), ranks(second)]))[0, 1].item()
