@@ -92,7 +92,9 @@ class RollforgeCLI(LightningCLI):
         flag = ""
         for word in (part for each in rest for part in (each.split("=", 1) if each[:2] == "--" else [each])):
             if flag in ("--config", "-c"):
-                expanded.append(word[:] if isinstance(word, InlineConfig) else yaml.safe_dump(read_config(word)))
+                expanded.append(
+                    word[:] if isinstance(word, InlineConfig) else yaml.safe_dump(read_config(word))
+                )
             else:
                 expanded.append(word if flag in _TEXT_FLAGS else plain_number(word))
             if flag.startswith("--") and expanded[-1].startswith("-") and not word.startswith("--"):

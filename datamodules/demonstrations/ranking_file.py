@@ -66,7 +66,7 @@ def _parse_ranks(cells: dict[int, str], path: Path) -> dict[int, float]:
     """Read a column of numbers. One decimal mark holds for all, so that it cannot change their order."""
     texts = {
         line: re.sub(r"(?<=\d)[ '’](?=\d{3})", "", cell).replace("−", "-") for line, cell in cells.items()
-    }  # noqa: RUF001
+    }
 
     def read(decimal: str, grouping: str) -> dict[int, float]:
         whole = rf"(\d*|[1-9]\d{{0,2}}(\{grouping}\d{{3}})+)"

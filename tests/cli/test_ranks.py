@@ -1,7 +1,7 @@
 import signal
 
 import torch
-from running import TINY, assert_identical, last, launch, load, summary
+from running import TINY, TINY_PPO, assert_identical, last, launch, load, summary
 
 RANKS = "--trainer.devices 2 --trainer.callbacks+ probes.DumpRank --trainer.callbacks+ probes.Signal"
 
@@ -34,3 +34,12 @@ def test_a_signal_to_one_rank_saves_both_and_each_resumes_its_own_replay(tmp_pat
     assert shards == ["replay-240-rank0.pt", "replay-240-rank1.pt"]
     alone = command("fit", *resume, "--trainer.devices 1 --run.total_steps 260 --trainer.callbacks null")
     assert "had 2 ranks, and continues on 1" in alone
+
+
+def test_ranks_share_one_reward_model_while_it_goes_on_learning(tmp_path):
+    reward = "--trainer.callbacks.pairs 128 --trainer.callbacks.pairs_per_step 1"
+    first, _ = ranks_of(
+        tmp_path, "--config trex/point_mass", TINY_PPO, reward, RANKS, "--run.total_steps 256 --run.dir a"
+    )
+    fitted = load(tmp_path / "a/reward/model.pt")["reward_model"]["network"]["ensemble.weights.0"]
+    assert not torch.equal(first["callbacks"][0][0], fitted)

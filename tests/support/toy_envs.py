@@ -6,6 +6,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from rollforge.envs.point_mass import PointMass
+
 
 class Counter(gym.Env):
     """The observation is the step number, or 0 if `blind`. Every step pays 1."""
@@ -97,6 +99,12 @@ class OldReset(Counter):
         return np.zeros(1)
 
 
+class NanPointMass(PointMass):
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, np.nan, *rest
+
+
 gym.register("Counter-v0", Counter, max_episode_steps=5)
 gym.register("Endless-v0", Counter)
 gym.register("Uneven-v0", Uneven)
@@ -104,3 +112,4 @@ gym.register("Bounds-v0", Bounds, max_episode_steps=10)
 gym.register("Spaces-v0", Spaces, max_episode_steps=10)
 gym.register("OldStep-v0", OldStep, max_episode_steps=10)
 gym.register("OldReset-v0", OldReset)
+gym.register("NanPointMass-v0", NanPointMass, max_episode_steps=100)

@@ -1,0 +1,97 @@
+"""Learning results, each beside its controls: `python benchmarks/learning.py SUITE`.
+
+Every run is one `train.py fit` on one thread. Run it again to resume: finished runs are only read.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from suites import SUITES, Arm
+
+from rollforge.plugins.csv_logger import read_metrics
+
+HERE = Path(__file__).resolve().parent
+
+
+def train(arm: Arm, seed: int, folder: Path) -> bool:
+    if (folder / "summary.json").exists():
+        return True
+    last = folder / "checkpoints" / "last.ckpt"
+    if last.exists():
+        flags = ["--ckpt_path", str(last), "--run.trust", "controls"]
+    else:
+        own = [
+            flag.replace("{suite}", str(folder.parents[1])).replace("{seed}", str(seed)) for flag in arm.flags
+        ]
+        flags = [*own, "--seed_everything", str(seed), "--run.dir", str(folder), "--run.threads", "1"]
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    search_path = os.pathsep.join(filter(None, [str(HERE), os.environ.get("PYTHONPATH")]))
+    with folder.with_suffix(".log").open("a") as log:
+        command = [sys.executable, str(HERE.parent / "train.py"), "fit", *flags]
+        status = subprocess.run(command, stdout=log, stderr=log, env=os.environ | {"PYTHONPATH": search_path})
+    print(f"{folder}: {'failed, see ' + log.name if status.returncode else 'done'}", flush=True)
+    return status.returncode == 0
+
+
+def results_of(folder: Path, target: float | None) -> dict[str, Any]:
+    if not (folder / "summary.json").exists():
+        return {}
+    results: dict[str, Any] = json.loads((folder / "summary.json").read_text())
+    curve = [row for row in read_metrics(folder / "metrics.csv") if "eval_return" in row]
+    results["mean_of_curve"] = statistics.mean(row["eval_return"] for row in curve)
+    reached = [row["env_steps"] for row in curve if target is not None and row["eval_return"] >= target]
+    results["steps_to_target"] = reached[0] if reached else "never"
+    if results.get("best_demo_return"):
+        results["times_best_demo"] = results["eval_return"] / results["best_demo_return"]
+    return results
+
+
+def cell(values: list[Any]) -> str:
+    """Return each seed's value and, if there are several, their median."""
+
+    def show(value: Any) -> str:
+        if not isinstance(value, int | float):
+            return str(value or "-")
+        return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+    numbers = len(values) > 1 and all(isinstance(value, int | float) for value in values)
+    return " / ".join(map(show, values)) + (f" (**{show(statistics.median(values))}**)" if numbers else "")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suite", choices=SUITES)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--arms", nargs="*", help="train only these; with none, only print the table")
+    parser.add_argument("--jobs", type=int, default=1, help="runs at a time")
+    parser.add_argument("--out", type=Path, default=Path("runs/benchmarks"))
+    options = parser.parse_args()
+    suite, out = SUITES[options.suite], options.out / options.suite
+    if unknown := set(options.arms or []) - set(suite.arms):
+        parser.error(f"{options.suite} has no arm {', '.join(unknown)}, only {', '.join(suite.arms)}")
+
+    succeeded = True
+    for name, arm in suite.arms.items():  # in turn, since a control may read an earlier arm's folder
+        if options.arms is None or name in options.arms:
+            with ThreadPoolExecutor(options.jobs) as pool:
+                jobs = [pool.submit(train, arm, seed, out / name / f"seed{seed}") for seed in options.seeds]
+            succeeded &= all(job.result() for job in jobs)
+
+    print(f"\nSeeds {' / '.join(map(str, options.seeds))} (**median**)\n")
+    print("| " + " | ".join(["arm", *suite.columns]) + " |\n" + "|---" * (1 + len(suite.columns)) + "|")
+    for name, arm in suite.arms.items():
+        runs = [results_of(out / name / f"seed{seed}", arm.target) for seed in options.seeds]
+        cells = [cell([run.get(column) for run in runs]) for column in suite.columns]
+        print("| " + " | ".join([name, *cells]) + " |")
+    sys.exit(0 if succeeded else 1)
+
+
+if __name__ == "__main__":
+    main()

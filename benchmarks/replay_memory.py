@@ -1,0 +1,34 @@
+"""The memory of a full replay of 1M Hopper transitions: `python benchmarks/replay_memory.py` (Linux)."""
+
+import tempfile
+from pathlib import Path
+
+import psutil
+
+from rollforge import SAC, ReplayDataModule
+from rollforge.datamodules.collector import Collector
+from rollforge.plugins import checkpoint_io
+
+
+def peak_bytes() -> int:
+    line = next(x for x in Path("/proc/self/status").read_text().splitlines() if x.startswith("VmHWM"))
+    return int(line.split()[1]) * 1024
+
+
+def main() -> None:
+    data, policy = ReplayDataModule("Hopper-v5", num_envs=10, chunk_steps=100, capacity=1_000_000), SAC()
+    policy.attach(data)
+    chunk, _ = Collector(data.make_envs(data.num_envs), seed=0).collect(policy, data.chunk_steps)
+    empty = psutil.Process().memory_info().rss
+    while len(data.replay) < data.capacity:
+        data.accept(chunk)
+    full = psutil.Process().memory_info().rss
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "replay.pt"
+        checkpoint_io.save(data.replay_state_dict(), path)
+        print(f"replay: {(full - empty) / 1e6:.0f} MB in memory, {path.stat().st_size / 1e6:.0f} MB on disk")
+    print(f"peak while saving: {(peak_bytes() - full) / 1e6:.0f} MB more")
+
+
+if __name__ == "__main__":
+    main()

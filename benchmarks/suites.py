@@ -1,0 +1,99 @@
+"""What `learning.py` runs. In a flag, {suite} is the suite's folder and {seed} the run's seed."""
+
+import json
+from typing import Any, NamedTuple
+
+from rollforge.cli.config_files import read_config
+
+
+class Arm(NamedTuple):
+    flags: list[str]
+    target: float | None = None
+    """The evaluation return that `steps_to_target` looks for."""
+
+
+class Suite(NamedTuple):
+    arms: dict[str, Arm]
+    columns: tuple[str, ...]
+
+
+def arm(preset: str, flags: str = "", target: float | None = None) -> Arm:
+    return Arm(["--config", preset, *flags.split()], target)
+
+
+def control(preset: str, callback: str, target: float | None = None, **changes: Any) -> Arm:
+    """Swap a preset's callback for one from `controls.py`, with the same settings but for `changes`."""
+    settings = read_config(preset)["trainer"]["callbacks"][0]["init_args"] | changes
+    callbacks = json.dumps([{"class_path": f"controls.{callback}", "init_args": settings}])
+    return Arm(["--config", preset, "--trainer.callbacks", callbacks], target)
+
+
+def without_model(preset: str, updates_per_step: int, target: float) -> Arm:
+    """SAC with every setting of a model-based preset, but for the model."""
+    config = read_config(preset)
+    settings = {k: v for k, v in config["model"]["init_args"].items() if k != "return_lambda"}
+    model = {"class_path": "rollforge.SAC", "init_args": settings | {"updates_per_step": updates_per_step}}
+    flags = [
+        f"--{name}={json.dumps(section)}" for name, section in (("model", model), ("data", config["data"]))
+    ]
+    flags += [f"--run.{name}={value}" for name, value in config["run"].items()]
+    return Arm([*flags, "--trainer.accelerator", "cpu"], target)
+
+
+def trex(task: str) -> Suite:
+    """The controls take the real run's demonstrations, budget and offset."""
+    preset, demonstrations = (
+        f"trex/{task}",
+        {"source": "files", "path": "{suite}/trex/seed{seed}/demonstrations"},
+    )
+    arms = {
+        "trex": arm(preset),
+        "shuffled-ranks": control(preset, "ShuffledRanks", demonstrations=demonstrations),
+        "constant-reward": control(preset, "ConstantReward", demonstrations=demonstrations, pairs=1),
+    }
+    columns = ("eval_return", "eval_distance", "eval_length", "best_demo_return", "times_best_demo")
+    return Suite(arms, (*columns, "reward_rank_correlation"))
+
+
+SHUFFLED = "--model controls.ShuffledAdvantagePPO"
+CURVE = ("eval_return", "steps_to_target", "mean_of_curve", "wall_seconds")
+
+SUITES = {
+    "ppo": Suite(
+        {
+            "cartpole": arm("ppo/cartpole", target=475),
+            "cartpole-shuffled": arm("ppo/cartpole", SHUFFLED, 475),
+            "pendulum": arm("ppo/pendulum", target=-250),
+            "pendulum-shuffled": arm("ppo/pendulum", SHUFFLED, -250),
+            "hopper": arm("ppo/hopper", "--run.stop_return 3000", 3000),
+            "hopper-shuffled": arm(
+                "ppo/hopper", f"{SHUFFLED} --run.total_steps 3e5 --run.eval_every 1e5", 3000
+            ),
+            "half_cheetah": arm("ppo/half_cheetah", "--run.eval_every 5e5"),
+        },
+        ("eval_return", "env_steps", "steps_to_target", "wall_seconds"),
+    ),
+    "model-pendulum": Suite(
+        {
+            "mbpo": arm("mbpo/pendulum", target=-250),
+            "mbsac": arm("mbsac/pendulum", target=-250),
+            "sac-1-update": without_model("mbpo/pendulum", 1, -250),
+            "sac-2-updates": without_model("mbsac/pendulum", 2, -250),
+            "sac-5-updates": without_model("mbpo/pendulum", 5, -250),
+            "mbpo-shuffled": control("mbpo/pendulum", "ShuffledWorldModel", -250),
+            "mbsac-shuffled": control("mbsac/pendulum", "ShuffledWorldModel", -250),
+        },
+        CURVE,
+    ),
+    "model-hopper": Suite(
+        {
+            "mbsac": arm("mbsac/hopper", target=2500),
+            "mbpo": arm("mbpo/hopper", target=2500),
+            "sac": arm("sac/hopper", "--run.total_steps 1e5", 2500),
+            "sac-same-updates": without_model("mbsac/hopper", 2, 2500),
+        },
+        CURVE,
+    ),
+    "trex-hopper": trex("hopper"),
+    "trex-half_cheetah": trex("half_cheetah"),
+}

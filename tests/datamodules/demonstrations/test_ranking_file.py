@@ -1,0 +1,46 @@
+import pytest
+
+from rollforge.common.errors import RollforgeError
+from rollforge.datamodules.demonstrations.ranking_file import read_ranking
+
+EXPECTED = {"café": 1.5, "b": -2, "c": 1200}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "episode,score\ncafé,1.5\nb,-2\nc,1200\n",
+        "FILE;Rank\r\ncafé.npz;1,5\r\n\r\n;\r\nb.npz;-2\r\nc.NPZ;1.200,0",
+        'My ranking, June\n\n Episode , Score \n café , 1.5\n"b","-2"\nc,"1,200.00"\n',
+        "sep=;\nnotes;Score (points);File name\nfine;1,5;café\n;-2;b\n;1 200;c\n",
+        'episode,rank\ncafé,"1,5"\nb,-2\nc,"1,2E+03"',
+        "episode\tscore\rcafé\t1.5\rb\t-2\rc\t1.2e3\r",
+    ],
+)
+def test_is_read_as_people_save_it(tmp_path, text, encoding):
+    (tmp_path / "ranking.csv").write_bytes(text.encode(encoding))
+    assert read_ranking(tmp_path / "ranking.csv", EXPECTED) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "needs a header row"),
+        ("one,1\ntwo,2", "needs a header row"),
+        ("episode,score\none,1\ntwo,good", "line 3: the rank 'good' is not a number"),
+        ("episode,score\none,1\ntwo,nan", "line 3: the rank 'nan' is not a number"),
+        ("episode,score\none,1\ntwo", "line 3: the rank '' is not a number"),
+        ("episode,score\none,1,5\ntwo,2", "line 2: more cells than the header"),
+        ("episode;score\none;1,200\ntwo;2", "decimals or thousands"),
+        ("episode;score\none;1,5\ntwo;2.5", "another decimal mark"),
+        ("episode,score\none,1\ntwoo,2", "no episode 'twoo': did you mean two"),
+        ("episode,score\none,1\none,2", "already ranked on line 2"),
+        ("episode,score\none,1", "no row for two"),
+        ("episode,rank,score\none,1,9\ntwo,2,5", "rank and score could each be the ranking"),
+    ],
+)
+def test_is_refused_with_the_cause(tmp_path, text, message):
+    (tmp_path / "ranking.csv").write_text(text)
+    with pytest.raises(RollforgeError, match=message):
+        read_ranking(tmp_path / "ranking.csv", ["one", "two"])
