@@ -6,12 +6,12 @@ model:
     learning_rate: 1e-3
     learning_rate_schedule: cosine
     batch_size: 120
-    updates_per_step: 3
+    updates_per_step: 4
     target_rate: 0.02
-    temperature: 0.2
-    learn_temperature: false
+    gamma: 0.995
+    target_entropy: -1.5
     max_grad_norm: 100
-    hidden_sizes: [128, 128]
+    hidden_sizes: [64, 64]
     layer_norm: true
     normalize_observations: true
 data:
@@ -23,7 +23,7 @@ data:
     warmup_steps: 5_000
 run:
   total_steps: 100_000
-  eval_every: 5_000
+  eval_every: 10_000
   checkpoint_every: 10_000
   log_every: 1_000
 trainer:
@@ -32,11 +32,11 @@ trainer:
       init_args:
         hidden_sizes: [128, 128, 128]
         batch_size: 128
-        fit_every: 500
+        fit_every: 250
         patience: 0
         max_epochs: 3
-        max_epoch_batches: 50
-        horizons: [1, 8]
+        max_epoch_batches: 100
+        horizons: [1, 5]
         horizon_steps: [20_000, 100_000]
         imagination:
-          rollouts: 10_000
+          rollouts: 5_000

@@ -69,8 +69,8 @@ class RankedReward(CompanionModel):
             demonstrations: Where the ranked episodes come from.
             reuse: An earlier run's `reward/model.pt`, to use as it is. Only `offset` then applies.
             offset: Rankings leave the reward's zero open. `centred` standardises it on the
-                demonstrations. `sigmoid` also squashes it into (0, 1), which pays for staying alive.
-                `raw` takes the network's output.
+                demonstrations. A number does that and adds itself, as pay for staying alive. `sigmoid`
+                squashes the centred reward into (0, 1). `raw` takes the network's output.
             hidden_sizes: Hidden layers of the reward network.
             activation: Follows every hidden layer.
             members: Networks whose rewards are averaged.

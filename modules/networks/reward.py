@@ -10,7 +10,7 @@ from rollforge.modules.networks.ensemble import EnsembleMLP
 from rollforge.modules.networks.mlp import Activation
 from rollforge.modules.networks.normalizer import Standardizer
 
-Offset = Literal["raw", "sigmoid", "centred"]
+Offset = Literal["raw", "sigmoid", "centred"] | float
 
 
 class RewardNetwork(nn.Module):
@@ -45,4 +45,6 @@ class RewardNetwork(nn.Module):
         if offset == "raw":
             return scores.mean(-1)
         centred: Tensor = self.outputs(scores).mean(-1)
-        return centred.sigmoid() if offset == "sigmoid" else centred
+        if offset == "sigmoid":
+            return centred.sigmoid()
+        return centred if offset == "centred" else centred + offset

@@ -77,6 +77,7 @@ def test_each_member_is_centred_on_the_demonstrations(tmp_path, demos):
     expected = ((scores - scores.mean(1, keepdim=True)) / scores.std(1, correction=0, keepdim=True)).mean(0)
     torch.testing.assert_close(reward.network(observations, "centred"), expected, atol=1e-4, rtol=0)
     torch.testing.assert_close(reward.network(observations, "sigmoid"), expected.sigmoid(), atol=1e-4, rtol=0)
+    torch.testing.assert_close(reward.network(observations, 1.5), expected + 1.5, atol=1e-4, rtol=0)
     torch.testing.assert_close(reward.network(observations, "raw"), scores.mean(0))
 
 
