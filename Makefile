@@ -16,8 +16,9 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	rm -rf build/mypy && mkdir -p build/mypy/rollforge
-	cp -Rp $(SOURCE) build/mypy/rollforge && cp -Rp benchmarks train.py build/mypy
-	cd build/mypy && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache .
+	cp -Rp $(SOURCE) build/mypy/rollforge && cp -p benchmarks/*.py train.py build/mypy
+	cd build/mypy && "$(abspath $(BIN))/mypy" --config-file ../../pyproject.toml --explicit-package-bases \
+		--cache-dir ../../.mypy_cache .
 
 setup: $(VENV)/.core
 

@@ -117,9 +117,8 @@ def main() -> None:
         {name: measure(name, options.algorithm, n) for name, n in best.items()} for _ in range(options.rounds)
     ]
 
-    print(
-        "\n| library | threads | env steps/s, by round | start-up, s | peak memory, MiB |\n|---|---|---|---|---|"
-    )
+    print("\n| library | threads | env steps/s, by round | start-up, s | peak memory, MiB |")
+    print("|---|---|---|---|---|")
     for library, threads in best.items():
         rates, start_up, memory = (
             [each[library][k] for each in rounds] for k in ("rate", "start-up", "memory")

@@ -12,6 +12,7 @@ from rollforge.cli.reward_stages import RewardStages
 from rollforge.cli.run_folder import RunFolder, require_unused, versions
 from rollforge.cli.stored_config import changed_settings
 from rollforge.cli.trainer import make_trainer
+from rollforge.common.launch import is_first_process
 from rollforge.common.errors import log, require
 from rollforge.modules.callbacks.budget import Budget
 from rollforge.modules.callbacks.checkpoints import Checkpoints
@@ -43,12 +44,12 @@ class Run:
         if cli.has_policy:
             cli.model.require_same_spaces(cli.checkpoint)
             self.evaluation.load_state_dict(cli.checkpoint["callbacks"][self.evaluation.state_key])
-        if rank_zero_only.rank == 0 and not self.folder.in_place:
+        if is_first_process() and not self.folder.in_place:
             require_unused(self.folder.path)
         self.stages = [
             RewardStages(cli, callback, self.folder, Run)
             for callback in self.trainer.callbacks  # type: ignore[attr-defined]
-            if isinstance(callback, RankedReward) and not cli.has_policy and rank_zero_only.rank == 0
+            if isinstance(callback, RankedReward) and not cli.has_policy and is_first_process()
         ]
         require(len(self.stages) <= 1, "trainer.callbacks has more than one RankedReward")
 

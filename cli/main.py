@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rollforge.common.errors import RollforgeError, Stopped, log
+from rollforge.common.launch import is_first_process
 from rollforge.envs.base import EnvError
 
 COMMANDS = {
@@ -24,6 +25,7 @@ _LIBRARY_NOISE = (
     "GPU available but not used",
     r".*isinstance\(treespec, LeafSpec\)",
     "The `srun` command is available",
+    r"\s*(By default only one JsonargparseDeprecationWarning|Changing class_path from)",
 )
 
 
@@ -44,12 +46,6 @@ class _Notices(logging.Handler):
             sys.stdout.flush()
 
 
-def _is_first_rank() -> bool:
-    return all(
-        os.environ.get(name, "0") == "0" for name in ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID")
-    )
-
-
 def _usage() -> str:
     lines = [f"  {name:<8} {purpose}" for name, purpose in COMMANDS.items()]
     return "\n".join(["usage: rollforge COMMAND [flags]", "", *lines, "", "COMMAND --help lists its flags."])
@@ -62,7 +58,7 @@ def run(arguments: Sequence[str]) -> int:
         return 0 if arguments else 2
     command, *flags = arguments
     log.handlers, log.propagate = [_Notices()], False
-    log.setLevel(logging.INFO if _is_first_rank() else logging.WARNING)
+    log.setLevel(logging.INFO if is_first_process() else logging.WARNING)
     try:
         if command not in COMMANDS:
             raise RollforgeError(f"unknown command {command!r}: use {', '.join(COMMANDS)}")
@@ -82,7 +78,7 @@ def run(arguments: Sequence[str]) -> int:
         resume = f"fit --ckpt_path {shlex.quote(str(stop.checkpoint))}"
         log.info(f"Stopped by {signal.Signals(stop.number).name}, and saved. Resume with: {resume}")
         # Lightning kills every rank as soon as one that it launched exits with an error.
-        return 128 + stop.number if _is_first_rank() else 0
+        return 128 + stop.number if is_first_process() else 0
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     return 0

@@ -144,7 +144,8 @@ class RewardStages:
         self._enter("reward")
         worst, best = self._episodes[0].name, self._episodes[-1].name
         log.info(
-            f"Learning from {self._reward.pairs:,} pairs of {len(self._episodes)} episodes, from {worst} (worst) to {best} (best)."
+            f"Learning from {self._reward.pairs:,} pairs of {len(self._episodes)} episodes, "
+            f"from {worst} (worst) to {best} (best)."
         )
         shutil.rmtree(self._model_path.parent, ignore_errors=True)  # the log of a fit that was cut short
         trainer = Trainer(

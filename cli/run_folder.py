@@ -192,7 +192,6 @@ class RunFolder(Callback):
             "ranks": trainer.world_size,
         }
         if trainer.is_global_zero:
-            reporter: Reports
             for reporter in algorithm_of(trainer).hooks(Reports):
                 self.results |= reporter.report(trainer, self.path)
             write_summary(self.path, self.results, pl_module.device)

@@ -22,7 +22,7 @@ _HARMLESS = {
 
 def trusted_config(checkpoint: dict[str, Any], path: Path, trust: Collection[str]) -> Config:
     """Return a checkpoint's config, having checked every module that parsing it would import."""
-    stored = header(checkpoint).get("config")
+    stored = header(checkpoint).get("config", {})
     require(
         isinstance(stored, dict) and all(isinstance(stored.get(name), dict) for name in _SECTIONS[1:]),
         f"{path} holds no config: it is not a checkpoint written by the fit command",

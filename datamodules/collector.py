@@ -57,7 +57,7 @@ class Collector:
         self.running["length"] += 1
         if self._learned_reward:
             self.running["learned_return"] += self._learned_reward(_tensors(row)).cpu().numpy()
-        episodes = [self._finish(env, step.info) for env in ended.nonzero()[0]]
+        episodes = [self._finish(env, step.info) for env in ended.nonzero()[0].tolist()]
         self._inputs = {"observation": step.observation.astype(np.float32), "is_first": ended}
         for hook in self._hooks:
             hook.on_env_step(step, self._inputs, self._training)

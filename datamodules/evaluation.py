@@ -23,7 +23,7 @@ def play_episodes(collector: Collector, policy: Policy, count: int, max_steps: i
             if owed[env]:
                 owed[env] -= 1
                 episodes.append(episode)
-        for env in ((collector.running["length"] >= max_steps) & (owed > 0)).nonzero()[0]:
+        for env in ((collector.running["length"] >= max_steps) & (owed > 0)).nonzero()[0].tolist():
             owed[env] = 0
             cut += 1
             episodes.append({"env": env} | {name: values[env] for name, values in collector.running.items()})

@@ -4,9 +4,9 @@ import contextlib
 import multiprocessing
 import signal
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, cast
 
 import gymnasium as gym
 import numpy as np
@@ -16,7 +16,7 @@ from rollforge.envs.base import Array, EnvError, Step, VectorEnv
 from rollforge.envs.in_process import InProcessEnvs
 
 
-def _serve(pipe: Connection, recipe: CloudpickleWrapper, num_envs: int) -> None:
+def _serve(pipe: Connection, recipe: Callable[[], gym.envs.registration.EnvSpec], num_envs: int) -> None:
     # Signals often reach the whole process group. The trainer still needs us for its last
     # checkpoint, and the closed pipe tells us when it has gone.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -44,11 +44,11 @@ class WorkerEnvs(VectorEnv):
         self._chunks = [slice(int(chunk[0]), int(chunk[-1]) + 1) for chunk in chunks]
         self.backend = f"Gymnasium, in {len(chunks)} worker processes"
         context = multiprocessing.get_context("spawn")  # forking a process with threads can deadlock
+        sendable = CloudpickleWrapper(cast(Any, lambda: recipe))  # for envs defined in a script or notebook
         self._pipes, self._processes = [], []
         for chunk in chunks:
             ours, theirs = context.Pipe()
-            arguments = (theirs, CloudpickleWrapper(lambda: recipe), len(chunk))  # type: ignore[arg-type, return-value]
-            process = context.Process(target=_serve, args=arguments, daemon=True)
+            process = context.Process(target=_serve, args=(theirs, sendable, len(chunk)), daemon=True)
             process.start()
             theirs.close()
             self._pipes.append(ours)

@@ -25,8 +25,6 @@ from rollforge.modules.schedules import Schedule
 from rollforge.modules.updater import Updater
 from rollforge.plugins.checkpoint_io import header
 
-Hook = TypeVar("Hook")
-
 UPDATES_WORTH_COMPILING = 20_000
 """Compiling takes about 30 s, and saves about 1.5 ms a step."""
 
@@ -94,7 +92,7 @@ class Algorithm(LightningModule):
         """The share of the budget spent before the latest chunk, from 0 to 1."""
         return min(1.0, self.data.steps_before_chunk / self.total_steps) if self.total_steps else 0.0
 
-    def hooks(self, protocol: type[Hook] | Any) -> list[Hook]:
+    def hooks(self, protocol: type) -> list[Any]:
         """Return the callbacks that implement a protocol, in config order."""
         if protocol not in self._hooks:
             callbacks = self.trainer.callbacks  # type: ignore[attr-defined]

@@ -57,7 +57,6 @@ class OffPolicyAlgorithm(Algorithm):
         earned = self.update_credit.item() + self.update_ratio() * self.data.steps_to_learn_from
         count = int(earned + 1e-9)
         self.update_credit.fill_(earned - count)
-        hook: SampleHook
         for done in range(0, count, _BATCHES_PER_DRAW):
             shape = (min(_BATCHES_PER_DRAW, count - done), self.batch_size)
             drawn = self.data.replay.sample(shape, self.generator).to(self.device)

@@ -181,9 +181,9 @@ class PPO(Algorithm):
         if isinstance(self.normalizer, ObservationNormalizer):
             self.normalizer.update(chunk["observation"])  # last, so that learning saw what acting saw
 
-    def minibatches(self, count: int) -> tuple[Tensor, ...]:
+    def minibatches(self, count: int) -> list[Tensor]:
         order = torch.randperm(count, generator=self.generator).to(self.device)
-        return order[: count - count % self.batch_size].split(self.batch_size)
+        return list(order[: count - count % self.batch_size].split(self.batch_size))
 
     @torch.no_grad()
     def targets(self, chunk: TensorDict, observation: Tensor, next_observation: Tensor) -> dict[str, Tensor]:

@@ -3,12 +3,12 @@ seed_everything: 1
 model:
   class_path: rollforge.PPO
   init_args:
-    learning_rate: 4e-4
+    learning_rate: 2e-4
     learning_rate_schedule: linear
     batch_size: 128
-    gamma: 0.98
-    gae_lambda: 0.92
-    initial_log_std: -1.2  # with more noise, many seeds flip over and run on their backs
+    gamma: 0.99
+    gae_lambda: 0.95
+    initial_log_std: -1.2
 data:
   class_path: rollforge.RolloutDataModule
   init_args:

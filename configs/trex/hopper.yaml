@@ -14,7 +14,7 @@ data:
     num_envs: 8
     chunk_steps: 256
 run:
-  total_steps: 500_000
+  total_steps: 400_000
   eval_every: 100_000
 trainer:
   accelerator: cpu
@@ -27,4 +27,4 @@ trainer:
             run: {total_steps: 1e6, stop_return: 1000, eval_every: 8_192, eval_episodes: 5}
           stride: 8_192
           episodes: 8
-        offset: sigmoid  # Hopper can end its own episodes, so the reward must be positive
+        offset: 1.3  # Hopper can end its own episodes, so staying alive must pay

@@ -23,5 +23,5 @@ trainer:
       init_args:
         demonstrations:
           source: noise
-          episodes: 10
+          episodes: 20
         pairs: 19_200

@@ -55,11 +55,12 @@ def usable(
         )
     kept = [each for each in demonstrations if len(each) > min_length]
     short = [each.name for each in demonstrations if len(each) <= min_length]
-    dropped = f"{len(short)} of {len(demonstrations)} demonstrations are too short for a snippet of {min_length} steps"
+    share = f"{len(short)} of {len(demonstrations)}"
+    dropped = f"{share} demonstrations are too short for a snippet of {min_length} steps"
     if len({each.rank for each in kept}) < 2:
         require(
             len({each.rank for each in demonstrations}) > 1,
-            f"all {len(demonstrations)} demonstrations are tied in rank: at least two different ranks are needed",
+            f"all {len(demonstrations)} demonstrations are tied: at least two different ranks are needed",
         )
         require(
             False,

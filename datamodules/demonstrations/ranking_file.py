@@ -65,7 +65,8 @@ def _find_table(path: Path) -> tuple[Rows, int, int, int]:
 def _parse_ranks(cells: dict[int, str], path: Path) -> dict[int, float]:
     """Read a column of numbers. One decimal mark holds for all, so that it cannot change their order."""
     texts = {
-        line: re.sub(r"(?<=\d)[ '’](?=\d{3})", "", cell).replace("−", "-") for line, cell in cells.items()
+        line: re.sub(r"(?<=\d)[ '\u2019](?=\d{3})", "", cell).replace("\u2212", "-")
+        for line, cell in cells.items()
     }
 
     def read(decimal: str, grouping: str) -> dict[int, float]:
@@ -82,7 +83,8 @@ def _parse_ranks(cells: dict[int, str], path: Path) -> dict[int, float]:
         line = next(line for line, text in texts.items() if "," in text)
         require(
             sorted(texts, key=points.__getitem__) == sorted(texts, key=commas.__getitem__),
-            f"{path}, line {line}: in {cells[line]!r} the comma may mark decimals or thousands: write a plain number",
+            f"{path}, line {line}: in {cells[line]!r} the comma may mark decimals or thousands: "
+            "write a plain number",
         )
     numbers = max(points, commas, key=len)
     for line, cell in cells.items():

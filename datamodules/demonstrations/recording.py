@@ -44,7 +44,8 @@ def record(
         with contextlib.closing(data.make_envs(min(data.num_eval_envs, count - first))) as envs:
             collector = Collector(envs, seed + first)
             disturbed = _Disturbed(policy, data.spec, noise, seed + first)
-            rows, lengths = [], np.full(envs.num_envs, data.max_episode_steps)
+            rows: list[Arrays] = []
+            lengths = np.full(envs.num_envs, data.max_episode_steps)
             while len(rows) < lengths.max():
                 row, ended = collector.step(disturbed, explore=True)
                 rows.append(row)

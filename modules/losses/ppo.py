@@ -8,7 +8,7 @@ def standardize(values: Tensor, eps: float = 1e-8) -> Tensor:
     return (values - values.mean()) / (values.std() + eps)
 
 
-def clipped_policy_loss(ratio: Tensor, advantage: Tensor, clip: Tensor | float) -> Tensor:
+def clipped_policy_loss(ratio: Tensor, advantage: Tensor, clip: Tensor) -> Tensor:
     """Return -min(ratio * A, clip(ratio) * A): no gain from moving the ratio beyond 1 ± clip."""
     return -torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
 

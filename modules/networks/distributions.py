@@ -66,7 +66,11 @@ class ActionScaler:
 
     def __init__(self, spec: EnvSpec, bound: ActionBound) -> None:
         self._bound = "discrete" if spec.discrete else bound
-        self._low, self._high = np.float32(spec.action_low), np.float32(spec.action_high)
+        limit = np.finfo(np.float32).max
+        low, high = (np.clip(x, -limit, limit).astype(np.float32) for x in (spec.action_low, spec.action_high))
+        # Float64 bounds are rounded inwards, so that no action lies outside them.
+        self._low = np.where(low < np.array(spec.action_low), np.nextafter(low, high), low)
+        self._high = np.where(high > np.array(spec.action_high), np.nextafter(high, low), high)
         self._bounded = spec.bounded
         low, high = np.where(spec.bounded, self._low, -1), np.where(spec.bounded, self._high, 1)
         self._centre, self._radius = (high + low) / 2, (high - low) / 2

@@ -43,6 +43,8 @@ class Dynamics(nn.Module):
             spread = 0.5 / math.sqrt(weight.shape[1])
             nn.init.trunc_normal_(weight, std=spread, a=-2 * spread, b=2 * spread)
             nn.init.zeros_(bias)
+        if self.learns_termination:  # until the data say otherwise, episodes go on
+            nn.init.constant_(self.ensemble.biases[-1][..., -1], -4.0)
 
     def loss(self, inputs: Tensor, targets: Tensor, terminated: Tensor) -> Tensor:
         """Return the sum over members of the Gaussian loss on standardised rows, [E, N, ...]."""

@@ -40,7 +40,7 @@ class RewardNetwork(nn.Module):
 
     @torch.no_grad()
     def forward(self, observation: Tensor, offset: Offset) -> Tensor:
-        """Return the ensemble's reward. Comparisons of equal lengths leave its zero open: `offset` sets it."""
+        """Return the ensemble's reward. Snippets of equal length leave its zero open: `offset` sets it."""
         scores = self.scores(observation).movedim(0, -1)
         if offset == "raw":
             return scores.mean(-1)

@@ -9,7 +9,10 @@ from rollforge.cli.main import run
 from rollforge.datamodules.demonstrations.files import read_demonstrations
 
 SOURCE = "--trainer.callbacks.demonstrations"
-TINY_TREX = f"--config trex/point_mass {TINY_PPO} --run.total_steps 256 --trainer.callbacks.pairs 128 {SOURCE}.episodes 2"
+TINY_TREX = (
+    f"--config trex/point_mass {TINY_PPO} --run.total_steps 256 --trainer.callbacks.pairs 128 "
+    f"{SOURCE}.episodes 2"
+)
 CHECKPOINTS = f"{SOURCE}.source checkpoints {SOURCE}.stride 64"
 
 

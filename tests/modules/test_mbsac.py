@@ -9,7 +9,7 @@ from rollforge import EnsembleWorldModel
 def mbsac(tmp_path):
     """A briefly trained MBSAC whose optimisers only record their losses."""
     model = fit(tmp_path, TINY["mbsac"], "--run.total_steps 160").cli.model
-    model.learn_temperature, model.target_rate = False, 0.0
+    model.finish_update = lambda log_prob: {}
     model.actor_optimizer.minimize = model.critic_optimizer.minimize = lambda loss: loss
     return model
 

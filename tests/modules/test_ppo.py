@@ -86,7 +86,8 @@ def test_every_first_minibatch_has_a_ratio_of_one(tmp_path, env_id):
 
 @pytest.mark.parametrize(("terminate_at", "low", "high"), [(None, 9.5, 10.5), (5, 2.0, 4.1)])
 def test_the_value_goes_on_past_a_time_limit_but_not_past_termination(tmp_path, terminate_at, low, high):
-    flags = "--data.env_id toy_envs:Counter-v0 --model.gamma 0.9 --model.learning_rate 1e-2 --run.total_steps 4000"
+    flags = "--data.env_id toy_envs:Counter-v0 --model.gamma 0.9 --model.learning_rate 3e-3"
+    flags += " --run.total_steps 4000"
     ppo = fit(
         tmp_path, TINY["ppo"], flags, "--data.env_kwargs", {"blind": True, "terminate_at": terminate_at}
     ).cli.model
@@ -103,7 +104,8 @@ def test_a_rollout_of_65_in_minibatches_of_64_has_finite_losses(tmp_path):
 
 
 def test_schedules_span_the_budget(tmp_path):
-    flags = "--run.total_steps 256 --model.learning_rate 0.004 --model.ratio_clip_schedule linear --run.log_every 1"
+    flags = "--run.total_steps 256 --model.learning_rate 0.004 --model.ratio_clip_schedule linear"
+    flags += " --run.log_every 1"
     run = fit(tmp_path, TINY["ppo"], flags, "--trainer.callbacks+ probes.Updates")
     rates = [row["learning_rate"] for row in read_metrics(tmp_path / "metrics.csv") if "learning_rate" in row]
     assert rates == pytest.approx([0.004, 0.003, 0.002, 0.001])

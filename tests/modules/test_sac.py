@@ -43,6 +43,9 @@ def test_losses_agree_with_torchrl():
         def rsample(self, sample_shape=()):
             return self.transforms[0](self.loc + self.scale * noise)
 
+        def rsample_and_log_prob(self, sample_shape=()):
+            return self.rsample(), self.log_prob(self.rsample())
+
     head = TensorDictModule(lambda x: (actor(x)[0], actor(x)[1].exp()), ["observation"], ["loc", "scale"])
     policy = ProbabilisticTensorDictSequential(
         head, ProbabilisticTensorDictModule(["loc", "scale"], ["action"], distribution_class=FixedNoise)
@@ -72,8 +75,9 @@ def test_updates_start_after_the_warm_up_at_any_ratio(tmp_path, ratio, expected)
 @pytest.mark.parametrize(("terminate_at", "low", "high"), [(None, 9.5, 10.5), (5, 2.0, 4.1)])
 def test_the_value_goes_on_past_a_time_limit_but_not_past_termination(tmp_path, terminate_at, low, high):
     flags = (
-        "--data.env_id toy_envs:Counter-v0 --model.gamma 0.9 --model.learning_rate 1e-2 --model.target_rate 0.2 "
-        "--model.temperature 1e-6 --model.learn_temperature false --run.total_steps 800"
+        "--data.env_id toy_envs:Counter-v0 --model.gamma 0.9 --model.learning_rate 1e-2 "
+        "--model.target_rate 0.2 --model.temperature 1e-6 --model.learn_temperature false "
+        "--run.total_steps 800"
     )
     sac = fit(
         tmp_path, TINY["sac"], flags, "--data.env_kwargs", {"blind": True, "terminate_at": terminate_at}

@@ -34,7 +34,8 @@ def test_adam_agrees_with_torchs(max_norm):
 @pytest.mark.parametrize("algorithm", ["ppo", "sac", "mbsac"])
 def test_the_compiled_update_agrees_with_the_eager_one(tmp_path, algorithm, device):
     horizon = "--trainer.callbacks.horizons [1,1]" * (algorithm == "mbsac")
-    flags = f"{TINY[algorithm]} {horizon} --run.total_steps 130 --run.keep_every 60 --trainer.accelerator {device}"
+    flags = f"{TINY[algorithm]} {horizon} --run.total_steps 130 --run.keep_every 60"
+    flags += f" --trainer.accelerator {device}"
     fit(tmp_path / "eager", flags)
     run = fit(tmp_path / "compiled", flags, "--model.compile true --run.checkpoint_every 60")
     assert run.cli.model.updater.compiled

@@ -19,8 +19,9 @@ TINY_SAC = (
     "--model.hidden_sizes [16] --run.threads 1"
 )
 TINY_WORLD = (
-    "--trainer.callbacks.hidden_sizes [16] --trainer.callbacks.batch_size 16 --trainer.callbacks.max_epochs 2 "
-    "--trainer.callbacks.fit_every 30 --trainer.callbacks.horizons [1,3] --trainer.callbacks.horizon_steps [50,150]"
+    "--trainer.callbacks.hidden_sizes [16] --trainer.callbacks.batch_size 16 "
+    "--trainer.callbacks.max_epochs 2 --trainer.callbacks.fit_every 30 "
+    "--trainer.callbacks.horizons [1,3] --trainer.callbacks.horizon_steps [50,150]"
 )
 TINY = {
     "ppo": f"--config ppo/pendulum {TINY_PPO}",

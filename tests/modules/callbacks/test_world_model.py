@@ -11,7 +11,8 @@ from rollforge.plugins.csv_logger import read_metrics
 
 ONE_GOOD_FIT = (
     "--data.warmup_steps 990 --run.total_steps 1000 --trainer.callbacks.max_epochs 40 "
-    "--trainer.callbacks.learning_rate 1e-2 --trainer.callbacks.hidden_sizes [32,32] --trainer.callbacks.batch_size 64"
+    "--trainer.callbacks.learning_rate 1e-2 --trainer.callbacks.hidden_sizes [32,32] "
+    "--trainer.callbacks.batch_size 64"
 )
 
 

@@ -6,7 +6,7 @@ from rollforge.modules.losses.ppo import clipped_policy_loss, clipped_value_loss
 
 def test_the_ratio_clip_removes_only_the_gains():
     ratio = torch.tensor([1.5, 0.5, 1.5, 0.5], requires_grad=True)
-    loss = clipped_policy_loss(ratio, torch.tensor([1.0, -1, -1, 1]), 0.2)
+    loss = clipped_policy_loss(ratio, torch.tensor([1.0, -1, -1, 1]), torch.tensor(0.2))
     loss.sum().backward()
     assert loss.tolist() == pytest.approx([-1.2, 0.8, 1.5, -0.5])
     assert ratio.grad.tolist() == [0, 0, 1, -1]
