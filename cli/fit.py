@@ -5,15 +5,14 @@ from pathlib import Path
 
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.loggers import Logger
-from lightning.pytorch.utilities import rank_zero_only
 
 from rollforge.cli.parser import RollforgeCLI
 from rollforge.cli.reward_stages import RewardStages
 from rollforge.cli.run_folder import RunFolder, require_unused, versions
 from rollforge.cli.stored_config import changed_settings
 from rollforge.cli.trainer import make_trainer
-from rollforge.common.launch import is_first_process
 from rollforge.common.errors import log, require
+from rollforge.common.launch import is_first_process
 from rollforge.modules.callbacks.budget import Budget
 from rollforge.modules.callbacks.checkpoints import Checkpoints
 from rollforge.modules.callbacks.evaluation import Evaluation

@@ -5,4 +5,6 @@ import os
 
 def is_first_process() -> bool:
     """Whether Lightning's launcher, torchrun or SLURM will make this process rank 0."""
-    return all(os.environ.get(name, "0") == "0" for name in ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID"))
+    return all(
+        os.environ.get(name, "0") == "0" for name in ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID")
+    )

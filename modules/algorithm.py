@@ -4,7 +4,7 @@ import dataclasses
 import math
 import random
 from collections.abc import Iterator
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch

@@ -67,7 +67,9 @@ class ActionScaler:
     def __init__(self, spec: EnvSpec, bound: ActionBound) -> None:
         self._bound = "discrete" if spec.discrete else bound
         limit = np.finfo(np.float32).max
-        low, high = (np.clip(x, -limit, limit).astype(np.float32) for x in (spec.action_low, spec.action_high))
+        low, high = (
+            np.clip(x, -limit, limit).astype(np.float32) for x in (spec.action_low, spec.action_high)
+        )
         # Float64 bounds are rounded inwards, so that no action lies outside them.
         self._low = np.where(low < np.array(spec.action_low), np.nextafter(low, high), low)
         self._high = np.where(high > np.array(spec.action_high), np.nextafter(high, low), high)

@@ -86,8 +86,8 @@ def test_every_first_minibatch_has_a_ratio_of_one(tmp_path, env_id):
 
 @pytest.mark.parametrize(("terminate_at", "low", "high"), [(None, 9.5, 10.5), (5, 2.0, 4.1)])
 def test_the_value_goes_on_past_a_time_limit_but_not_past_termination(tmp_path, terminate_at, low, high):
-    flags = "--data.env_id toy_envs:Counter-v0 --model.gamma 0.9 --model.learning_rate 3e-3"
-    flags += " --run.total_steps 4000"
+    flags = "--data.env_id toy_envs:Counter-v0 --model.gamma 0.9 --model.learning_rate 1e-3"
+    flags += " --run.total_steps 4000 --data.chunk_steps 128 --model.epochs 5"
     ppo = fit(
         tmp_path, TINY["ppo"], flags, "--data.env_kwargs", {"blind": True, "terminate_at": terminate_at}
     ).cli.model
