@@ -1,6 +1,7 @@
 """Methods with their one vital ingredient broken. They must fail where the real ones learn."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from tensordict import TensorDict
@@ -46,3 +47,19 @@ class ConstantReward(RankedReward):
 
     def learned_reward(self, transitions: Mapping[str, Tensor]) -> Tensor:
         return torch.ones_like(transitions["observation"][..., 0])
+
+
+class HTermAlone(PPO):
+    """Has no advantages, so that only the H-term moves the actor. `sign` -1 turns the term round."""
+
+    def __init__(self, sign: int = 1, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.sign = sign
+
+    def targets(self, chunk: TensorDict, observation: Tensor, next_observation: Tensor) -> dict[str, Tensor]:
+        return super().targets(chunk, observation, next_observation) | {
+            "advantage": torch.zeros(chunk.numel())
+        }
+
+    def h_loss(self, *args: Any, **windows: Tensor) -> Tensor:
+        return self.sign * super().h_loss(*args, **windows)

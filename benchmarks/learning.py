@@ -15,7 +15,7 @@ from typing import Any
 
 from suites import SUITES, Arm
 
-from rollforge.plugins.csv_logger import read_metrics
+from rollforge.common.metrics_file import read_metrics
 
 HERE = Path(__file__).resolve().parent
 
@@ -23,14 +23,10 @@ HERE = Path(__file__).resolve().parent
 def train(arm: Arm, seed: int, folder: Path) -> bool:
     if (folder / "summary.json").exists():
         return True
-    last = folder / "checkpoints" / "last.ckpt"
-    if last.exists():
-        flags = ["--ckpt_path", str(last), "--run.trust", "controls"]
-    else:
-        own = [
-            flag.replace("{suite}", str(folder.parents[1])).replace("{seed}", str(seed)) for flag in arm.flags
-        ]
-        flags = [*own, "--seed_everything", str(seed), "--run.dir", str(folder), "--run.threads", "1"]
+    flags = [
+        flag.replace("{suite}", str(folder.parents[1])).replace("{seed}", str(seed)) for flag in arm.flags
+    ]
+    flags += [f"--seed_everything={seed}", f"--run.dir={folder}", "--run.resume=auto", "--run.threads=1"]
     folder.parent.mkdir(parents=True, exist_ok=True)
     search_path = os.pathsep.join(filter(None, [str(HERE), os.environ.get("PYTHONPATH")]))
     with folder.with_suffix(".log").open("a") as log:

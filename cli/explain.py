@@ -18,7 +18,6 @@ def settings_of(owner: type) -> dict[str, inspect.Parameter]:
 def explain(report: str, known_keys: Iterable[str]) -> str:
     """Name the setting at fault, and the nearest real one or the values that it takes."""
     path = re.findall(r'Parser key "([^"]+)"', report)
-    classes = re.findall(r"Problem with given class_path '([^']+)'", report)
     if flag := re.search(r"unrecognized arguments: (\S+)", report):
         if not flag[1].startswith("-"):
             return f"unexpected argument {flag[1]!r}: quote a value that has spaces"
@@ -26,6 +25,7 @@ def explain(report: str, known_keys: Iterable[str]) -> str:
     if group := re.search(r"Group '([^']+)' does not accept option '([^']+)'", report):
         return _unknown("", f"{group[1]}.{group[2]}", known_keys)
     if option := re.search(r"Option '([^']+)' is not accepted", report):
+        classes = re.findall(r"Problem with given class_path '([^']+)'", report[: option.start()])
         owner = pydoc.locate(classes[-1]) if classes else None
         names = settings_of(owner) if isinstance(owner, type) else known_keys
         return _unknown("".join(f"{key}." for key in path), option[1], names)

@@ -30,7 +30,7 @@ class Run:
     def __init__(self, arguments: Sequence[str]) -> None:
         self.cli = cli = RollforgeCLI("fit", arguments)
         self.resumed_at: int | None = header(cli.checkpoint)["env_steps"] if cli.has_policy else None
-        self._changes = list(changed_settings(cli.stored_config, cli.resolved))
+        self.changes = list(changed_settings(cli.stored_config, cli.resolved))
         self.evaluation = Evaluation(
             cli.run.eval_every, cli.run.eval_episodes, cli.run.stop_return, cli.run.judge_by_true_reward
         )
@@ -77,9 +77,9 @@ class Run:
     def _announce_resume(self) -> None:
         cli = self.cli
         log.info(f"Resuming at env step {self.resumed_at:,}.")
-        if self._changes:
-            log.info(f"Changed for the rest of the run: {', '.join(self._changes)}.")
-        if "run.total_steps" in self._changes and cli.run.total_steps:
+        if self.changes:
+            log.info(f"Changed for the rest of the run: {', '.join(self.changes)}.")
+        if "run.total_steps" in self.changes and cli.run.total_steps:
             log.info(f"Schedules are stretched to span {cli.run.total_steps:,} env steps.")
         stored = header(cli.checkpoint)["versions"]
         if updated := [name for name, now in versions().items() if stored.get(name) != now]:

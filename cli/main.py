@@ -16,6 +16,8 @@ from rollforge.envs.base import EnvError
 COMMANDS = {
     "fit": "train from --config, or resume from --ckpt_path",
     "test": "score the policy of --ckpt_path",
+    "sweep": "run --config for several --seeds and a --grid of settings",
+    "report": "make a table and learning curves from run folders",
     "collect": "record --episodes of --ckpt_path as demonstrations, in the folder --out",
 }
 
@@ -69,7 +71,7 @@ def run(arguments: Sequence[str]) -> int:
         )  # it sets its own level
         for pattern in _LIBRARY_NOISE:
             warnings.filterwarnings("ignore", pattern)
-        getattr(module, command)(flags)
+        result = getattr(module, command)(flags)
     except (RollforgeError, EnvError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
@@ -80,7 +82,7 @@ def run(arguments: Sequence[str]) -> int:
         return 128 + stop.number if is_first_process() else 0
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
-    return 0
+    return result if isinstance(result, int) else 0
 
 
 def main() -> None:

@@ -18,7 +18,7 @@ import rollforge
 from rollforge.cli.config_files import plain_number, read_config
 from rollforge.cli.explain import explain, settings_of
 from rollforge.cli.settings import RunSettings
-from rollforge.cli.stored_config import Config, trusted_config
+from rollforge.cli.stored_config import Config, modules_named, stored_config, trusted_config
 from rollforge.common import ranks
 from rollforge.common.errors import RollforgeError, require
 from rollforge.datamodules.rollout import RolloutDataModule
@@ -120,12 +120,30 @@ class RollforgeCLI(LightningCLI):
         require(
             seed is not False and 0 <= seed < 2**32, f"seed_everything must be 0 to 2^32 - 1, but is {seed}"
         )
+        if self.config.run.resume == "auto":
+            self._resume_in_folder()
+
+    def _resume_in_folder(self) -> None:
+        """Continue the run in `run.dir`. The command is complete, so the stored config is not parsed."""
+        run, settings = self.config.run, self.config.model.get("init_args", {})
+        require(run.dir, "--run.resume auto needs --run.dir, to know which run to continue")
+        last = Path(run.dir).expanduser() / "checkpoints" / "last.ckpt"
+        if last.exists():
+            self.checkpoint_path, self.checkpoint = last, checkpoint_io.load(last)
+            self.stored_config = stored = stored_config(self.checkpoint, last)
+            stored["run"] = {**stored["run"], "dir": run.dir}
+            run.threads = run.threads or stored["run"]["threads"]
+            if settings.get("compile") == "auto":
+                settings["compile"] = stored["model"].get("init_args", {}).get("compile", "auto")
 
     def instantiate_classes(self) -> None:
         self.resolved: Config = yaml.safe_load(self.parser.dump(self.config, format="yaml", skip_unset=False))
         """The complete config, as plain data."""
         self.resolved.pop("ckpt_path", None)
-        self.resolved["run"].pop("trust")
+        del self.resolved["run"]["trust"], self.resolved["run"]["resume"]
+        self.trust_flags += [
+            word for module in modules_named(self.resolved) for word in ("--run.trust", module)
+        ]
         _require_values(self.resolved)
         try:
             self.config_init = self.parser.instantiate(self.config)

@@ -1,5 +1,6 @@
 """The run folder: where it is, and its `config.yaml` and `summary.json`."""
 
+import contextlib
 import json
 import math
 import os
@@ -21,10 +22,12 @@ import rollforge
 from rollforge.cli.parser import RollforgeCLI
 from rollforge.common.errors import RollforgeError, log, require
 from rollforge.common.files import replacing, write_text
+from rollforge.common.metrics_file import read_metrics
 from rollforge.modules.callbacks.base import algorithm_of, data_of
 from rollforge.modules.callbacks.evaluation import Evaluation
 from rollforge.modules.callbacks.metrics import MetricsLog
 from rollforge.plugins import checkpoint_io
+from rollforge.results.runs import FORMAT_VERSION
 
 _LOCK = ".lock"
 
@@ -55,6 +58,28 @@ def require_unused(folder: Path) -> None:
     require(not used, f"{folder} is not empty, and nothing is ever overwritten: {remedy} another folder")
 
 
+def _stopped_before_first_save(folder: Path) -> bool:
+    names = {path.name for path in folder.iterdir() if path.name[0] != "."} if folder.is_dir() else set()
+    return (
+        (folder / _LOCK).exists()
+        and names <= {"config.yaml", "metrics.csv", "tensorboard", "checkpoints"}
+        and not any(row["env_steps"] for row in read_metrics(folder / "metrics.csv"))
+    )
+
+
+def lock_folder(folder: Path) -> contextlib.ExitStack:
+    """Make a folder, and keep other runs out of it until the result is closed."""
+    held = contextlib.ExitStack()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        held.enter_context(FileLock(folder / _LOCK, blocking=False))
+    except Timeout as error:
+        raise RollforgeError(f"another run is writing to {folder}") from error
+    except OSError as error:
+        raise RollforgeError(f"cannot write to {folder}: {error.strerror}") from error
+    return held
+
+
 def choose_folder(cli: RollforgeCLI) -> tuple[Path, bool]:
     """Return the run's folder, and whether the run continues in it. Nothing is written.
 
@@ -65,6 +90,8 @@ def choose_folder(cli: RollforgeCLI) -> tuple[Path, bool]:
     home = folder_of(path) if path and path.name == "last.ckpt" else None
     if home and (asked is None or asked.resolve() == home.resolve()):
         return home, True
+    if asked and cli.run.resume == "auto" and _stopped_before_first_save(asked):
+        return asked, True
     task = cli.datamodule.env_id.rpartition(":")[2].replace("/", "-")
     name = f"{type(cli.model).__name__}-{task}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
     return asked or Path("runs", name.lower()), False
@@ -87,7 +114,13 @@ def _commit() -> str | None:
 def write_summary(folder: Path, results: dict[str, Any], device: torch.device) -> None:
     finite = {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in results.items()}
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
-    summary = {"format": 1, **finite, "device": name, "commit": _commit(), "versions": versions()}
+    summary = {
+        "format": FORMAT_VERSION,
+        **finite,
+        "device": name,
+        "commit": _commit(),
+        "versions": versions(),
+    }
     write_text(folder / "summary.json", json.dumps(summary, indent=2) + "\n")
 
 
@@ -98,21 +131,14 @@ class RunFolder(Callback):
         self.path, self.in_place = choose_folder(cli)
         self._config, self._source = cli.resolved, cli.checkpoint_path if cli.has_policy else None
         self._evaluation, self._metrics = evaluation, metrics
-        self._lock: FileLock | None = None
+        self._lock: contextlib.ExitStack | None = None
         self.results: dict[str, Any] = {}
 
     def claim(self) -> None:
         """Make the folder, and keep other runs out of it until `release`."""
         if self._lock:
             return
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            self._lock = FileLock(self.path / _LOCK, blocking=False)
-            self._lock.acquire()
-        except Timeout as error:
-            raise RollforgeError(f"another run is writing to {self.path}") from error
-        except OSError as error:
-            raise RollforgeError(f"cannot write to {self.path}: {error.strerror}") from error
+        self._lock = lock_folder(self.path)
         if not self.in_place:
             require_unused(self.path)
 
@@ -134,7 +160,7 @@ class RunFolder(Callback):
 
     def release(self) -> None:
         if self._lock:
-            self._lock.release()
+            self._lock.close()
 
     def _note_config(self, trainer: Trainer) -> None:
         settings = self._config["model"].get("init_args", {})

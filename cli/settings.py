@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import Literal
 
 from rollforge.common.errors import require, require_positive
 
@@ -12,6 +13,8 @@ class RunSettings:
 
     Args:
         dir: The run folder, which must be new or empty. Null makes one under `runs/`.
+        resume: `auto` continues the run in `dir` if there is one, so that the same command can be given
+            again. It is never stored.
         total_steps: Env steps to train for, rounded up to whole chunks. Schedules span them.
             Null trains until `stop_return` or a signal.
         stop_return: Stop once an evaluation's mean return reaches this.
@@ -28,6 +31,7 @@ class RunSettings:
     """
 
     dir: str | None = None
+    resume: Literal["auto", "never"] = "never"
     total_steps: int | None = 1_000_000
     stop_return: float | None = None
     judge_by_true_reward: bool = False

@@ -20,14 +20,18 @@ _HARMLESS = {
 }
 
 
-def trusted_config(checkpoint: dict[str, Any], path: Path, trust: Collection[str]) -> Config:
-    """Return a checkpoint's config, having checked every module that parsing it would import."""
+def stored_config(checkpoint: dict[str, Any], path: Path) -> Config:
     stored = header(checkpoint).get("config", {})
     require(
         isinstance(stored, dict) and all(isinstance(stored.get(name), dict) for name in _SECTIONS[1:]),
         f"{path} holds no config: it is not a checkpoint written by the fit command",
     )
-    config: Config = {name: stored[name] for name in _SECTIONS}
+    return {name: stored[name] for name in _SECTIONS}
+
+
+def trusted_config(checkpoint: dict[str, Any], path: Path, trust: Collection[str]) -> Config:
+    """Return a checkpoint's config, having checked every module that parsing it would import."""
+    config = stored_config(checkpoint, path)
     for module, name in _imports(config):
         harmless = name.rpartition(".")[2] in _HARMLESS.get(module, ())
         require(

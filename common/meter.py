@@ -16,6 +16,9 @@ class Meter:
             total, seen = self.totals.get(name, (0.0, 0))
             self.totals[name] = (total + float(value) * count, seen + count)
 
+    def means(self) -> dict[str, float]:
+        return {name: total / count for name, (total, count) in self.totals.items()}
+
     def drain(self) -> dict[str, float]:
         """Return the means over all ranks, and start afresh. Every rank must call this."""
         joined = Meter()
@@ -23,4 +26,4 @@ class Meter:
             for name, (total, count) in totals.items():
                 joined.add({name: total / count}, count)
         self.totals = {}
-        return {name: total / count for name, (total, count) in joined.totals.items()}
+        return joined.means()

@@ -1,17 +1,23 @@
 """Proximal policy optimisation (Schulman et al. 2017). `B` envs, `T` steps, `N = B * T` samples."""
 
+import itertools
 import math
-from typing import Literal
+import operator
+from typing import Any, Literal
 
 import torch
 from tensordict import TensorDict
 from torch import Tensor, nn
 
+from rollforge.common import ranks
 from rollforge.common.errors import require, require_fraction, require_non_negative, require_positive
+from rollforge.common.seeds import generator_for
+from rollforge.datamodules.episode_store import EpisodeStore
 from rollforge.datamodules.protocols import Arrays
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
 from rollforge.modules.algorithm import Algorithm
+from rollforge.modules.h_term import HTerm
 from rollforge.modules.losses.ppo import approximate_kl, clipped_policy_loss, clipped_value_loss, standardize
 from rollforge.modules.losses.returns import explained_variance, generalized_advantage
 from rollforge.modules.networks.distributions import ActionBound, ActionScaler, Categorical, Gaussian
@@ -33,6 +39,9 @@ class PPO(Algorithm):
         "action_bound",
         "normalize_observations",
         "normalize_values",
+        "observation_scale_limits",
+        "separate_optimizers",
+        "reward_scale",
     )
 
     def __init__(
@@ -59,6 +68,15 @@ class PPO(Algorithm):
         orthogonal_init: bool = True,
         initial_log_std: float = -0.5,
         action_bound: ActionBound = "clip",
+        reward_scale: float = 1.0,
+        observation_scale_limits: tuple[float, float] | None = None,
+        value_target: Literal["gae", "monte_carlo"] = "gae",
+        value_loss: Literal["squared", "huber"] = "squared",
+        density_weight: float = 0.0,
+        sample_with_replacement: bool = False,
+        separate_optimizers: bool = False,
+        actor_every: int = 1,
+        h_term: HTerm | None = None,
         compile: bool | Literal["auto"] = "auto",
     ) -> None:
         """
@@ -85,6 +103,17 @@ class PPO(Algorithm):
             orthogonal_init: Orthogonal weights, and an actor that starts near 0. Else PyTorch's default.
             initial_log_std: Log of the first exploration noise, where the action's range is -1 to 1.
             action_bound: How a raw action is kept within the env's bounds.
+            reward_scale: Multiplies the rewards that are learned from. Logged returns stay raw.
+            observation_scale_limits: Keep the spread that observations are divided by within these,
+                in place of clipping the result to ±10.
+            value_target: The critic learns value plus advantage, or the discounted sum of rewards.
+            value_loss: `huber` grows only linearly beyond an error of 1.
+            density_weight: Weight of ElegantRL's loss term p * log p. It is no entropy bonus: it pulls the
+                log of the noise toward 1.5 / action size - 1.169 from either side.
+            sample_with_replacement: Draw 1 + epochs * rollout size / batch_size independent minibatches.
+            separate_optimizers: Clip the actor's and the critic's gradients apart.
+            actor_every: Minibatches per step of the actor. Above 1, it needs `separate_optimizers`.
+            h_term: Settings of the H-term. Null has none.
             compile: Compile the gradient step. `auto` does so on runs long enough to repay it.
         """
         super().__init__(compile)
@@ -98,24 +127,33 @@ class PPO(Algorithm):
             batch_size > 1 or normalize_advantages == "none",
             "batch_size must be at least 2 to normalise advantages",
         )
+        require_positive(reward_scale=reward_scale, observation_scale_limits=observation_scale_limits)
+        require_positive(actor_every=actor_every)
+        require_non_negative(density_weight=density_weight)
+        require(separate_optimizers or actor_every == 1, "actor_every needs separate_optimizers")
+        require(not (separate_optimizers and shared_sizes), "separate_optimizers cannot share shared_sizes")
+        if observation_scale_limits:
+            require(normalize_observations, "observation_scale_limits needs normalize_observations")
+            require(operator.le(*observation_scale_limits), "observation_scale_limits must rise")
+        if h_term:
+            require(
+                h_term.window_steps <= batch_size,
+                f"h_term.window_steps is {h_term.window_steps}, but batch_size is only {batch_size}",
+            )
         self.learning_rate, self.learning_rate_schedule = learning_rate, learning_rate_schedule
         self.epochs, self.batch_size = epochs, batch_size
-        self.gamma, self.gae_lambda = gamma, gae_lambda
-        self.ratio_clip, self.ratio_clip_schedule, self.value_clip = (
-            ratio_clip,
-            ratio_clip_schedule,
-            value_clip,
-        )
-        self.value_weight, self.entropy_weight, self.max_grad_norm = (
-            value_weight,
-            entropy_weight,
-            max_grad_norm,
-        )
+        self.gamma, self.gae_lambda, self.reward_scale = gamma, gae_lambda, reward_scale
+        self.ratio_clip, self.ratio_clip_schedule = ratio_clip, ratio_clip_schedule
+        self.value_clip, self.value_weight = value_clip, value_weight
+        self.value_target, self.value_loss = value_target, value_loss
+        self.entropy_weight, self.density_weight, self.h_term = entropy_weight, density_weight, h_term
+        self.max_grad_norm, self.separate_optimizers = max_grad_norm, separate_optimizers
+        self.sample_with_replacement, self.actor_every = sample_with_replacement, actor_every
         self.recompute_advantages, self.normalize_advantages = recompute_advantages, normalize_advantages
         self.normalize_values, self.normalize_observations = normalize_values, normalize_observations
+        self.observation_scale_limits, self.action_bound = observation_scale_limits, action_bound
         self.hidden_sizes, self.shared_sizes, self.activation = hidden_sizes, shared_sizes, activation
         self.orthogonal_init, self.initial_log_std = orthogonal_init, initial_log_std
-        self.action_bound = action_bound
 
     def check(self, data: RolloutDataModule) -> None:
         require(
@@ -126,8 +164,10 @@ class PPO(Algorithm):
         self.require_budget_for(self.learning_rate_schedule, self.ratio_clip_schedule)
 
     def build(self, spec: EnvSpec) -> None:
-        size = spec.observation_size
-        self.normalizer = ObservationNormalizer(size) if self.normalize_observations else nn.Identity()
+        size, limits = spec.observation_size, self.observation_scale_limits
+        self.normalizer = (
+            ObservationNormalizer(size, limits) if self.normalize_observations else nn.Identity()
+        )
         self.returns = RunningMoments()
         self.trunk = MLP([size, *self.shared_sizes], self.activation, activate_output=True)
         features = self.shared_sizes[-1] if self.shared_sizes else size
@@ -142,9 +182,24 @@ class PPO(Algorithm):
             self.actor.init_orthogonal(output_gain=0.01 * math.sqrt(2))
             self.critic.init_orthogonal()
 
-    def configure_optimizers(self) -> Adam:
-        self.optimizer = Adam(self.parameters(), self.learning_rate, self.max_grad_norm)
-        return self.optimizer
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        if term := self.h_term:
+            generator = generator_for("h-term", ranks.rank())
+            self.store = EpisodeStore(
+                term.window_steps, term.drop_ratio, self.data.max_episode_steps, generator
+            )
+
+    def configure_optimizers(self) -> list[Adam]:
+        actor, critic = [*self.actor.parameters(), *self.distribution.parameters()], self.critic.parameters()
+        apart = {"grad_norm/actor": actor, "grad_norm/critic": list(critic)}
+        groups = apart if self.separate_optimizers else {"grad_norm": list(self.parameters())}
+        self.optimizer_by_name = {
+            name: Adam(parameters, self.learning_rate, self.max_grad_norm)
+            for name, parameters in groups.items()
+        }
+        """By the name under which each one's gradient norm is logged."""
+        return list(self.optimizer_by_name.values())
 
     def updates_per_transition(self, data: RolloutDataModule) -> float:
         return self.epochs / self.batch_size
@@ -161,29 +216,45 @@ class PPO(Algorithm):
 
     def learn(self, chunk: TensorDict) -> None:
         learning_rate = scheduled(self.learning_rate, self.learning_rate_schedule, self.progress)
-        self.optimizer.set_learning_rate(learning_rate)
+        for optimizer in self.optimizer_by_name.values():
+            optimizer.set_learning_rate(learning_rate)
         self.record({"learning_rate": learning_rate})
+        if self.h_term:
+            self.store.add(chunk)
+            self.record({"h_term/stored_steps": self.store.steps})
         ratio_clip = scheduled(self.ratio_clip, self.ratio_clip_schedule, self.progress)
-        observation, next_observation = (
-            self.normalizer(chunk[k]) for k in ("observation", "next_observation")
-        )
+        observation = self.normalizer(chunk["observation"])
+        next_observation = self.normalizer(chunk["next_observation"])
         samples = {
             "observation": observation.flatten(0, 1),
             "action": chunk["action"].flatten(0, 1),
             "old_log_prob": chunk["log_prob"].flatten(),
-            "ratio_clip": torch.tensor(ratio_clip, device=self.device),
         }
+        actor_step = {"ratio_clip": torch.tensor(ratio_clip, device=self.device)}
+        turns = itertools.cycle(range(self.actor_every))
         for epoch in range(self.epochs):
             if epoch == 0 or self.recompute_advantages:
                 samples |= self.targets(chunk, observation, next_observation)
-            for rows in self.minibatches(chunk.numel()):
-                self.updater(rows=rows, **samples)
+            for rows in self.minibatches(chunk.numel(), epoch):
+                self.updater(rows=rows, **samples, **({} if next(turns) else actor_step | self.windows()))
         if isinstance(self.normalizer, ObservationNormalizer):
             self.normalizer.update(chunk["observation"])  # last, so that learning saw what acting saw
 
-    def minibatches(self, count: int) -> list[Tensor]:
+    def minibatches(self, count: int, epoch: int) -> list[Tensor]:
+        size = self.batch_size
+        if self.sample_with_replacement:
+            batches = (epoch == 0) + (epoch + 1) * count // size - epoch * count // size
+            return list(torch.randint(count, (batches, size), generator=self.generator).to(self.device))
         order = torch.randperm(count, generator=self.generator).to(self.device)
-        return list(order[: count - count % self.batch_size].split(self.batch_size))
+        return list(order[: count - count % size].split(size))
+
+    def windows(self) -> dict[str, Tensor]:
+        """Return the H-term's arguments for one update, once it has any."""
+        term = self.h_term
+        if not (term and term.weight and self.store.steps >= term.min_steps and len(self.store.starts)):
+            return {}
+        drawn = self.store.windows(self.batch_size // term.window_steps)
+        return {f"window_{name}": values.to(self.device) for name, values in drawn.items()}
 
     @torch.no_grad()
     def targets(self, chunk: TensorDict, observation: Tensor, next_observation: Tensor) -> dict[str, Tensor]:
@@ -192,16 +263,17 @@ class PPO(Algorithm):
         value, next_value = (
             scale * self.critic(self.trunk(x))[..., 0] for x in (observation, next_observation)
         )
-        advantage = generalized_advantage(
-            chunk["reward"],
+        steps = (
+            self.reward_scale * chunk["reward"],
             value,
             next_value,
             chunk["terminated"],
             chunk["truncated"],
-            self.gamma,
-            self.gae_lambda,
         )
-        returns = value + advantage
+        advantage = generalized_advantage(*steps, self.gamma, self.gae_lambda)
+        returns = value + (
+            advantage if self.value_target == "gae" else generalized_advantage(*steps, self.gamma, 1)
+        )
         if self.normalize_values:
             self.returns.update(returns)
         if self.normalize_advantages == "rollout":
@@ -213,34 +285,64 @@ class PPO(Algorithm):
             "value_target": (returns / scale).flatten(),
         }
 
-    def update(
-        self,
-        rows: Tensor,
-        observation: Tensor,
-        action: Tensor,
-        old_log_prob: Tensor,
-        ratio_clip: Tensor,
-        advantage: Tensor,
-        old_value: Tensor,
-        value_target: Tensor,
-    ) -> dict[str, Tensor]:
-        features = self.trunk(observation[rows])
-        output, value = self.actor(features), self.critic(features)[:, 0]
-        log_ratio = self.distribution.log_prob(output, action[rows]) - old_log_prob[rows]
-        ratio = log_ratio.exp()
-        advantage = (
-            standardize(advantage[rows]) if self.normalize_advantages == "minibatch" else advantage[rows]
+    def update(self, rows: Tensor, ratio_clip: Tensor | None = None, **tensors: Tensor) -> dict[str, Tensor]:
+        """Learn from `rows` of the rollout. Without `ratio_clip`, only the critic does."""
+        windows = {name: tensors.pop(name) for name in list(tensors) if name.startswith("window_")}
+        batch = {name: values[rows] for name, values in tensors.items()}
+        features = self.trunk(batch["observation"])
+        value, huber = self.critic(features)[:, 0], self.value_loss == "huber"
+        value_loss = clipped_value_loss(
+            value, batch["old_value"], batch["value_target"], self.value_clip, huber
         )
+        metrics = {"loss/value": value_loss.mean()}
+        losses = {"grad_norm/critic": self.value_weight * metrics["loss/value"]}
+        if ratio_clip is not None:
+            losses["grad_norm/actor"] = self.actor_loss(self.actor(features), batch, ratio_clip, metrics)
+        if windows:
+            losses["grad_norm/actor"] += self.h_loss(metrics, **windows)
+        if not self.separate_optimizers:
+            losses = {"grad_norm": losses["grad_norm/actor"] + losses["grad_norm/critic"]}
+        return metrics | {name: self.optimizer_by_name[name].minimize(loss) for name, loss in losses.items()}
 
-        policy_loss = clipped_policy_loss(ratio, advantage, ratio_clip).mean()
-        value_loss = clipped_value_loss(value, old_value[rows], value_target[rows], self.value_clip).mean()
-        entropy = self.distribution.entropy(output)
-        loss = policy_loss + self.value_weight * value_loss - self.entropy_weight * entropy
-        return {
-            "grad_norm": self.optimizer.minimize(loss),
-            "loss/policy": policy_loss,
-            "loss/value": value_loss,
-            "entropy": entropy,
-            "kl": approximate_kl(log_ratio).mean(),
-            "clip_fraction": ((ratio - 1).abs() > ratio_clip).float().mean(),
-        }
+    def actor_loss(
+        self, output: Tensor, batch: dict[str, Tensor], ratio_clip: Tensor, metrics: dict[str, Tensor]
+    ) -> Tensor:
+        log_prob = self.distribution.log_prob(output, batch["action"])
+        log_ratio = log_prob - batch["old_log_prob"]
+        ratio, advantage = log_ratio.exp(), batch["advantage"]
+        if self.normalize_advantages == "minibatch":
+            advantage = standardize(advantage)
+        metrics["loss/policy"] = clipped_policy_loss(ratio, advantage, ratio_clip).mean()
+        metrics["entropy"] = self.distribution.entropy(output)
+        metrics["kl"] = approximate_kl(log_ratio).mean()
+        metrics["clip_fraction"] = ((ratio - 1).abs() > ratio_clip).float().mean()
+        loss = metrics["loss/policy"] - self.entropy_weight * metrics["entropy"]
+        if self.density_weight:
+            metrics["loss/density"] = (log_prob.exp() * log_prob).mean()
+            loss = loss + self.density_weight * metrics["loss/density"]
+        return loss
+
+    def h_loss(
+        self,
+        metrics: dict[str, Tensor],
+        window_observation: Tensor,
+        window_action: Tensor,
+        window_merit: Tensor,
+    ) -> Tensor:
+        assert self.h_term is not None
+        output = self.actor(self.trunk(self.normalizer(window_observation)))
+        log_prob = self.distribution.log_prob(output, window_action)
+        metrics["loss/h_term"], metrics["h_term/unclamped"] = self.h_term.loss(
+            log_prob, window_merit, self.gamma
+        )
+        return metrics["loss/h_term"]
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        if self.h_term:
+            checkpoint["h_term"] = ranks.gather(self.store.state_dict())
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        if self.h_term and (state := ranks.own_share(checkpoint.get("h_term", []))):
+            self.store.load_state_dict(state)

@@ -1,5 +1,6 @@
 """Runs one gradient step, eagerly or as a compiled graph, and averages its metrics."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -7,9 +8,11 @@ import torch
 from torch import Tensor
 
 from rollforge.common.errors import log
+from rollforge.common.meter import Meter
 from rollforge.modules.compiler import CompileError, Graph, compile_graph
 
 Update = Callable[..., dict[str, Tensor]]
+Names = tuple[str, ...]
 
 
 class Updater:
@@ -27,29 +30,30 @@ class Updater:
 
     def __init__(self, update: Update, state: Callable[[], Iterable[Tensor]], compiled: bool) -> None:
         self._update, self._state, self.compiled = update, state, compiled
-        self._graphs: dict[Any, Graph] = {}
-        self._names: list[str] = []
-        self._metrics: list[Tensor] = []
+        self._graphs: dict[Any, tuple[Graph, Names]] = {}
+        self._names: Names = ()
+        self._metrics: dict[Names, list[Tensor]] = defaultdict(list)
 
     def __call__(self, **tensors: Tensor) -> None:
-        graph = self._graph_for(tensors) if self.compiled else None
-        if graph:
-            self._metrics.append(graph([tensor.contiguous() for tensor in tensors.values()]))
+        if self.compiled and (found := self._graph_for(tensors)):
+            graph, names = found
+            self._metrics[names].append(graph([tensor.contiguous() for tensor in tensors.values()]))
         else:
-            self._metrics.append(self._run(tensors))
+            metrics = self._run(tensors)
+            self._metrics[self._names].append(metrics)
 
     def _run(self, tensors: dict[str, Tensor]) -> Tensor:
         with torch.enable_grad():
             metrics = self._update(**tensors)
-        self._names = list(metrics)
+        self._names = tuple(metrics)
         return torch.stack([value.detach().float() for value in metrics.values()])
 
-    def _graph_for(self, tensors: dict[str, Tensor]) -> Graph | None:
+    def _graph_for(self, tensors: dict[str, Tensor]) -> tuple[Graph, Names] | None:
         signature = (*tensors, *(tensor.shape for tensor in tensors.values()))
         if signature not in self._graphs:
             names = list(tensors)
             try:
-                self._graphs[signature] = compile_graph(
+                graph = compile_graph(
                     lambda arguments: self._run(dict(zip(names, arguments, strict=True))),
                     state=list(dict.fromkeys(self._state())),
                     arguments=[
@@ -60,11 +64,14 @@ class Updater:
                 log.info(f"The update runs eagerly, since it could not be compiled: {error}")
                 self.compiled = False
                 return None
+            self._graphs[signature] = graph, self._names
         return self._graphs[signature]
 
     def drain(self) -> tuple[dict[str, float], int]:
         """Return the mean metrics since the last call, and how many steps they cover."""
-        metrics, self._metrics = self._metrics, []
-        if not metrics:
-            return {}, 0
-        return dict(zip(self._names, torch.stack(metrics).mean(0).tolist(), strict=True)), len(metrics)
+        meter, count = Meter(), 0
+        for names, steps in self._metrics.items():
+            meter.add(dict(zip(names, torch.stack(steps).mean(0).tolist(), strict=True)), len(steps))
+            count += len(steps)
+        self._metrics.clear()
+        return meter.means(), count

@@ -11,16 +11,7 @@ from lightning.pytorch.utilities import rank_zero_only
 
 from rollforge.common.errors import RollforgeError
 from rollforge.common.files import as_text_cell, write_text
-
-
-def read_metrics(path: Path) -> list[dict[str, float]]:
-    """Return a `metrics.csv`'s rows, without their empty cells, or a last line that a crash cut short."""
-    text = path.read_text(encoding="utf-8-sig") if path.exists() else ""
-    rows = csv.DictReader(io.StringIO(text[: text.rfind("\n") + 1]))
-    try:
-        return [{name.removeprefix("'"): float(cell) for name, cell in row.items() if cell} for row in rows]
-    except (ValueError, TypeError, AttributeError) as error:
-        raise RollforgeError(f"{path} is damaged at line {rows.line_num}") from error
+from rollforge.common.metrics_file import read_metrics
 
 
 def _format(rows: Iterable[Iterable[Any]]) -> str:
@@ -69,8 +60,10 @@ class MetricsCSV(Logger):
 
     def _rewrite(self, row: dict[str, float]) -> None:
         rows = read_metrics(self._path)
-        if not self._columns and self._resumed_at is not None:
-            rows = [old for old in rows if old["env_steps"] <= self._resumed_at]
+        if not self._columns:
+            rows = [
+                old for old in rows if self._resumed_at is not None and old["env_steps"] <= self._resumed_at
+            ]
         rows.append(row)
         self._columns = ["env_steps", *sorted({name for each in rows for name in each} - {"env_steps"})]
         write_text(self._path, _format([map(as_text_cell, self._columns), *map(self._cells, rows)]))

@@ -22,6 +22,8 @@ class DemonstrationSource:
         stride: Steps between checkpoints. Null takes every one that was kept.
         noise_levels: Probabilities of swapping an action for a random one.
         episodes: Episodes from each checkpoint or noise level.
+        rank_by: `order` ranks recorded episodes by their checkpoint or noise level. `return` ranks each
+            by its true return, as a stand-in for a person who watches them.
     """
 
     source: Literal["checkpoints", "noise", "files"] = "checkpoints"
@@ -32,6 +34,7 @@ class DemonstrationSource:
     stride: int | None = None
     noise_levels: tuple[float, ...] = (0.0, 0.15, 0.3, 0.45, 0.6, 0.75, 0.9)
     episodes: int = 4
+    rank_by: Literal["order", "return"] = "order"
 
     def __post_init__(self) -> None:
         require_positive(episodes=self.episodes, stride=self.stride)
@@ -44,3 +47,7 @@ class DemonstrationSource:
             require_fraction(noise_levels=level)
         require(len(set(self.noise_levels)) > 1, "noise_levels needs at least two different levels")
         require(self.path or self.source != "files", "demonstrations from files need demonstrations.path")
+        require(
+            self.rank_by == "order" or self.source != "files",
+            "rank_by does not apply to files: without a ranking.csv, they are ranked by their returns",
+        )

@@ -43,9 +43,18 @@ class RunningMoments(nn.Module):
 
 
 class ObservationNormalizer(RunningMoments):
-    """Standardises observations and clips them to ±10. It changes only in `update`."""
+    """Standardises observations. It changes only in `update`.
+
+    It clips the result to ±10 or, given `scale_limits`, keeps the spread that it divides by within them.
+    """
+
+    def __init__(self, size: int, scale_limits: tuple[float, float] | None = None) -> None:
+        super().__init__(size)
+        self._scale_limits = scale_limits
 
     def forward(self, observation: Tensor) -> Tensor:
+        if self._scale_limits:
+            return (observation - self.shift) / self.scale.clamp(*self._scale_limits)
         return ((observation - self.shift) / self.scale).clamp(-10.0, 10.0)
 
 

@@ -19,7 +19,7 @@ from running import (
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from rollforge.cli.config_files import read_config
-from rollforge.plugins.csv_logger import read_metrics
+from rollforge.common.metrics_file import read_metrics
 
 PRESETS = sorted(f"{path.parent.name}/{path.stem}" for path in (ROOT / "configs").glob("*/*.yaml"))
 
@@ -55,6 +55,7 @@ def test_the_run_folder(tmp_path, command):
 def test_every_preset_makes_updates(tmp_path, preset):
     config = read_config(preset)
     flags = TINY_SAC if "Replay" in config["data"]["class_path"] else TINY_PPO
+    flags += " --model.h_term.window_steps 4 --model.h_term.min_steps 0" * preset.startswith("ppo_h")
     if "callbacks" in config.get("trainer", {}):
         flags += f" {TINY_WORLD}" + " --trainer.callbacks.imagination.rollouts 50" * ("mbpo" in preset)
     fit(

@@ -5,7 +5,7 @@ import pytest
 from running import TINY, TINY_PPO, assert_identical, fit, last, launch, learned, load, summary, words
 
 from rollforge.cli.main import run
-from rollforge.plugins.csv_logger import read_metrics
+from rollforge.common.metrics_file import read_metrics
 
 PROBE = "--trainer.callbacks+ probes.Signal"
 

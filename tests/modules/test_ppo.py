@@ -9,7 +9,7 @@ from torchrl.objectives import ClipPPOLoss
 
 from rollforge import PPO, RolloutDataModule
 from rollforge.cli.fit import Run
-from rollforge.plugins.csv_logger import read_metrics
+from rollforge.common.metrics_file import read_metrics
 
 
 def updates_of(run):
@@ -48,7 +48,13 @@ def test_losses_agree_with_torchrl(env_id):
     expected = oracle(TensorDict(batch | {name: x[:, None] for name, x in columns.items()}, [64]))
 
     clip = torch.tensor(0.2)
-    ours = ppo.update(torch.arange(64), observation, action, old_log_prob, clip, advantage, old_value, target)
+    samples = {
+        "old_log_prob": old_log_prob,
+        "advantage": advantage,
+        "old_value": old_value,
+        "value_target": target,
+    }
+    ours = ppo.update(torch.arange(64), clip, observation=observation, action=action, **samples)
     assert 0.2 < ours["clip_fraction"] < 0.8
     torch.testing.assert_close(ours["loss/policy"], expected["loss_objective"])
     torch.testing.assert_close(ours["loss/value"], expected["loss_critic"])

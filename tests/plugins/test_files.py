@@ -4,8 +4,9 @@ import pytest
 import torch
 
 from rollforge.common.errors import RollforgeError
+from rollforge.common.metrics_file import read_metrics
 from rollforge.plugins import checkpoint_io
-from rollforge.plugins.csv_logger import MetricsCSV, read_metrics
+from rollforge.plugins.csv_logger import MetricsCSV
 
 
 def test_a_failed_save_keeps_the_previous_checkpoint_whole(tmp_path, monkeypatch):

@@ -25,6 +25,9 @@ TINY_WORLD = (
 )
 TINY = {
     "ppo": f"--config ppo/pendulum {TINY_PPO}",
+    "ppo_h": f"--config ppo_h/hopper {TINY_PPO} --data.env_id Pendulum-v1 --model.hidden_sizes [16] "
+    '--model.h_term.window_steps 4 --model.h_term.min_steps 50 --data.env_kwargs {"max_episode_steps":20} '
+    "--run.threads 1",
     "sac": f"--config sac/pendulum {TINY_SAC} --model.updates_per_step 0.75",
     "mbpo": f"--config mbpo/pendulum {TINY_SAC} {TINY_WORLD} --model.updates_per_step 1 "
     "--trainer.callbacks.imagination.rollouts 50",

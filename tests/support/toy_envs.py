@@ -105,6 +105,22 @@ class NanPointMass(PointMass):
         return observation, np.nan, *rest
 
 
+class Echo(gym.Env):
+    """Fresh states every step. The best action is 0.8 times the state."""
+
+    observation_space = action_space = spaces.Box(-1, 1, (2,), np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = self.np_random.uniform(-1, 1, 2).astype(np.float32)
+        return self.state, {}
+
+    def step(self, action):
+        reward = -np.square(action - 0.8 * self.state).sum()
+        return self.reset()[0], reward, False, False, {}
+
+
+gym.register("Echo-v0", Echo, max_episode_steps=32)
 gym.register("Counter-v0", Counter, max_episode_steps=5)
 gym.register("Endless-v0", Counter)
 gym.register("Uneven-v0", Uneven)

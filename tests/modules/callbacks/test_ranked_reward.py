@@ -7,9 +7,9 @@ from running import TINY_SAC, assert_identical, fit, last, learned, load, summar
 
 from rollforge import RankedReward
 from rollforge.cli.config_files import read_config
+from rollforge.common.metrics_file import read_metrics
 from rollforge.datamodules.demonstrations.episode import split
 from rollforge.datamodules.demonstrations.files import read_demonstrations
-from rollforge.plugins.csv_logger import read_metrics
 
 QUICK = "--config trex/point_mass --trainer.callbacks.pairs 256 --run.total_steps 4000 --run.eval_episodes 2"
 SAC = [f"--config sac/pendulum {TINY_SAC} --data.env_id rollforge/PointMass-v0 --run.total_steps 200"]

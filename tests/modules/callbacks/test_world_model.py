@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from running import TINY, fit, last, load
 
 from rollforge import EnsembleWorldModel
+from rollforge.common.metrics_file import read_metrics
 from rollforge.modules.callbacks.imagination import roll_out
 from rollforge.modules.callbacks.world_model import is_held_out
-from rollforge.plugins.csv_logger import read_metrics
 
 ONE_GOOD_FIT = (
     "--data.warmup_steps 990 --run.total_steps 1000 --trainer.callbacks.max_epochs 40 "

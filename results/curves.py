@@ -1,0 +1,61 @@
+"""A report's learning curves: one panel per env."""
+
+import math
+import textwrap
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+from rollforge.common.files import replacing
+from rollforge.envs.base import Array
+from rollforge.results import statistics
+from rollforge.results.runs import Group
+
+_MOST_POINTS = 200
+
+
+def common_curve(group: Group) -> tuple[Array, Array]:
+    """Return the env steps that all runs span, and each run's values there, [steps, runs]."""
+    curves = [run.curve for run in group.runs if run.curve]
+    start, end = max(map(min, curves), default=0), min(map(max, curves), default=0)
+    steps = np.array(sorted({step for curve in curves for step in curve if start <= step <= end}))
+    if len(steps) > _MOST_POINTS:
+        steps = np.linspace(start, end, _MOST_POINTS)
+    return steps, np.array([np.interp(steps, list(curve), list(curve.values())) for curve in curves]).T
+
+
+def _plain(text: str) -> str:
+    return text.replace("$", r"\$")  # Matplotlib would read a formula
+
+
+def _draw(axes: Axes, groups: list[Group]) -> None:
+    lines, labels = [], []
+    for group in groups:
+        steps, values = common_curve(group)
+        if len(steps):
+            (line,) = axes.plot(steps, values.mean(1), marker="o" if len(steps) == 1 else None)
+            low, high = np.array([statistics.bootstrap(statistics.mean, row) for row in values]).T
+            axes.fill_between(steps, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
+            lines.append(line)
+            labels.append(textwrap.fill(_plain(f"{group.label} (n = {values.shape[1]})"), 55, max_lines=3))
+    axes.legend(lines, labels, fontsize=8)
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.grid(alpha=0.3)
+
+
+def plot(path: Path, groups: list[Group], metric: str) -> None:
+    envs = list(dict.fromkeys(group.env_id for group in groups))
+    columns = min(3, len(envs))
+    rows = math.ceil(len(envs) / columns)
+    figure = Figure(figsize=(6.4 if columns == 1 else 4.6 * columns, 3.8 * rows), layout="constrained")
+    for index, env_id in enumerate(envs, start=1):
+        axes = figure.add_subplot(
+            rows, columns, index, title=_plain(env_id), xlabel="env steps", ylabel=_plain(metric)
+        )
+        _draw(axes, [group for group in groups if group.env_id == env_id])
+    figure.supxlabel("Means over runs, with 95% bootstrap bands", fontsize=9)
+    with replacing(path) as file:
+        figure.savefig(file, format="png", dpi=110)

@@ -1,0 +1,39 @@
+"""Statistics over seeds. Each takes scores on the last axis."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from rollforge.envs.base import Array
+
+RESAMPLES = 10_000
+
+
+def mean(scores: Array) -> Array:
+    return np.asarray(scores.mean(-1))
+
+
+def interquartile_mean(scores: Array) -> Array:
+    """Return the mean without the lowest and the highest quarter, rounded down to whole scores."""
+    count = scores.shape[-1]
+    return mean(np.sort(scores)[..., count // 4 : count - count // 4])
+
+
+def mean_difference(scores: Array, baseline: Array) -> Array:
+    return np.asarray(mean(scores) - mean(baseline))
+
+
+def variance_ratio(scores: Array, baseline: Array) -> Array:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.asarray(scores.var(-1, ddof=1) / baseline.var(-1, ddof=1))
+
+
+def bootstrap(statistic: Callable[..., Array], *samples: Array) -> tuple[float, float]:
+    """Return the 95% percentile interval, resampling each of the samples apart. It is repeatable."""
+    generator = np.random.default_rng(0)
+    values = statistic(*(generator.choice(np.sort(x), (RESAMPLES, len(x))) for x in samples))
+    values = values[~np.isnan(values)]
+    if not len(values):
+        return np.nan, np.nan
+    low, high = np.quantile(values, [0.025, 0.975], method="nearest")
+    return float(low), float(high)
