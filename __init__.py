@@ -10,24 +10,36 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from rollforge.datamodules.replay import ReplayDataModule as ReplayDataModule
     from rollforge.datamodules.rollout import RolloutDataModule as RolloutDataModule
+    from rollforge.datamodules.sequence_replay import SequenceDataModule as SequenceDataModule
+    from rollforge.envs.wrappers import SuccessIfRewarded as SuccessIfRewarded
     from rollforge.modules.algorithm import Algorithm as Algorithm
+    from rollforge.modules.callbacks.coverage import Coverage as Coverage
+    from rollforge.modules.callbacks.episodic_novelty import EpisodicNovelty as EpisodicNovelty
     from rollforge.modules.callbacks.ranked_reward import RankedReward as RankedReward
+    from rollforge.modules.callbacks.rnd import RND as RND
     from rollforge.modules.callbacks.world_model import EnsembleWorldModel as EnsembleWorldModel
     from rollforge.modules.mbsac import MBSAC as MBSAC
     from rollforge.modules.ppo import PPO as PPO
+    from rollforge.modules.r2d2 import R2D2 as R2D2
     from rollforge.modules.sac import SAC as SAC
 
 __version__ = "0.1.0"
 
 _HOMES = {
     "Algorithm": "modules.algorithm",
+    "Coverage": "modules.callbacks.coverage",
     "EnsembleWorldModel": "modules.callbacks.world_model",
+    "EpisodicNovelty": "modules.callbacks.episodic_novelty",
     "MBSAC": "modules.mbsac",
     "PPO": "modules.ppo",
+    "R2D2": "modules.r2d2",
+    "RND": "modules.callbacks.rnd",
     "RankedReward": "modules.callbacks.ranked_reward",
     "ReplayDataModule": "datamodules.replay",
-    "SAC": "modules.sac",
     "RolloutDataModule": "datamodules.rollout",
+    "SAC": "modules.sac",
+    "SequenceDataModule": "datamodules.sequence_replay",
+    "SuccessIfRewarded": "envs.wrappers",
 }
 __all__ = list(_HOMES)
 

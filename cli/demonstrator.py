@@ -76,5 +76,9 @@ class Demonstrator:
             name = f"noise-{noise:g}" if source.source == "noise" else path.stem
             played = record(self._data, policy, source.episodes, seed + rank * source.episodes, name, noise)
             episodes += [each.with_rank(rank) for each in played]
-        log.info(f"Recorded {len(episodes)} episodes in {len(grades)} ranks.")
+        if source.rank_by == "return":
+            known = all(each.true_return is not None for each in episodes)
+            require(known, "rank_by is return, but the env's rewards are NaN or infinite")
+            episodes = [each.with_rank(each.true_return or 0.0) for each in episodes]
+        log.info(f"Recorded {len(episodes)} episodes in {len({each.rank for each in episodes})} ranks.")
         return episodes

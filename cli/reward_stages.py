@@ -37,6 +37,7 @@ class RewardStages:
         make_run: Callable[[Sequence[Any]], Any],
     ) -> None:
         self._cli, self._reward, self._folder, self._make_run = cli, reward, folder, make_run
+        require(not cli.datamodule.spec.image_shape, "RankedReward does not take image observations")
         self._size = cli.datamodule.spec.observation_size
         self._trained, self._recorded = folder.path / "demonstrator", folder.path / "demonstrations"
         self._model_path = folder.path / "reward" / "model.pt"

@@ -5,6 +5,8 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
+import gymnasium
+
 import rollforge
 from rollforge.common.errors import RollforgeError, require
 from rollforge.plugins.checkpoint_io import header
@@ -16,6 +18,7 @@ _CLASS_SLOTS = ("model", "data", "callbacks", "logger", "plugins", "profiler", "
 _HARMLESS = {
     "lightning.pytorch.callbacks": ("DeviceStatsMonitor", "EarlyStopping", "LearningRateMonitor", "Timer"),
     "lightning.pytorch.loggers": ("CSVLogger", "TensorBoardLogger"),
+    "gymnasium.wrappers": gymnasium.wrappers.__all__,
     "rollforge": rollforge.__all__,
 }
 
@@ -57,7 +60,9 @@ def _imports(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
     elif isinstance(value, str):
         if key == "env_id" and ":" in value:
             yield value.rpartition(":")[0], value
-        elif key == "class_path" or (key in _CLASS_SLOTS and not value.isidentifier()):
+        elif key in ("class_path", "wrappers", "wrapper") or (
+            key in _CLASS_SLOTS and not value.isidentifier()
+        ):
             yield value.rpartition(".")[0], value
         elif key in ("init_args", "dict_kwargs") or "class_path" in value:  # the parser would read it as YAML
             raise RollforgeError(f"the checkpoint's config is damaged: {key} is text")

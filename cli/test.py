@@ -7,8 +7,10 @@ from pathlib import Path
 from rollforge.cli.parser import RollforgeCLI
 from rollforge.cli.run_folder import require_unused, write_summary
 from rollforge.cli.stored_config import changed_settings
-from rollforge.cli.trainer import accelerator_of
+from rollforge.cli.trainer import accelerator_of, as_list
 from rollforge.common.errors import require
+from rollforge.datamodules.protocols import EnvStepHook
+from rollforge.modules.callbacks.curiosity import Curiosity
 from rollforge.plugins.checkpoint_io import header
 
 
@@ -25,6 +27,14 @@ def load_policy(command: str, arguments: Sequence[str]) -> RollforgeCLI:
     cli.model.require_same_spaces(cli.checkpoint)
     cli.model.load_state_dict(cli.checkpoint["state_dict"])
     cli.model.to("cpu" if accelerator_of(cli) == "cpu" else "cuda")
+    callbacks = as_list(cli.config_init.trainer.callbacks)
+    for callback in callbacks:
+        if isinstance(callback, Curiosity):  # its bonus is an input of the policy
+            callback.attach(cli.model, cli.model.device)
+            stored = cli.checkpoint["callbacks"].get(callback.state_key)
+            require(stored, f"{cli.checkpoint_path} has no {callback.state_key}")
+            callback.load_state_dict(stored)
+    cli.datamodule.step_hooks = [each for each in (cli.model, *callbacks) if isinstance(each, EnvStepHook)]
     return cli
 
 
@@ -36,7 +46,7 @@ def test(arguments: Sequence[str]) -> dict[str, float]:
         require_unused(folder)
     started = time.perf_counter()
     try:
-        scores = cli.datamodule.evaluate(cli.model, cli.run.eval_episodes)
+        scores = cli.model.evaluate(cli.run.eval_episodes)
     finally:
         cli.datamodule.teardown("test")
     seconds, env_steps = time.perf_counter() - started, cli.datamodule.env_steps

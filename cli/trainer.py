@@ -31,7 +31,7 @@ _REFUSED = {
 }  # fmt: skip
 
 
-def _as_list(value: Any) -> list[Any]:
+def as_list(value: Any) -> list[Any]:
     return [] if value is None or isinstance(value, bool) else value if isinstance(value, list) else [value]
 
 
@@ -66,7 +66,7 @@ def make_trainer(cli: RollforgeCLI, callbacks: list[Callback], loggers: list[Log
         str(flags.precision) not in ("16", "16-mixed"),
         "trainer.precision 16-mixed is not supported: use 32-true or bf16-mixed",
     )
-    own = _as_list(flags.callbacks)
+    own = as_list(flags.callbacks)
     for callback in own:
         require(
             not isinstance(callback, Checkpoint), f"{callback.state_key} does not apply: set run.keep_every"
@@ -78,8 +78,8 @@ def make_trainer(cli: RollforgeCLI, callbacks: list[Callback], loggers: list[Log
             accelerator=accelerator,
             strategy=FlatAllReduceStrategy() if _has_several_ranks(flags, accelerator) else "auto",
             callbacks=own + callbacks,
-            logger=loggers + _as_list(flags.logger),
-            plugins=[AtomicCheckpointIO(), *_as_list(flags.plugins)],
+            logger=loggers + as_list(flags.logger),
+            plugins=[AtomicCheckpointIO(), *as_list(flags.plugins)],
             max_epochs=-1,
             enable_model_summary=bool(flags.enable_model_summary),
             enable_autolog_hparams=False,

@@ -8,7 +8,7 @@ import torch
 from tensordict import TensorDict
 
 from rollforge.common.errors import RollforgeError
-from rollforge.datamodules.protocols import Arrays, EnvStepHook, Policy
+from rollforge.datamodules.protocols import Arrays, EnvStepHook, Policy, StepContext
 from rollforge.envs.base import Array, VectorEnv
 
 Episode = dict[str, float]
@@ -35,7 +35,7 @@ class Collector:
         """Begin a new episode in every env."""
         count = self.envs.num_envs
         self._inputs: Arrays = {
-            "observation": self.envs.reset(seed).astype(np.float32),
+            "observation": _compact(self.envs.reset(seed)),
             "is_first": np.ones(count, dtype=bool),
         }
         self._memory: Arrays = {}
@@ -49,7 +49,7 @@ class Collector:
         row = self._inputs | policy.act(self._inputs, self._memory, explore)
         step = self.envs.step(row.pop("env_action"))
         row["reward"] = step.reward.astype(np.float32)
-        row["next_observation"] = step.next_observation.astype(np.float32)
+        row["next_observation"] = _compact(step.next_observation)
         row["terminated"], row["truncated"] = step.terminated, step.truncated
 
         ended = step.terminated | step.truncated
@@ -58,9 +58,9 @@ class Collector:
         if self._learned_reward:
             self.running["learned_return"] += self._learned_reward(_tensors(row)).cpu().numpy()
         episodes = [self._finish(env, step.info) for env in ended.nonzero()[0].tolist()]
-        self._inputs = {"observation": step.observation.astype(np.float32), "is_first": ended}
+        self._inputs = {"observation": _compact(step.observation), "is_first": ended}
         for hook in self._hooks:
-            hook.on_env_step(step, self._inputs, self._training)
+            hook.on_env_step(StepContext(step, row, self._inputs, self._memory, self._training))
         return row, episodes
 
     def _finish(self, env: int, info: Arrays) -> Episode:
@@ -76,9 +76,9 @@ class Collector:
         episodes: list[Episode] = []
         for t in range(steps):
             row, ended = self.step(policy, explore=True)
-            if t == 0:
-                storage = {key: np.empty((len(x), steps, *x.shape[1:]), x.dtype) for key, x in row.items()}
             for key, values in row.items():
+                if key not in storage:
+                    storage[key] = np.zeros((len(values), steps, *values.shape[1:]), values.dtype)
                 storage[key][:, t] = values
             episodes += ended
         return TensorDict(_tensors(storage), batch_size=[self.envs.num_envs, steps]), episodes
@@ -102,6 +102,10 @@ class Collector:
         return True
 
 
+def _compact(observation: Array) -> Array:
+    return observation if observation.dtype == np.uint8 else observation.astype(np.float32)
+
+
 def _tensors(arrays: Arrays) -> dict[str, torch.Tensor]:
     return {key: torch.from_numpy(values) for key, values in arrays.items()}
 
@@ -110,6 +114,8 @@ def require_finite(chunk: TensorDict, fields: Sequence[str], steps_before: int) 
     """Stop at a chunk's earliest NaN or infinity. `steps_before` counts the earlier steps of one env."""
     faults: list[tuple[int, int, int]] = []
     for order, field in enumerate(fields):
+        if not chunk[field].is_floating_point():
+            continue
         finite: Array = np.isfinite(chunk[field].cpu().numpy())
         if not finite.all():
             t, env = np.argwhere(~finite.reshape(*chunk.batch_size, -1).all(-1).T)[0]

@@ -1,6 +1,6 @@
 """What the data side knows of an algorithm and of its callbacks."""
 
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from rollforge.envs.base import Array, Step
 
@@ -24,10 +24,29 @@ class Policy(Protocol):
         """
 
 
+class StepContext(NamedTuple):
+    """One step of every env, as `on_env_step` sees it."""
+
+    step: Step
+    transition: Arrays
+    """What the chunk will store. Entries may be added."""
+    inputs: Arrays
+    """What the policy will see next. Entries may be added; the first step after a restart lacks them."""
+    memory: Arrays
+    """Per-env state, shared with the policy. It is checkpointed, and evaluation has its own."""
+    training: bool
+
+
 @runtime_checkable
 class EnvStepHook(Protocol):
-    def on_env_step(self, step: Step, inputs: Arrays, training: bool) -> None:
-        """See each step's result, and add entries to the policy's next `inputs`."""
+    def on_env_step(self, context: StepContext) -> None:
+        """See each step, in training and in evaluation. An algorithm may implement this too."""
+
+
+class Stateful(Protocol):
+    def state_dict(self) -> dict[str, Any]: ...
+
+    def load_state_dict(self, state: dict[str, Any]) -> None: ...
 
 
 @runtime_checkable

@@ -1,5 +1,6 @@
 """The DataModule of off-policy algorithms."""
 
+import functools
 from typing import Any
 
 from tensordict import TensorDict
@@ -7,13 +8,17 @@ from tensordict import TensorDict
 from rollforge.common import ranks
 from rollforge.common.errors import log, require, require_non_negative, require_positive
 from rollforge.datamodules.buffer import ReplayBuffer, available_memory
+from rollforge.datamodules.protocols import Stateful
 from rollforge.datamodules.rollout import RolloutDataModule
+from rollforge.envs.wrappers import Wrapper
 
 _STORED = ("observation", "action", "reward", "next_observation", "terminated")
 
 
 class ReplayDataModule(RolloutDataModule):
     """Streams short chunks, and keeps their transitions in a replay buffer."""
+
+    yields = "transitions"
 
     def __init__(
         self,
@@ -25,6 +30,7 @@ class ReplayDataModule(RolloutDataModule):
         warmup_steps: int = 1_000,
         num_eval_envs: int = 10,
         num_workers: int | None = None,
+        wrappers: list[Wrapper] | None = None,
     ) -> None:
         """
         Args:
@@ -38,17 +44,29 @@ class ReplayDataModule(RolloutDataModule):
             num_eval_envs: The most envs that evaluation plays at once.
             num_workers: Run Gymnasium's own env in this many processes (0: in this one).
                 Null chooses the fastest back end.
+            wrappers: Gymnasium wrappers, the innermost first. Each is a class's path, or a mapping of
+                `wrapper` to that path and of the class's arguments to their values.
         """
-        super().__init__(env_id, env_kwargs, num_envs, chunk_steps, num_eval_envs, num_workers)
+        super().__init__(env_id, env_kwargs, num_envs, chunk_steps, num_eval_envs, num_workers, wrappers)
         require_positive(capacity=capacity)
         require_non_negative(warmup_steps=warmup_steps)
         self.capacity, self.warmup_steps = capacity, warmup_steps
-        self.replay = ReplayBuffer(capacity)
         self._stored = 0  # transitions that every rank has stored since its replay was empty
 
+    @functools.cached_property
+    def replay(self) -> ReplayBuffer:
+        return ReplayBuffer(self.capacity)
+
+    @property
+    def _buffer(self) -> Stateful:
+        return self.replay
+
+    @property
+    def _row_bytes(self) -> int:
+        return 4 * (2 * self.spec.observation_size + self.spec.action_size + 1) + 1
+
     def require_memory(self, ranks_on_this_machine: int = 1) -> None:
-        row_bytes = 4 * (2 * self.spec.observation_size + self.spec.action_size + 1) + 1
-        needed, available = row_bytes * self.capacity * ranks_on_this_machine, available_memory()
+        needed, available = self._row_bytes * self.capacity * ranks_on_this_machine, available_memory()
         require(
             needed <= available,
             f"a replay of {self.capacity:,} transitions needs {needed / 1e9:,.1f} GB, but only "
@@ -65,19 +83,23 @@ class ReplayDataModule(RolloutDataModule):
         """How many of this rank's steps in the latest chunk earn updates: those after the replay's fill."""
         return max(0, min(self.chunk_size, self._stored - self.warmup_steps // ranks.world_size()))
 
-    def accept(self, chunk: TensorDict) -> None:
-        super().accept(chunk)
+    def _store(self, chunk: TensorDict) -> int:
+        """Put a chunk in the replay, and return the replay's size in env steps."""
         rows = {key: chunk[key].flatten(0, 1) for key in _STORED}
         self.replay.extend(TensorDict(rows, batch_size=[self.chunk_size]))
+        return len(self.replay)
+
+    def accept(self, chunk: TensorDict) -> None:
+        super().accept(chunk)
+        self.meter.add({"replay_size": self._store(chunk)})
         self._stored += self.chunk_size
-        self.meter.add({"replay_size": len(self.replay)})
 
     def replay_state_dict(self) -> dict[str, Any]:
-        return {**self.replay.state_dict(), "stored": self._stored}
+        return {**self._buffer.state_dict(), "stored": self._stored}
 
     def load_replay_state_dict(self, state: dict[str, Any] | None) -> None:
         if state is not None:
-            self.replay.load_state_dict(state)
+            self._buffer.load_state_dict(state)
         self._stored = min(ranks.gather(state["stored"] if state else 0))
         if self.env_steps and not self._stored:
             log.info(

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, cast
 
+import torch
 from lightning.pytorch import LightningDataModule
 from lightning.pytorch.utilities.seed import isolate_rng
 from tensordict import TensorDict
@@ -18,6 +19,7 @@ from rollforge.datamodules.evaluation import play_episodes, summarize
 from rollforge.datamodules.protocols import EnvStepHook, Policy
 from rollforge.envs.base import EnvSpec, VectorEnv
 from rollforge.envs.factory import EnvFactory
+from rollforge.envs.wrappers import Wrapper
 
 UNLIMITED_EPISODE_CUT = 10_000
 """Steps after which evaluation cuts an episode of an env that has no time limit."""
@@ -51,6 +53,7 @@ class RolloutDataModule(LightningDataModule):
         chunk_steps: int = 256,
         num_eval_envs: int = 10,
         num_workers: int | None = None,
+        wrappers: list[Wrapper] | None = None,
     ) -> None:
         """
         Args:
@@ -61,22 +64,26 @@ class RolloutDataModule(LightningDataModule):
             num_eval_envs: The most envs that evaluation plays at once.
             num_workers: Run Gymnasium's own env in this many processes (0: in this one).
                 Null chooses the fastest back end.
+            wrappers: Gymnasium wrappers, the innermost first. Each is a class's path, or a mapping of
+                `wrapper` to that path and of the class's arguments to their values.
         """
         super().__init__()
         require_positive(num_envs=num_envs, chunk_steps=chunk_steps, num_eval_envs=num_eval_envs)
         require_non_negative(num_workers=num_workers)
-        self.env_id, self.env_kwargs = env_id, env_kwargs or {}
+        self.env_id, self.env_kwargs, self.wrappers = env_id, env_kwargs or {}, wrappers or []
         self.num_envs, self.chunk_steps = num_envs, chunk_steps
         self.num_eval_envs, self.num_workers = num_eval_envs, num_workers
         self.env_steps = 0
         """Steps taken so far, summed over envs and ranks."""
         self.meter = Meter()
+        self.step_hooks: list[EnvStepHook] = []
+        """A Trainer's algorithm and callbacks are found in `setup`. Without one, set this."""
         self._collector: Collector | None = None
         self._evaluator: Collector | None = None
 
     @functools.cached_property
     def _factory(self) -> EnvFactory:
-        return EnvFactory(self.env_id, self.env_kwargs)
+        return EnvFactory(self.env_id, self.env_kwargs, self.wrappers)
 
     @property
     def spec(self) -> EnvSpec:
@@ -105,13 +112,13 @@ class RolloutDataModule(LightningDataModule):
         cores = ranks.cores_per_rank(self.trainer.num_devices if self.trainer else 1)
         return self._factory.make(num_envs, cores, self.num_workers)
 
-    def _hooks(self) -> list[EnvStepHook]:
-        return [hook for hook in getattr(self.trainer, "callbacks", []) if isinstance(hook, EnvStepHook)]
-
     def setup(self, stage: str) -> None:
+        if self.trainer:
+            candidates = [self.trainer.lightning_module, *self.trainer.callbacks]  # type: ignore[attr-defined]
+            self.step_hooks = [each for each in candidates if isinstance(each, EnvStepHook)]
         if stage == "fit" and self._collector is None:
             envs = self.make_envs(self.num_envs)
-            self._collector = Collector(envs, seed_for("envs", ranks.rank()), self._hooks())
+            self._collector = Collector(envs, seed_for("envs", ranks.rank()), self.step_hooks)
 
     def teardown(self, stage: str) -> None:
         for collector in (self._collector, self._evaluator):
@@ -141,6 +148,13 @@ class RolloutDataModule(LightningDataModule):
     def accept(self, chunk: TensorDict) -> None:
         """Take the latest chunk back, with the rewards that the learner will consume."""
         self._require_finite(chunk, "reward")
+        self._latest = chunk
+
+    def sample_recent(self, count: int, within: int, generator: torch.Generator) -> TensorDict:
+        """Draw `observation`, `action` and `next_observation` from the newest `within` transitions."""
+        rows = self._latest.select("observation", "action", "next_observation")
+        rows = rows[:, -max(1, within // self.num_envs) :].reshape(-1)
+        return rows[torch.randint(len(rows), (count,), generator=generator)]
 
     def evaluate(
         self, policy: Policy, episodes: int, learned_reward: LearnedReward | None = None
@@ -150,7 +164,7 @@ class RolloutDataModule(LightningDataModule):
         with isolate_rng(include_cuda=False):  # users' envs may draw from the global generators
             if self._evaluator is None or self._evaluator.envs.num_envs != num_envs:
                 self._evaluator = Collector(
-                    self.make_envs(num_envs), seed, self._hooks(), False, learned_reward
+                    self.make_envs(num_envs), seed, self.step_hooks, False, learned_reward
                 )
             self._evaluator.restart(seed)
             return summarize(play_episodes(self._evaluator, policy, episodes, self.max_episode_steps))

@@ -19,7 +19,8 @@ class EnvError(Exception):
 class EnvSpec:
     """What a learner needs to know of an env, as plain data.
 
-    Observations and continuous actions are flat vectors. A discrete action is an index from 0.
+    Observations, images included, and continuous actions are flat vectors.
+    A discrete action is an index from 0.
     """
 
     observation_size: int
@@ -31,6 +32,10 @@ class EnvSpec:
     max_episode_steps: int | None = None
     alive_bounds: tuple[tuple[float, ...], tuple[float, ...]] | None = None
     """The episode terminates once the observation leaves (low, high). None if no rule is known."""
+    image_shape: tuple[int, int, int] | None = None
+    """(channels, height, width), if an observation is uint8 pixels."""
+    stacked_frames: int = 1
+    """An observation is this many frames, oldest first, so a replay need only store its newest."""
 
     @property
     def bounded(self) -> Array:
@@ -52,6 +57,8 @@ class Step(NamedTuple):
     """[B, O], what to act on next: at an episode's end, the first observation of the next one."""
     info: dict[str, Array]
     """[B] each, NaN where not reported: `success`, and `distance` along x."""
+    place: Array | None = None
+    """[B, 3], the room, x and y that were reached, in a game that has rooms."""
 
 
 class VectorEnv(ABC):

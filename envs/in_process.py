@@ -1,5 +1,6 @@
 """Any Gymnasium env, stepped in a plain loop."""
 
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
@@ -104,8 +105,8 @@ class InProcessEnvs(VectorEnv):
 
     backend = "Gymnasium, in process"
 
-    def __init__(self, recipe: gym.envs.registration.EnvSpec, num_envs: int) -> None:
-        self._envs = [RecordedEnv(gym.make(recipe)) for _ in range(num_envs)]
+    def __init__(self, make_env: Callable[[], gym.Env[Any, Any]], num_envs: int) -> None:
+        self._envs = [RecordedEnv(make_env()) for _ in range(num_envs)]
         self.num_envs = num_envs
         self.spec = describe(self._envs[0].env)
 

@@ -1,5 +1,7 @@
 """Translation between Gymnasium's spaces and our flat vectors."""
 
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import gymnasium as gym
@@ -8,43 +10,120 @@ from gymnasium import spaces
 
 from rollforge.envs.base import Array, EnvError, EnvSpec
 
+Space = spaces.Space[Any]
+
+MIN_IMAGE_SIDE = 8
+MAX_JOINT_ACTIONS = 4096
+
+
+def _leaves(space: Space) -> Iterator[Space]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for part in space.spaces.values() if isinstance(space, spaces.Dict) else space.spaces:
+            yield from _leaves(part)
+    else:
+        yield space
+
+
+def _channels_last(shape: tuple[int, ...]) -> bool:
+    return len(shape) > 2 and shape[-1] < shape[-3] and shape[-1] <= shape[-2]
+
+
+def image_shape(space: Space) -> tuple[int, int, int] | None:
+    """Return (channels, height, width) of a uint8 Box that is an image, or a stack of them."""
+    if not (isinstance(space, spaces.Box) and space.dtype == np.uint8 and 2 <= len(space.shape) <= 4):
+        return None
+    height, width = space.shape[-3:-1] if _channels_last(space.shape) else space.shape[-2:]
+    channels = math.prod(space.shape) // (height * width)
+    return (channels, height, width) if min(height, width) >= MIN_IMAGE_SIDE else None
+
+
+def _choices(space: Space) -> tuple[Array, Array] | None:
+    """Return the first value and the number of values of each entry, if a space has only whole numbers."""
+    if isinstance(space, spaces.Discrete):
+        return np.array(space.start), np.array(space.n)
+    if isinstance(space, spaces.MultiDiscrete):
+        return space.start, space.nvec
+    if isinstance(space, spaces.MultiBinary):
+        return np.zeros(space.shape, int), np.full(space.shape, 2)
+    if isinstance(space, spaces.Box) and not np.issubdtype(space.dtype, np.floating):
+        return space.low.astype(np.int64), space.high.astype(object) - space.low.astype(object) + 1
+    return None
+
+
+def _describe_actions(space: Space) -> dict[str, Any]:
+    leaves = list(_leaves(space))
+    choices = [each for each in map(_choices, leaves) if each is not None]
+    if len(choices) == len(leaves):
+        count = math.prod(int(n) for _, sizes in choices for n in np.ravel(sizes))
+        if count > MAX_JOINT_ACTIONS and not isinstance(space, spaces.Discrete):
+            raise EnvError(
+                f"the action space {space} has more than {MAX_JOINT_ACTIONS:,} combinations, and each would "
+                "be one action: wrap the env so that it takes fewer, or a Box of floats"
+            )
+        return {"action_size": count, "discrete": True}
+    boxes = [leaf for leaf in leaves if isinstance(leaf, spaces.Box)]
+    if choices or len(boxes) < len(leaves):
+        raise EnvError(
+            f"the action space {space} is not supported: all its parts must be discrete, or all float Boxes"
+        )
+    low = tuple(x for box in boxes for x in box.low.ravel().tolist())
+    high = tuple(x for box in boxes for x in box.high.ravel().tolist())
+    return {"action_size": len(low), "discrete": False, "action_low": low, "action_high": high}
+
 
 def describe(env: gym.Env[Any, Any]) -> EnvSpec:
     """Return an env's spec, or refuse its spaces by name."""
-    _check_observations(env.observation_space)
-    size = spaces.flatdim(env.observation_space)
-    limit = env.spec.max_episode_steps if env.spec else None
-    actions = env.action_space
-    if isinstance(actions, spaces.Discrete):
-        return EnvSpec(size, int(actions.n), discrete=True, max_episode_steps=limit)
-    if isinstance(actions, spaces.Box) and np.issubdtype(actions.dtype, np.floating):
-        low, high = tuple(actions.low.ravel().tolist()), tuple(actions.high.ravel().tolist())
-        return EnvSpec(size, len(low), False, low, high, max_episode_steps=limit)
-    raise EnvError(
-        f"the action space {actions} is not supported: wrap the env so that it takes a Discrete "
-        "or a Box of floats"
+    space = env.observation_space
+    for leaf in _leaves(space):
+        if not isinstance(leaf, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+            raise EnvError(
+                f"{type(leaf).__name__} observations are not supported: drop them with data.wrappers"
+            )
+        if leaf is not space and image_shape(leaf):
+            raise EnvError(
+                f"an image ({leaf}) within a {type(space).__name__} observation is not supported: "
+                "use data.wrappers to keep only the image, or to drop it"
+            )
+    return EnvSpec(
+        observation_size=spaces.flatdim(space),
+        image_shape=image_shape(space),
+        max_episode_steps=env.spec.max_episode_steps if env.spec else None,
+        **_describe_actions(env.action_space),
     )
 
 
-def _check_observations(space: spaces.Space[Any]) -> None:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        for part in space.spaces.values() if isinstance(space, spaces.Dict) else space.spaces:
-            _check_observations(part)
-    elif isinstance(space, spaces.Box) and space.dtype == np.uint8 and len(space.shape) > 1:
-        raise EnvError(f"image observations ({space}) are not supported: the networks take vectors")
-    elif not isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
-        raise EnvError(f"{type(space).__name__} observations are not supported: the networks take vectors")
+def flatten_observation(space: Space, observation: Any) -> Array:
+    """Return one vector: an image's uint8 pixels, channels first, or else float64 with one-hot parts."""
+    if not isinstance(space, spaces.Box):
+        return np.asarray(spaces.flatten(space, observation), dtype=np.float64)
+    if len(space.shape) > 1 and image_shape(space):
+        pixels = np.asarray(observation, dtype=np.uint8)
+        return (np.moveaxis(pixels, -1, -3) if _channels_last(pixels.shape) else pixels).flatten()
+    return np.array(observation, dtype=np.float64).ravel()
 
 
-def flatten_observation(space: spaces.Space[Any], observation: Any) -> Array:
-    """Return one float64 vector. Discrete parts become one-hot."""
-    if isinstance(space, spaces.Box):
-        return np.array(observation, dtype=np.float64).ravel()
-    return np.asarray(spaces.flatten(space, observation), dtype=np.float64)
+def shape_action(space: Space, action: Array) -> Any:
+    """Return one flat action in the type, shape and numbering that the env declares.
 
-
-def shape_action(space: spaces.Space[Any], action: Array) -> Any:
-    """Return one flat action in the type, shape and numbering that the env declares."""
+    Where the env takes several discrete choices, the action is the index of their combination.
+    """
     if isinstance(space, spaces.Discrete):
         return int(action) + int(space.start)
-    return np.array(action, dtype=space.dtype).reshape(space.shape or ())
+    if isinstance(space, spaces.Box) and action.ndim:
+        return np.array(action, dtype=space.dtype).reshape(space.shape)
+    if not action.ndim:
+        choices = [each for each in map(_choices, _leaves(space)) if each is not None]
+        starts, sizes = (np.concatenate([np.ravel(each[part]) for each in choices]) for part in (0, 1))
+        action = starts + np.unravel_index(int(action), sizes.tolist())
+    return _fill(space, iter(action.tolist()))
+
+
+def _fill(space: Space, values: Iterator[float]) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _fill(part, values) for key, part in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_fill(part, values) for part in space.spaces)
+    if isinstance(space, spaces.Discrete):
+        return int(next(values))
+    shape = space.shape or ()
+    return np.fromiter(values, space.dtype, math.prod(shape)).reshape(shape)

@@ -1,4 +1,4 @@
-"""Any Gymnasium env, in worker processes that each hold a chunk of the envs."""
+"""Any back end, in worker processes that each hold a chunk of the envs."""
 
 import contextlib
 import multiprocessing
@@ -8,21 +8,22 @@ from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
 from typing import Any, cast
 
-import gymnasium as gym
 import numpy as np
 from gymnasium.vector.utils import CloudpickleWrapper
 
 from rollforge.envs.base import Array, EnvError, Step, VectorEnv
-from rollforge.envs.in_process import InProcessEnvs
+
+Maker = Callable[[int], VectorEnv]
+"""Makes a number of envs in the calling process."""
 
 
-def _serve(pipe: Connection, recipe: Callable[[], gym.envs.registration.EnvSpec], num_envs: int) -> None:
+def _serve(pipe: Connection, make: Callable[[], Maker], num_envs: int) -> None:
     # Signals often reach the whole process group. The trainer still needs us for its last
     # checkpoint, and the closed pipe tells us when it has gone.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     try:
-        with contextlib.closing(InProcessEnvs(recipe(), num_envs)) as envs:
+        with contextlib.closing(make()(num_envs)) as envs:
             pipe.send((envs.spec, None))
             while True:
                 try:
@@ -36,15 +37,15 @@ def _serve(pipe: Connection, recipe: Callable[[], gym.envs.registration.EnvSpec]
 
 
 class WorkerEnvs(VectorEnv):
-    """Gives the same results as `InProcessEnvs`, for envs whose steps repay a message each."""
+    """Gives the same results as the envs would in this process, for envs whose steps repay a message each."""
 
-    def __init__(self, recipe: gym.envs.registration.EnvSpec, num_envs: int, num_workers: int) -> None:
+    def __init__(self, make: Maker, num_envs: int, num_workers: int, kind: str) -> None:
         self.num_envs = num_envs
         chunks = np.array_split(np.arange(num_envs), min(num_workers, num_envs))
         self._chunks = [slice(int(chunk[0]), int(chunk[-1]) + 1) for chunk in chunks]
-        self.backend = f"Gymnasium, in {len(chunks)} worker processes"
+        self.backend = f"{kind}, in {len(chunks)} worker processes"
         context = multiprocessing.get_context("spawn")  # forking a process with threads can deadlock
-        sendable = CloudpickleWrapper(cast(Any, lambda: recipe))  # for envs defined in a script or notebook
+        sendable = CloudpickleWrapper(cast(Any, lambda: make))  # for envs defined in a script or notebook
         self._pipes, self._processes = [], []
         for chunk in chunks:
             ours, theirs = context.Pipe()
@@ -80,9 +81,13 @@ class WorkerEnvs(VectorEnv):
         return np.concatenate(self._call("reset", [(seed + chunk.start,) for chunk in self._chunks]))
 
     def step(self, action: Array) -> Step:
-        *columns, infos = zip(*self._call("step", [(action[chunk],) for chunk in self._chunks]), strict=True)
+        *columns, infos, places = zip(
+            *self._call("step", [(action[chunk],) for chunk in self._chunks]), strict=True
+        )
         info = {key: np.concatenate([part[key] for part in infos]) for key in infos[0]}
-        return Step._make([*map(np.concatenate, columns), info])
+        return Step._make(
+            [*map(np.concatenate, columns), info, None if places[0] is None else np.concatenate(places)]
+        )
 
     def state_dict(self) -> list[dict[str, Any]]:
         return [env for chunk in self._call("state_dict", [()] * len(self._chunks)) for env in chunk]

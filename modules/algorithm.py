@@ -15,6 +15,7 @@ from torch import Tensor
 from rollforge.common import ranks
 from rollforge.common.errors import log, require
 from rollforge.common.seeds import generator_for, seed_for, seeded_weights
+from rollforge.datamodules.collector import LearnedReward
 from rollforge.datamodules.protocols import Arrays
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
@@ -37,6 +38,8 @@ class Algorithm(LightningModule):
 
     fixed_settings: ClassVar[tuple[str, ...]] = ()
     """Settings that a resume cannot change, since they shape the weights or their meaning."""
+    weighs_bonus: ClassVar[bool] = False
+    """Whether it reads a chunk's `bonus` itself. Otherwise curiosity callbacks add it to the reward."""
 
     def __init__(self, compile: bool | Literal["auto"] = "auto") -> None:
         """
@@ -103,6 +106,21 @@ class Algorithm(LightningModule):
         """Add to the next line of the log. Far cheaper than `self.log`."""
         self.data.meter.add(metrics, count)
 
+    def record_updates(self, updater: Updater) -> None:
+        """Log the metrics of an updater's steps, or stop the run if they show that it has diverged."""
+        metrics, count = updater.drain()
+        broken = [name for name, value in metrics.items() if not math.isfinite(value)]
+        require(
+            not broken,
+            f"training diverged by env step {self.data.env_steps:,}: {', '.join(broken)} became NaN or "
+            "infinite. The last checkpoint is intact; try a lower learning rate",
+        )
+        self.record(metrics, count)
+
+    def evaluate(self, episodes: int, learned_reward: LearnedReward | None = None) -> dict[str, float]:
+        """Return the `eval_*` scores of the policy."""
+        return self.data.evaluate(self, episodes, learned_reward)
+
     def randn(self, *shape: int) -> Tensor:
         return torch.randn(shape, generator=self.generator).to(self.device)
 
@@ -157,15 +175,7 @@ class Algorithm(LightningModule):
         for update_hook in self.hooks(UpdateHook):
             update_hook.before_updates(self)
         self.learn(chunk)
-
-        metrics, count = self.updater.drain()
-        broken = [name for name, value in metrics.items() if not math.isfinite(value)]
-        require(
-            not broken,
-            f"training diverged by env step {self.data.env_steps:,}: {', '.join(broken)} became NaN or "
-            "infinite. The last checkpoint is intact; try a lower learning rate",
-        )
-        self.record(metrics, count)
+        self.record_updates(self.updater)
         # Lightning counts steps of the optimisers that it wraps. Ours run inside the compiled step.
         progress = self.trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress
         progress.increment_ready()

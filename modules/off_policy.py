@@ -1,7 +1,7 @@
 """What algorithms that learn from a replay share."""
 
 from collections.abc import Iterator
-from typing import Literal, cast
+from typing import ClassVar, Literal, cast
 
 import torch
 from torch import Tensor, nn
@@ -24,6 +24,7 @@ def move_target(target: nn.Module, online: nn.Module, rate: float) -> None:
 class OffPolicyAlgorithm(Algorithm):
     """Turns env steps into replay batches, at any ratio."""
 
+    data_class: ClassVar[type[ReplayDataModule]] = ReplayDataModule
     update_credit: Tensor
     """The fraction of an update that has been earned and not yet made."""
 
@@ -38,10 +39,11 @@ class OffPolicyAlgorithm(Algorithm):
         return cast(ReplayDataModule, super().data)
 
     def check(self, data: RolloutDataModule) -> None:
-        if not isinstance(data, ReplayDataModule):
+        wanted = self.data_class
+        if not (isinstance(data, wanted) and data.yields == wanted.yields):
             raise RollforgeError(
-                f"{type(self).__name__} learns from a replay: "
-                "set data.class_path to rollforge.ReplayDataModule"
+                f"{type(self).__name__} learns from a replay of {wanted.yields}: "
+                f"set data.class_path to rollforge.{wanted.__name__}"
             )
         data.require_memory(data.trainer.num_devices if data.trainer else 1)
 
@@ -52,11 +54,16 @@ class OffPolicyAlgorithm(Algorithm):
         """Return the gradient steps that an env step earns now."""
         return self.updates_per_step
 
-    def batches(self) -> Iterator[dict[str, Tensor]]:
-        """Yield the batches that the latest chunk has earned."""
+    def updates_due(self) -> int:
+        """Return the updates that the latest chunk has earned. Call it once per iteration."""
         earned = self.update_credit.item() + self.update_ratio() * self.data.steps_to_learn_from
         count = int(earned + 1e-9)
         self.update_credit.fill_(earned - count)
+        return count
+
+    def batches(self) -> Iterator[dict[str, Tensor]]:
+        """Yield a batch of transitions for each update that is due."""
+        count = self.updates_due()
         for done in range(0, count, _BATCHES_PER_DRAW):
             shape = (min(_BATCHES_PER_DRAW, count - done), self.batch_size)
             drawn = self.data.replay.sample(shape, self.generator).to(self.device)

@@ -21,6 +21,7 @@ from rollforge.modules.h_term import HTerm
 from rollforge.modules.losses.ppo import approximate_kl, clipped_policy_loss, clipped_value_loss, standardize
 from rollforge.modules.losses.returns import explained_variance, generalized_advantage
 from rollforge.modules.networks.distributions import ActionBound, ActionScaler, Categorical, Gaussian
+from rollforge.modules.networks.encoder import Encoder
 from rollforge.modules.networks.mlp import MLP, Activation
 from rollforge.modules.networks.normalizer import ObservationNormalizer, RunningMoments
 from rollforge.modules.optimizer import Adam
@@ -33,6 +34,7 @@ class PPO(Algorithm):
     fixed_settings = (
         "hidden_sizes",
         "shared_sizes",
+        "conv_channels",
         "activation",
         "orthogonal_init",
         "initial_log_std",
@@ -64,6 +66,7 @@ class PPO(Algorithm):
         normalize_observations: bool = True,
         hidden_sizes: tuple[int, ...] = (64, 64),
         shared_sizes: tuple[int, ...] = (),
+        conv_channels: tuple[int, ...] = (32, 64, 64),
         activation: Activation = "tanh",
         orthogonal_init: bool = True,
         initial_log_std: float = -0.5,
@@ -96,9 +99,10 @@ class PPO(Algorithm):
             recompute_advantages: Use the current critic in every epoch, not only in the first.
             normalize_advantages: The samples over which advantages are standardised.
             normalize_values: Have the critic predict returns in units of their running spread.
-            normalize_observations: Standardise observations with running statistics.
+            normalize_observations: Standardise observations with running statistics. Images never are.
             hidden_sizes: Hidden layers of the actor, and of the critic.
             shared_sizes: Layers of a trunk that comes before both.
+            conv_channels: Widths of the convolutions that begin the trunk, if observations are images.
             activation: Follows every hidden layer.
             orthogonal_init: Orthogonal weights, and an actor that starts near 0. Else PyTorch's default.
             initial_log_std: Log of the first exploration noise, where the action's range is -1 to 1.
@@ -119,7 +123,7 @@ class PPO(Algorithm):
         super().__init__(compile)
         require_positive(learning_rate=learning_rate, epochs=epochs, batch_size=batch_size)
         require_positive(ratio_clip=ratio_clip, value_clip=value_clip, max_grad_norm=max_grad_norm)
-        require_positive(hidden_sizes=hidden_sizes, shared_sizes=shared_sizes)
+        require_positive(hidden_sizes=hidden_sizes, shared_sizes=shared_sizes, conv_channels=conv_channels)
         require_non_negative(value_weight=value_weight, entropy_weight=entropy_weight)
         require_fraction(gamma=gamma, gae_lambda=gae_lambda)
         require(math.isfinite(initial_log_std), f"initial_log_std must be finite, but is {initial_log_std}")
@@ -154,6 +158,7 @@ class PPO(Algorithm):
         self.observation_scale_limits, self.action_bound = observation_scale_limits, action_bound
         self.hidden_sizes, self.shared_sizes, self.activation = hidden_sizes, shared_sizes, activation
         self.orthogonal_init, self.initial_log_std = orthogonal_init, initial_log_std
+        self.conv_channels = conv_channels
 
     def check(self, data: RolloutDataModule) -> None:
         require(
@@ -165,12 +170,15 @@ class PPO(Algorithm):
 
     def build(self, spec: EnvSpec) -> None:
         size, limits = spec.observation_size, self.observation_scale_limits
-        self.normalizer = (
-            ObservationNormalizer(size, limits) if self.normalize_observations else nn.Identity()
+        require(
+            not (spec.image_shape and self.separate_optimizers),
+            "separate_optimizers cannot share convolutions",
         )
+        normalize = self.normalize_observations and not spec.image_shape
+        self.normalizer = ObservationNormalizer(size, limits) if normalize else nn.Identity()
         self.returns = RunningMoments()
-        self.trunk = MLP([size, *self.shared_sizes], self.activation, activate_output=True)
-        features = self.shared_sizes[-1] if self.shared_sizes else size
+        self.trunk = Encoder(spec, self.conv_channels, self.shared_sizes, self.activation)
+        features = self.trunk.size
         self.actor = MLP([features, *self.hidden_sizes, spec.action_size], self.activation)
         self.critic = MLP([features, *self.hidden_sizes, 1], self.activation)
         self.distribution = (

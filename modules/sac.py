@@ -84,7 +84,11 @@ class SAC(OffPolicyAlgorithm):
 
     def build(self, spec: EnvSpec) -> None:
         name = type(self).__name__
-        require(not spec.discrete, f"{name} needs continuous actions, but this env's are discrete: use PPO")
+        require(
+            not spec.discrete,
+            f"{name} needs continuous actions, but this env's are discrete: use PPO or R2D2",
+        )
+        require(not spec.image_shape, f"{name} does not take image observations: use PPO")
         require(
             spec.bounded.all(),
             f"{name} needs finite action bounds, but this env's are {spec.action_low} to {spec.action_high}: "

@@ -7,8 +7,8 @@ model:
     learning_rate_schedule: linear
     epochs: 10
     batch_size: 256
-    gamma: 0.98
-    gae_lambda: 0.8
+    gamma: 0.99
+    gae_lambda: 0.95
 data:
   class_path: rollforge.RolloutDataModule
   init_args:
@@ -16,7 +16,7 @@ data:
     num_envs: 16
     chunk_steps: 64
 run:
-  total_steps: 60_000
+  total_steps: 50_000
   eval_every: 10_000
 trainer:
   accelerator: cpu

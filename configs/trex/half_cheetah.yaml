@@ -1,4 +1,4 @@
-# HalfCheetah: PPO on a reward learned from a half-trained demonstrator under rising noise (D-REX).
+# T-REX on HalfCheetah: PPO on a reward learned from the checkpoints of a half-trained demonstrator.
 seed_everything: 1
 model:
   class_path: rollforge.PPO
@@ -24,10 +24,14 @@ trainer:
     - class_path: rollforge.RankedReward
       init_args:
         demonstrations:
-          # Early checkpoints tumble and get stuck more often as they speed up, so later is not better.
-          source: noise
+          source: checkpoints
+          rank_by: return  # the demonstrator tumbles more often as it speeds up, so later is not better
           demonstrator:
-            run: {total_steps: 1e6, stop_return: 2000, eval_every: 4_096, eval_episodes: 3}
-          noise_levels: [0, 0.05, 0.1, 0.2, 0.3, 0.5, 0.8]
+            run: {total_steps: 1e6, stop_return: 2200, eval_every: 8_192, eval_episodes: 3}
+          stride: 8_192
           episodes: 8
         offset: centred
+        # The policy exploits whatever the reward reads into posture. On raw observations, a penalty
+        # leaves it only what varies widely: the speeds.
+        normalize_observations: false
+        weight_penalty: 1

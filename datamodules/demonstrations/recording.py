@@ -42,7 +42,7 @@ def record(
     episodes: list[Demonstration] = []
     for first in range(0, count, data.num_eval_envs):
         with contextlib.closing(data.make_envs(min(data.num_eval_envs, count - first))) as envs:
-            collector = Collector(envs, seed + first)
+            collector = Collector(envs, seed + first, data.step_hooks, training=False)
             disturbed = _Disturbed(policy, data.spec, noise, seed + first)
             rows: list[Arrays] = []
             lengths = np.full(envs.num_envs, data.max_episode_steps)

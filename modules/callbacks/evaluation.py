@@ -41,7 +41,7 @@ class Evaluation(Callback):
             return
         models: list[RewardModel] = algorithm.hooks(RewardModel)
         learned_reward = models[-1].learned_reward if models else None
-        own = data.evaluate(algorithm, self.episodes, learned_reward) if trainer.is_global_zero else {}
+        own = algorithm.evaluate(self.episodes, learned_reward) if trainer.is_global_zero else {}
         scores = trainer.strategy.broadcast(own)
         algorithm.record(scores)
         self.latest = {"env_steps": data.env_steps, **scores}

@@ -12,6 +12,7 @@ from torch import Tensor
 from rollforge.common import ranks
 from rollforge.common.errors import RollforgeError, require, require_non_negative, require_positive
 from rollforge.common.seeds import seeded_weights
+from rollforge.datamodules.replay import ReplayDataModule
 from rollforge.modules.algorithm import Algorithm
 from rollforge.modules.callbacks.base import data_of
 from rollforge.modules.callbacks.companion import CompanionModel
@@ -103,9 +104,10 @@ class EnsembleWorldModel(CompanionModel):
         self._imagined: TensorDict | None = None
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        if not isinstance(pl_module, OffPolicyAlgorithm):
+        if not isinstance(pl_module, OffPolicyAlgorithm) or pl_module.data_class is not ReplayDataModule:
             raise RollforgeError(
-                f"a world model needs a replay, and {type(pl_module).__name__} has none: use SAC or MBSAC"
+                f"a world model needs a replay of transitions, and {type(pl_module).__name__} has none: "
+                "use SAC or MBSAC"
             )
         pl_module.attach(data_of(trainer))
         self._algorithm, data = pl_module, pl_module.data

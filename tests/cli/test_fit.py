@@ -7,6 +7,7 @@ from running import (
     ROOT,
     TINY,
     TINY_PPO,
+    TINY_R2D2,
     TINY_SAC,
     TINY_WORLD,
     assert_identical,
@@ -56,7 +57,9 @@ def test_every_preset_makes_updates(tmp_path, preset):
     config = read_config(preset)
     flags = TINY_SAC if "Replay" in config["data"]["class_path"] else TINY_PPO
     flags += " --model.h_term.window_steps 4 --model.h_term.min_steps 0" * preset.startswith("ppo_h")
-    if "callbacks" in config.get("trainer", {}):
+    if "Sequence" in config["data"]["class_path"]:
+        flags = f"{TINY_R2D2} --model.conv_channels [4,4] --trainer.precision 32-true"
+    elif "callbacks" in config.get("trainer", {}):
         flags += f" {TINY_WORLD}" + " --trainer.callbacks.imagination.rollouts 50" * ("mbpo" in preset)
     fit(
         tmp_path,

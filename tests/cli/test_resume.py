@@ -94,10 +94,10 @@ def test_envs_that_cannot_be_restored_start_new_episodes_with_a_notice(tmp_path,
     assert "new episodes start" in output
 
 
-@pytest.mark.parametrize("algorithm", ["ppo", "mbsac"])
+@pytest.mark.parametrize("algorithm", ["ppo", "ngu"])
 def test_a_mid_run_checkpoint_scores_what_was_logged(tmp_path, algorithm):
     flags = "--run.total_steps 640 --run.eval_every 320 --run.keep_every 320 --run.eval_episodes 3"
-    fit(tmp_path / "a", TINY[algorithm], flags, "--model.normalize_observations true")
+    fit(tmp_path / "a", TINY[algorithm], flags)
     result = launch("test --run.dir t --ckpt_path", tmp_path / "a/checkpoints/step-320.ckpt")
     logged = next(row for row in metrics(tmp_path / "a") if row["env_steps"] == 320)["eval_return"]
     assert summary(tmp_path / "t")["eval_return"] == logged

@@ -135,7 +135,7 @@ def test_the_term_alone_learns_and_its_opposite_does_not(tmp_path, sign):
     model += " --model.learning_rate 3e-3 --model.batch_size 256 --model.epochs 2 --model.max_grad_norm null"
     model += " --model.normalize_observations false --model.orthogonal_init false --model.action_bound tanh"
     data = "--data RolloutDataModule --data.env_id toy_envs:Echo-v0 --data.num_envs 64 --data.chunk_steps 32"
-    run = "--run.total_steps 61440 --run.eval_episodes 20 --run.eval_every null"
+    run = "--seed_everything 1 --run.total_steps 61440 --run.eval_episodes 20 --run.eval_every null"
     fit(tmp_path, model, "--model.h_term.window_steps 4", data, QUICK, run)
     per_step = summary(tmp_path)["eval_return"] / 32
     assert per_step > -0.05 if sign > 0 else per_step < -1

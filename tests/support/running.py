@@ -12,7 +12,8 @@ from rollforge.cli.fit import Run
 
 ROOT = Path(__file__).resolve().parents[2]
 
-QUICK = "--run.eval_episodes 1 --model.compile false --trainer.accelerator cpu --trainer.logger false"
+QUIET = "--run.eval_episodes 1 --trainer.accelerator cpu --trainer.logger false"
+QUICK = f"{QUIET} --model.compile false"
 TINY_PPO = f"{QUICK} --data.num_envs 2 --data.chunk_steps 32 --model.batch_size 32 --model.epochs 2"
 TINY_SAC = (
     f"{QUICK} --data.warmup_steps 40 --data.chunk_steps 10 --data.capacity 1000 --model.batch_size 16 "
@@ -23,6 +24,12 @@ TINY_WORLD = (
     "--trainer.callbacks.max_epochs 2 --trainer.callbacks.fit_every 30 "
     "--trainer.callbacks.horizons [1,3] --trainer.callbacks.horizon_steps [50,150]"
 )
+TINY_R2D2 = (
+    f"{QUIET} --data.num_envs 2 --data.chunk_steps 5 --data.warmup_steps 30 "
+    "--data.capacity 120 --data.burn_in 2 --data.length 6 --data.period 3 --model.batch_size 3 "
+    "--model.updates_per_step 0.15 --model.lstm_size 8 --model.hidden_sizes [8] "
+    "--model.target_every 2 --run.threads 1"
+)
 TINY = {
     "ppo": f"--config ppo/pendulum {TINY_PPO}",
     "ppo_h": f"--config ppo_h/hopper {TINY_PPO} --data.env_id Pendulum-v1 --model.hidden_sizes [16] "
@@ -32,6 +39,10 @@ TINY = {
     "mbpo": f"--config mbpo/pendulum {TINY_SAC} {TINY_WORLD} --model.updates_per_step 1 "
     "--trainer.callbacks.imagination.rollouts 50",
     "mbsac": f"--config mbsac/pendulum {TINY_SAC} {TINY_WORLD} --model.updates_per_step 2",
+    "r2d2": f"--config r2d2/cartpole {TINY_R2D2}",
+    "ngu": f"--config ngu/corridor {TINY_R2D2} --data.env_id CartPole-v1 --model.eval_epsilon 0.1",
+    "ppo_rnd": f"--config ppo/pendulum {TINY_PPO} --trainer.callbacks+ RND "
+    "--trainer.callbacks.reward_weight 0.1 --trainer.callbacks.updates_per_step 0.05",
 }
 
 

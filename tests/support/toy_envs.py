@@ -12,9 +12,9 @@ from rollforge.envs.point_mass import PointMass
 class Counter(gym.Env):
     """The observation is the step number, or 0 if `blind`. Every step pays 1."""
 
-    def __init__(self, terminate_at=None, blind=False, fault=None, fault_at=None):
+    def __init__(self, terminate_at=None, blind=False, fault=None, fault_at=None, discrete=False):
         self.observation_space = spaces.Box(-np.inf, np.inf, (1,), np.float32)
-        self.action_space = spaces.Box(-1, 1, (1,), np.float32)
+        self.action_space = spaces.Discrete(1) if discrete else spaces.Box(-1, 1, (1,), np.float32)
         self.terminate_at, self.blind, self.fault, self.fault_at = terminate_at, blind, fault, fault_at
         self.lifetime = 0
 
@@ -73,11 +73,14 @@ class Spaces(gym.Env):
             "vector": spaces.Box(0, 1, (2,)),
             "nested": spaces.Dict(a=spaces.Box(0, 1, (2,)), b=spaces.Tuple([spaces.Discrete(3, start=1)])),
             "image": spaces.Box(0, 255, (64, 64, 3), np.uint8),
+            "nested image": spaces.Dict(a=spaces.Box(0, 255, (64, 64, 3), np.uint8)),
             "text": spaces.Text(5),
         }[observations]
         self.action_space = {
             "shifted": spaces.Discrete(3, start=-1),
             "grid": spaces.MultiDiscrete([[2, 3], [4, 5]]),
+            "vast": spaces.MultiDiscrete([10] * 4),
+            "mixed": spaces.Tuple([spaces.Discrete(2), spaces.Box(0, 1)]),
         }[actions]
 
     def reset(self, *, seed=None, options=None):

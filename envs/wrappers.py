@@ -1,0 +1,54 @@
+"""Gymnasium wrappers, as a config names them."""
+
+import importlib
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium as gym
+
+from rollforge.envs.base import EnvError
+
+Wrapper = str | dict[str, Any]
+"""A class's path, or {"wrapper": that path, and the class's arguments}."""
+
+
+def _class_of(path: object) -> Any:
+    module, _, name = str(path).rpartition(".")
+    try:
+        found = getattr(importlib.import_module(module), name)
+    except (ImportError, AttributeError, ValueError, TypeError) as error:
+        raise EnvError(
+            f"cannot find the wrapper {path}: write module.Class, "
+            f"or {{wrapper: module.Class, argument: value}} ({error})"
+        ) from error
+    if not (isinstance(found, type) and issubclass(found, gym.Wrapper)):
+        raise EnvError(f"{path} is not a subclass of gymnasium.Wrapper")
+    return found
+
+
+def wrap(env: gym.Env[Any, Any], wrappers: Sequence[Wrapper]) -> gym.Env[Any, Any]:
+    """Apply wrappers, the innermost first."""
+    for entry in wrappers:
+        arguments = {"wrapper": entry} if isinstance(entry, str) else dict(entry)
+        wrapper = _class_of(arguments.pop("wrapper", None))
+        try:
+            env = wrapper(env, **arguments)
+        except (TypeError, ValueError, AssertionError) as error:
+            raise EnvError(
+                f"cannot apply the wrapper {wrapper.__name__} with {arguments}: {error!r}"
+            ) from error
+    return env
+
+
+class SuccessIfRewarded(gym.Wrapper[Any, Any, Any, Any]):
+    """Reports success when an episode terminates with a positive reward, as MiniGrid's do at the goal."""
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        return (
+            observation,
+            reward,
+            terminated,
+            truncated,
+            {"is_success": terminated and float(reward) > 0, **info},
+        )

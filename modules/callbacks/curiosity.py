@@ -1,0 +1,139 @@
+"""What callbacks that reward novelty share. `B` envs; `N` sequences of `T` steps."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from lightning.pytorch import LightningModule, Trainer
+from tensordict import TensorDict
+from torch import Tensor, nn
+
+from rollforge.common import ranks
+from rollforge.common.errors import require, require_non_negative, require_positive
+from rollforge.common.seeds import seeded_weights
+from rollforge.datamodules.protocols import StepContext
+from rollforge.envs.base import Array, EnvSpec
+from rollforge.modules.algorithm import Algorithm
+from rollforge.modules.callbacks.base import algorithm_of, data_of
+from rollforge.modules.callbacks.companion import CompanionModel
+from rollforge.modules.optimizer import Adam
+from rollforge.modules.updater import Updater
+
+
+class Curiosity(CompanionModel):
+    """Scores each step while acting. A step's `bonus` is the product of all such callbacks' scores."""
+
+    fixed_settings: ClassVar[tuple[str, ...]] = ("conv_channels", "hidden_sizes", "embedding_size")
+
+    def __init__(
+        self,
+        reward_weight: float | None = None,
+        conv_channels: tuple[int, ...] = (32, 64, 64),
+        hidden_sizes: tuple[int, ...] = (),
+        embedding_size: int = 32,
+        learning_rate: float = 1e-3,
+        last_steps: int | None = 5,
+        batch_size: int = 320,
+        updates_per_step: float = 0.003125,
+        recent_steps: int = 32_000,
+    ) -> None:
+        """
+        Args:
+            reward_weight: Add this much of the bonus to the reward. PPO and SAC need it; R2D2 has beta.
+            conv_channels: Widths of the encoder's convolutions, if observations are images.
+            hidden_sizes: Its hidden linear layers.
+            embedding_size: Its outputs.
+            learning_rate: Adam's rate.
+            last_steps: Learn from this many steps at the end of each sequence that R2D2 replays.
+                Null, or any other algorithm, learns from batches of recent transitions.
+            batch_size: Transitions in such a batch.
+            updates_per_step: Such batches per env step of one rank.
+            recent_steps: Env steps that count as recent. Without a sequence replay, only a chunk's do.
+        """
+        require_positive(
+            conv_channels=conv_channels, hidden_sizes=hidden_sizes, embedding_size=embedding_size
+        )
+        require_positive(learning_rate=learning_rate, last_steps=last_steps, batch_size=batch_size)
+        require_positive(updates_per_step=updates_per_step, recent_steps=recent_steps)
+        require_non_negative(reward_weight=reward_weight)
+        self.reward_weight, self.learning_rate, self.last_steps = reward_weight, learning_rate, last_steps
+        self.conv_channels, self.hidden_sizes, self.embedding_size = (
+            conv_channels,
+            hidden_sizes,
+            embedding_size,
+        )
+        self.batch_size, self.updates_per_step, self.recent_steps = batch_size, updates_per_step, recent_steps
+
+    def build(self, spec: EnvSpec) -> nn.Module:
+        """Return all networks and statistics. Those that require a gradient are trained."""
+        raise NotImplementedError
+
+    def score(self, context: StepContext) -> Array:
+        """Return the novelty of the states just reached, [B]. It may change nothing but `context`."""
+        raise NotImplementedError
+
+    def update(self, observation: Tensor, action: Tensor, next_observation: Tensor) -> dict[str, Tensor]:
+        raise NotImplementedError
+
+    def attach(self, algorithm: Algorithm, device: torch.device) -> None:
+        name, other = type(self).__name__, type(algorithm).__name__
+        if algorithm.weighs_bonus:
+            require(
+                self.reward_weight is None,
+                f"{name}'s reward_weight does not apply to {other}: set model.beta",
+            )
+        else:
+            require(self.reward_weight is not None, f"with {other}, {name} needs a reward_weight")
+        with seeded_weights(name):
+            network = self.build(algorithm.spec).to(device)
+        trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
+        self.adopt(network, Adam(trained, self.learning_rate), name)
+        self._device, self._on_sequences = device, bool(self.last_steps and algorithm.weighs_bonus)
+        self._updater = Updater(self.update, self.tensors, compiled=False)
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        algorithm_of(trainer).attach(data_of(trainer))
+        self.attach(algorithm_of(trainer), trainer.strategy.root_device)
+
+    def tensor(self, values: Array) -> Tensor:
+        return torch.from_numpy(values).to(self._device)
+
+    def on_env_step(self, context: StepContext) -> None:
+        if not context.training and self.reward_weight is not None:
+            return  # the policy does not see it
+        with torch.no_grad():
+            score = self.score(context)
+        bonus = context.transition["bonus"] = (context.transition.get("bonus", 1.0) * score).astype(
+            np.float32
+        )
+        context.inputs["previous_bonus"] = np.where(context.inputs["is_first"], np.float32(0), bonus)
+
+    def on_chunk(self, algorithm: Algorithm, chunk: TensorDict) -> None:
+        require(chunk["bonus"].isfinite().all(), f"the bonus of {type(self).__name__} became NaN or infinite")
+        means = {"reward/extrinsic": chunk["reward"].mean(), "reward/intrinsic": chunk["bonus"].mean()}
+        algorithm.record({name: mean.item() for name, mean in means.items()})
+        if self.reward_weight:
+            chunk["reward"] = chunk["reward"] + self.reward_weight * chunk["bonus"]
+
+    def before_updates(self, algorithm: Algorithm) -> None:
+        data, rate = algorithm.data, self.updates_per_step / ranks.world_size()
+        if not self._on_sequences:
+            for _ in range(int(data.env_steps * rate) - int(data.steps_before_chunk * rate)):
+                batch = data.sample_recent(self.batch_size, self.recent_steps, self.generator).to(
+                    self._device
+                )
+                self._updater(**dict(batch.items()))
+
+    def on_sample(self, algorithm: Algorithm, batch: TensorDict) -> None:
+        if self._on_sequences:
+            valid = batch["valid"]
+            rows, steps = (valid & (valid.flip(1).cumsum(1).flip(1) <= self.last_steps)).nonzero().T
+            observation, action = batch["observation"], batch["action"][rows, steps]
+            self._updater(
+                observation=observation[rows, steps],
+                action=action,
+                next_observation=observation[rows, steps + 1],
+            )
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
+        algorithm_of(trainer).record_updates(self._updater)

@@ -1,0 +1,62 @@
+"""From a flat observation, a vector or an image, to features."""
+
+import math
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+
+from rollforge.common.errors import require
+from rollforge.envs.base import EnvSpec
+from rollforge.modules.networks.mlp import MLP, Activation
+
+_DQN_LAYERS = ((8, 4, 0), (4, 2, 0), (3, 1, 0))
+"""Kernel, stride and padding (Mnih et al. 2015)."""
+_DQN_MIN_SIDE = 36
+_SMALL_LAYERS = ((3, 2, 1),) * 3
+
+
+class Convolutions(nn.Module):
+    """Up to three ReLU convolutions of uint8 pixels, which are scaled to [0, 1] here and nowhere else."""
+
+    def __init__(self, image_shape: tuple[int, int, int], channels: Sequence[int]) -> None:
+        super().__init__()
+        require(1 <= len(channels) <= 3, f"conv_channels takes one to three widths, but is {channels}")
+        self._shape, self.layers = image_shape, nn.Sequential()
+        width, *sides = image_shape
+        geometry = _DQN_LAYERS if min(sides) >= _DQN_MIN_SIDE else _SMALL_LAYERS
+        for following, (kernel, stride, padding) in zip(channels, geometry, strict=False):
+            self.layers.extend([nn.Conv2d(width, following, kernel, stride, padding), nn.ReLU()])
+            width, sides = following, [(side + 2 * padding - kernel) // stride + 1 for side in sides]
+        self.size = width * math.prod(sides)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        features: Tensor = self.layers(pixels.reshape(-1, *self._shape) * (1 / 255))
+        return features.reshape(*pixels.shape[:-1], self.size)
+
+
+class Encoder(nn.Module):
+    """Convolutions if the observation is an image, and then linear layers of `sizes`."""
+
+    def __init__(
+        self,
+        spec: EnvSpec,
+        conv_channels: Sequence[int],
+        sizes: Sequence[int],
+        activation: Activation = "relu",
+        activate_output: bool = True,
+    ) -> None:
+        super().__init__()
+        self.convolutions = Convolutions(spec.image_shape, conv_channels) if spec.image_shape else None
+        widths = [self.convolutions.size if self.convolutions else spec.observation_size, *sizes]
+        self.mlp = MLP(widths, activation, activate_output)
+        self.size = widths[-1]
+
+    def forward(self, observation: Tensor) -> Tensor:
+        return self.mlp.forward(observation if self.convolutions is None else self.convolutions(observation))
+
+    def init_orthogonal(self) -> None:
+        self.mlp.init_orthogonal()
+        for layer in self.modules():
+            if isinstance(layer, nn.Conv2d) and layer.bias is not None:
+                nn.init.orthogonal_(layer.weight, math.sqrt(2))
+                nn.init.zeros_(layer.bias)

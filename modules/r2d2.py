@@ -1,0 +1,250 @@
+"""Recurrent Q-learning from replayed sequences (R2D2), with NGU's family of policies, its arms.
+
+`B` envs while acting; `N` sequences of `T` steps while learning.
+"""
+
+import copy
+from typing import Literal, cast
+
+import numpy as np
+import torch
+from tensordict import TensorDict
+from torch import Tensor
+
+from rollforge.common import ranks
+from rollforge.common.errors import require, require_fraction, require_non_negative, require_positive
+from rollforge.common.seeds import seed_for
+from rollforge.datamodules.collector import LearnedReward
+from rollforge.datamodules.protocols import Arrays, StepContext
+from rollforge.datamodules.sequence_replay import SequenceDataModule
+from rollforge.envs.base import Array, EnvSpec
+from rollforge.modules.losses import r2d2 as maths
+from rollforge.modules.networks.encoder import Encoder
+from rollforge.modules.networks.recurrent_q import RecurrentQNetwork
+from rollforge.modules.off_policy import OffPolicyAlgorithm, move_target
+from rollforge.modules.optimizer import Adam
+from rollforge.modules.protocols import SampleHook
+
+_INPUTS = ("observation", "previous_action", "previous_reward", "previous_bonus")
+
+
+class R2D2(OffPolicyAlgorithm):
+    """For discrete actions. Arm j learns from reward + beta_j * bonus; curiosity callbacks give the bonus."""
+
+    fixed_settings = ("arms", "conv_channels", "hidden_sizes", "lstm_size", "recurrent", "value_rescale")
+    data_class = SequenceDataModule
+    weighs_bonus = True
+    updates: Tensor
+    betas: Tensor
+    gammas: Tensor
+
+    def __init__(
+        self,
+        learning_rate: float = 5e-4,
+        batch_size: int = 64,
+        updates_per_step: float = 0.0025,
+        gamma: float = 0.997,
+        n_step: int = 5,
+        value_rescale: float | None = 1e-3,
+        target_every: int = 1,
+        target_rate: float = 0.001,
+        max_grad_norm: float | None = 40.0,
+        adam_eps: float = 1e-4,
+        epsilon: float = 0.4,
+        epsilon_spread: float = 8.0,
+        final_epsilon: float | None = None,
+        epsilon_steps: int = 100_000,
+        eval_epsilon: float = 0.01,
+        arms: int = 1,
+        beta: float = 0.3,
+        explorer_gamma: float = 0.99,
+        relabel_ratio: float = 0.0,
+        eval_arm: Literal["exploit", "explore"] = "exploit",
+        conv_channels: tuple[int, ...] = (32, 64, 64),
+        hidden_sizes: tuple[int, ...] = (512,),
+        lstm_size: int = 512,
+        recurrent: bool = True,
+    ) -> None:
+        """
+        Args:
+            learning_rate: Adam's rate.
+            batch_size: Sequences in an update, on each rank.
+            updates_per_step: Gradient steps per env step of one rank.
+            gamma: Discount per env step, of the exploiting arm.
+            n_step: Rewards in a target, before it bootstraps.
+            value_rescale: The linear term of h, the square-root scale of Q-values. Null learns them raw.
+            target_every: Updates between moves of the target network.
+            target_rate: How far it then moves toward the network. 1 copies.
+            max_grad_norm: Limit on the gradient's norm. Null turns it off.
+            adam_eps: Added to Adam's denominator.
+            epsilon: The probability of a random action, in the first env and at the start.
+            epsilon_spread: Env i of E takes epsilon to the power 1 + spread * i / (E - 1). 0 gives all one.
+            final_epsilon: Lower epsilon linearly to this. Null keeps it constant.
+            epsilon_steps: Env steps that this takes.
+            eval_epsilon: The probability of a random action in evaluation.
+            arms: Policies that the network learns, from exploiting to exploring. Each episode draws one.
+            beta: Weight of the bonus for the last arm. The first has 0.
+            explorer_gamma: The discount of the last arm.
+            relabel_ratio: The share of replayed sequences that a random arm learns from, not their own.
+            eval_arm: The arm that `eval_return` and `eval_success` follow. Both ends are logged.
+            conv_channels: Widths of the convolutions, if observations are images.
+            hidden_sizes: Linear layers before the LSTM.
+            lstm_size: Width of the LSTM, and of each duelling branch.
+            recurrent: False clears the LSTM's state before every step.
+        """
+        super().__init__(batch_size, updates_per_step, compile=False)  # the tracer cannot take an LSTM
+        require_positive(learning_rate=learning_rate, n_step=n_step, value_rescale=value_rescale, arms=arms)
+        require_positive(target_every=target_every, target_rate=target_rate, max_grad_norm=max_grad_norm)
+        require_positive(adam_eps=adam_eps, epsilon_steps=epsilon_steps, lstm_size=lstm_size)
+        require_positive(conv_channels=conv_channels, hidden_sizes=hidden_sizes)
+        require_non_negative(epsilon_spread=epsilon_spread, beta=beta)
+        require_fraction(gamma=gamma, explorer_gamma=explorer_gamma, target_rate=target_rate)
+        require_fraction(epsilon=epsilon, final_epsilon=final_epsilon or 0, eval_epsilon=eval_epsilon)
+        require_fraction(relabel_ratio=relabel_ratio)
+        self.learning_rate, self.max_grad_norm, self.adam_eps = learning_rate, max_grad_norm, adam_eps
+        self.n_step, self.value_rescale = n_step, value_rescale
+        self.target_every, self.target_rate = target_every, target_rate
+        self.epsilon, self.epsilon_spread, self.eval_epsilon = epsilon, epsilon_spread, eval_epsilon
+        self.final_epsilon, self.epsilon_steps = final_epsilon, epsilon_steps
+        self.arms, self.relabel_ratio, self.eval_arm = arms, relabel_ratio, eval_arm
+        self.conv_channels, self.hidden_sizes = conv_channels, hidden_sizes
+        self.lstm_size, self.recurrent = lstm_size, recurrent
+        self.register_buffer("updates", torch.zeros((), dtype=torch.int64))
+        self.register_buffer("betas", torch.tensor(maths.arm_betas(arms, beta)), persistent=False)
+        self.register_buffer(
+            "gammas", torch.tensor(maths.arm_gammas(arms, gamma, explorer_gamma)), persistent=False
+        )
+
+    @property
+    def data(self) -> SequenceDataModule:
+        return cast(SequenceDataModule, super().data)
+
+    def build(self, spec: EnvSpec) -> None:
+        require(spec.discrete, "R2D2 needs discrete actions, but this env's are continuous: use SAC or PPO")
+        encoder = Encoder(spec, self.conv_channels, self.hidden_sizes)
+        self.network = RecurrentQNetwork(encoder, spec.action_size, self.arms, self.lstm_size, self.recurrent)
+        self.target_network = copy.deepcopy(self.network).requires_grad_(False)
+
+    def configure_optimizers(self) -> Adam:
+        self.optimizer = Adam(
+            self.network.parameters(), self.learning_rate, self.max_grad_norm, self.adam_eps
+        )
+        return self.optimizer
+
+    def epsilons(self, envs: int) -> Array:
+        """Return this rank's part of the ladder, which spans the envs of all ranks."""
+        base = self.epsilon
+        if self.final_epsilon is not None:
+            base += (self.final_epsilon - base) * min(1.0, self.data.env_steps / self.epsilon_steps)
+        rungs = np.linspace(0, 1, envs * ranks.world_size())[ranks.rank() :: ranks.world_size()]
+        return np.asarray(base ** (1 + self.epsilon_spread * rungs))
+
+    @torch.inference_mode()
+    def act(self, inputs: Arrays, memory: Arrays, explore: bool) -> Arrays:
+        first = inputs["is_first"]
+        if "state" not in memory:
+            memory["state"] = np.zeros((len(first), 2, self.lstm_size), np.float32)
+            memory["arm"], memory["clock"] = np.zeros((2, len(first)), np.int64)
+        memory["clock"] += 1
+        if explore:
+            dice, epsilon = (
+                torch.rand(3, len(first), generator=self.generator).numpy(),
+                self.epsilons(len(first)),
+            )
+            memory["arm"] = np.where(first, (dice[2] * self.arms).astype(np.int64), memory["arm"])
+        else:
+            dice = np.random.default_rng(seed_for("eval epsilon", memory["clock"][0])).random((2, len(first)))
+            epsilon = np.array(self.eval_epsilon)
+            memory["arm"] = np.full(len(first), (self.arms - 1) * (self.eval_arm == "explore"))
+        state = np.where(first[:, None, None], np.float32(0), memory["state"])
+        none = np.zeros(len(first), np.float32)
+        known = {
+            "previous_action": np.full(len(first), -1),
+            "previous_reward": none,
+            "previous_bonus": none,
+        } | inputs
+
+        steps = {name: torch.from_numpy(known[name])[:, None].to(self.device) for name in _INPUTS}
+        q, after = self.network(steps, *(torch.from_numpy(x).to(self.device) for x in (memory["arm"], state)))
+        memory["state"] = after.cpu().numpy()
+        greedy, random = q[:, 0].argmax(-1).cpu().numpy(), (dice[1] * self.spec.action_size).astype(np.int64)
+        action = np.where(dice[0] < epsilon, random, greedy)
+        return {"env_action": action, "action": action, "state": state, "arm": memory["arm"]}
+
+    def on_env_step(self, context: StepContext) -> None:
+        first, step = context.inputs["is_first"], context.transition
+        context.inputs["previous_action"] = np.where(first, -1, step["action"])
+        context.inputs["previous_reward"] = np.where(first, np.float32(0), step["reward"])
+
+    def evaluate(self, episodes: int, learned_reward: LearnedReward | None = None) -> dict[str, float]:
+        chosen, scores = self.eval_arm, {}
+        if self.arms == 1:
+            return super().evaluate(episodes, learned_reward)
+        try:
+            for self.eval_arm in ("exploit", "explore"):
+                own = super().evaluate(episodes, learned_reward)
+                scores |= {
+                    f"{name}_{self.eval_arm}": own[name]
+                    for name in ("eval_return", "eval_success")
+                    if name in own
+                }
+                scores |= own if self.eval_arm == chosen else {}
+        finally:
+            self.eval_arm = chosen
+        return scores
+
+    def learn(self, chunk: TensorDict) -> None:
+        self.record({"learning_rate": self.learning_rate, "epsilon": self.epsilons(len(chunk)).mean()})
+        for _ in range(self.updates_due()):
+            batch = self.data.sample(self.batch_size, int(self.updates), self.generator)
+            relabelled = torch.rand(self.batch_size, generator=self.generator) < self.relabel_ratio
+            batch["arm"][relabelled] = torch.randint(
+                self.arms, (int(relabelled.sum()),), generator=self.generator
+            )
+            batch = batch.to(self.device)
+            for hook in self.hooks(SampleHook):
+                hook.on_sample(self, batch)
+            priority = torch.empty_like(batch["weight"])
+            self.updater(priority=priority, **dict(batch.items()))
+            self.data.sequences.prioritize(batch["slot"].cpu().numpy(), priority.cpu().numpy())
+            self.updates += 1
+            if self.updates % self.target_every == 0:
+                move_target(self.target_network, self.network, self.target_rate)
+
+    def unroll(self, network: RecurrentQNetwork, batch: dict[str, Tensor]) -> Tensor:
+        """Burn in from the stored state. Return Q of the learning steps and one more, [N, T + 1, actions]."""
+        state, burn_in = batch["state"], self.data.burn_in
+        if burn_in:
+            with torch.no_grad():
+                _, state = network.remember(
+                    {name: batch[name][:, :burn_in] for name in _INPUTS}, batch["arm"], state
+                )
+            state = state.masked_fill(batch["opens_episode"][:, None, None], 0.0)
+        return network.forward({name: batch[name][:, burn_in:] for name in _INPUTS}, batch["arm"], state)[0]
+
+    def update(self, priority: Tensor, **batch: Tensor) -> dict[str, Tensor]:
+        """Take a step, and write each sequence's new priority to `priority`."""
+        action, reward, bonus, terminated, valid = (
+            batch[name][:, self.data.burn_in : -1]
+            for name in ("action", "reward", "bonus", "terminated", "valid")
+        )
+        beta, gamma, eps = self.betas[batch["arm"], None], self.gammas[batch["arm"], None], self.value_rescale
+        q = self.unroll(self.network, batch)
+        with torch.no_grad():
+            best = q[:, 1:].argmax(-1, keepdim=True)  # double Q-learning
+            next_value = self.unroll(self.target_network, batch)[:, 1:].gather(-1, best)[..., 0]
+            next_value = maths.unscale(next_value, eps) if eps else next_value
+            target = maths.n_step_returns(
+                reward + beta * bonus, next_value, terminated, valid, gamma, self.n_step
+            )
+            target = maths.rescale(target, eps) if eps else target
+        taken = q[:, :-1].gather(-1, action[..., None])[..., 0]
+        error = torch.where(valid, target - taken, 0.0)
+        loss = (batch["weight"][:, None] * error.square()).sum() / valid.sum()
+        priority.copy_(maths.sequence_priority(error.detach(), valid))
+        return {
+            "grad_norm": self.optimizer.minimize(loss),
+            "loss/q": loss,
+            "q_value": taken[valid].mean(),
+            "td_error": error[valid].abs().mean(),
+        }

@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+import torch
+from running import TINY, fit
+from tensordict import TensorDict
+
+from rollforge import R2D2, RND, EpisodicNovelty, SequenceDataModule
+from rollforge.datamodules.protocols import StepContext
+from rollforge.modules.callbacks.episodic_novelty import episodic_reward
+
+
+def attached(callback):
+    agent = R2D2(lstm_size=4)
+    agent.attach(SequenceDataModule(env_id="CartPole-v1"))
+    callback.attach(agent, torch.device("cpu"))
+    return callback
+
+
+def score(callback, memory, observation, next_observation, first):
+    step = {"observation": observation, "next_observation": next_observation, "is_first": np.array(first)}
+    callback.on_env_step(StepContext(None, step, {"is_first": np.zeros(len(first), bool)}, memory, True))
+    return step
+
+
+@pytest.mark.parametrize(
+    ("count", "distance", "expected"),
+    [(1, 0, 0.999001), (4, 0, 0.49975), (10, 0, 0.316128), (10, 2, 30.5358), (1, 2, 90.58)],
+)
+def test_the_episodic_reward(count, distance, expected):
+    distances = np.array([[distance] * count + [np.inf] * (10 - count)])
+    assert episodic_reward(distances, 2.0, 1e-4) == pytest.approx([expected], rel=1e-4)
+
+
+@pytest.mark.parametrize("size", [30_000, 24])
+def test_neighbours_match_a_brute_force_search_and_a_reset_clears_one_env_only(size):
+    novelty, memory = attached(EpisodicNovelty(memory_size=size)), {}
+    states = torch.randn(152, 2, 4)
+    for t in range(151):
+        step = score(novelty, memory, states[t].numpy(), states[t + 1].numpy(), [t == 0, t in (0, 147)])
+    embeddings = novelty.encoder(states).detach()
+    for env, start in enumerate([max(0, 151 - size), 147]):
+        distances = (embeddings[start:151, env] - embeddings[151, env]).square().sum(-1).sort().values[:10]
+        assert step["neighbours"][env] == pytest.approx([distances.sum().item(), len(distances)], rel=1e-4)
+
+
+def test_an_env_keeps_its_embedding_until_its_episode_ends():
+    novelty, memory, state = attached(EpisodicNovelty()), {}, np.ones((2, 4), np.float32)
+    score(novelty, memory, state, state, [True, True])
+    novelty.encoder.mlp.output_layer.bias.data += 1
+    step = score(novelty, memory, state, state, [False, True])
+    assert step["neighbours"][:, 0] == pytest.approx([0, 0], abs=1e-9)
+    assert memory["embeddings"][1, 0] - memory["embeddings"][0, 0] == pytest.approx(np.ones(32))
+
+
+def test_rnd_scores_unseen_states_higher_and_multiplies_by_one_to_five():
+    rnd, seen = (
+        attached(RND(form="multiplier", hidden_sizes=(32,), learning_rate=1e-2)),
+        torch.randn(50, 4) * 0.1,
+    )
+    for _ in range(200):
+        rnd.update(seen, None, seen)
+    rnd.errors.update(rnd.error(seen).detach())
+    states = torch.cat([seen, seen[:1] + 5]).numpy()
+    bonus = score(rnd, {}, states, states, [False] * 51)["bonus"]
+    assert (bonus.min(), np.median(bonus), bonus[-1]) == (1, 1, 5)
+
+
+def test_the_last_reward_of_an_episode_can_be_rescaled():
+    novelty = attached(EpisodicNovelty(rescale_last_reward=True, last_reward_weight=10, last_steps=None))
+    terminated = torch.tensor([[False, False, True], [False] * 3])
+    batch = TensorDict({"reward": torch.tensor([[1.0, 2, 0]] * 2), "terminated": terminated}, [2])
+    novelty.on_sample(None, batch)
+    assert batch["reward"].tolist() == [[1, 20, 0], [1, 2, 0]]
+
+
+def test_rnd_adds_its_bonus_to_ppos_reward(tmp_path, refusal):
+    chunk = fit(
+        tmp_path / "a", TINY["ppo_rnd"], "--data.env_id toy_envs:Counter-v0 --run.total_steps 128"
+    ).cli.datamodule._latest
+    assert (chunk["bonus"] > 0).all()
+    torch.testing.assert_close(chunk["reward"], 1 + 0.1 * chunk["bonus"])
+    assert "needs a reward_weight" in refusal("fit", TINY["ppo"], "--trainer.callbacks+ RND")

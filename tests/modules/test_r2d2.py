@@ -1,0 +1,120 @@
+import numpy as np
+import pytest
+import torch
+from running import TINY, TINY_R2D2, assert_identical, fit, last, learned, summary
+
+from rollforge import R2D2, SequenceDataModule
+from rollforge.common.metrics_file import read_metrics
+from rollforge.datamodules.collector import Collector
+
+
+@pytest.fixture
+def played():
+    """An untrained agent, its replay's sequences, and the Q-values that it saw while acting."""
+    data = SequenceDataModule(env_id="CartPole-v1", num_envs=2, capacity=400, burn_in=2, length=6, period=3)
+    agent, seen = R2D2(arms=2, lstm_size=8, hidden_sizes=(8,), epsilon=1.0, batch_size=4), {}
+    agent.attach(data)
+    agent.configure_optimizers()
+
+    def note(_, inputs, outputs):
+        pairs = zip(inputs[0]["observation"][:, 0], outputs[0][:, 0], strict=True)
+        seen.update({tuple(observation.tolist()): q.clone() for observation, q in pairs})
+
+    with agent.network.register_forward_hook(note):
+        chunk, episodes = Collector(data.make_envs(2), 0, [agent]).collect(agent, 60)
+    assert len(episodes) > 2
+    data.accept(chunk)
+    batch = dict(data.sequences.read(np.flatnonzero(data.sequences._slots["mass"])).items())
+    return agent, batch | {"weight": torch.ones(len(batch["arm"]))}, seen
+
+
+def step_on(agent, batch):
+    agent.optimizer.set_learning_rate(0)
+    priority = torch.empty(len(batch["arm"]))
+    return agent.update(priority, **batch)["loss/q"], priority
+
+
+def test_a_padded_batch_gives_the_q_values_that_the_actor_saw_step_by_step(played):
+    agent, batch, seen = played
+    valid = batch["valid"][:, 2:]
+    expected = torch.stack([seen[tuple(x.tolist())] for x in batch["observation"][:, 2:][valid]])
+    q = agent.unroll(agent.network, batch)
+    torch.testing.assert_close(q[valid], expected)
+    order = torch.randperm(len(q))
+    torch.testing.assert_close(agent.unroll(agent.network, {k: x[order] for k, x in batch.items()}), q[order])
+
+
+def test_padding_changes_neither_loss_nor_priority(played):
+    agent, batch, _ = played
+    place, junk = torch.arange(9), {name: x.clone() for name, x in batch.items()}
+    padding = (place > 2 + batch["valid"].sum(1, keepdim=True)) | (
+        (place < 2) & batch["opens_episode"][:, None]
+    )
+    assert padding[:, 0].any() and padding[:, -1].any()
+    junk["observation"][padding], junk["reward"][~batch["valid"]] = 50.0, 50.0
+    assert_identical(step_on(agent, junk), step_on(agent, batch))
+
+
+def test_only_the_exploring_arm_learns_from_the_bonus(played):
+    agent, batch, _ = played
+    changed = step_on(agent, batch)[1] != step_on(agent, batch | {"bonus": batch["bonus"] + 1})[1]
+    assert changed.tolist() == (batch["arm"] == 1).tolist()
+    assert changed.any() and not changed.all()
+
+
+def test_the_epsilon_ladder_and_schedule():
+    data, ladder = SequenceDataModule(env_id="CartPole-v1"), R2D2()
+    schedule = R2D2(epsilon=1, epsilon_spread=0, final_epsilon=0.2, epsilon_steps=100)
+    ladder.attach(data), schedule.attach(data)
+    data.env_steps = 50
+    assert ladder.epsilons(8)[:2] == pytest.approx([0.4, 0.14037], abs=1e-5)
+    assert schedule.epsilons(2) == pytest.approx([0.6, 0.6])
+
+
+@pytest.mark.parametrize(("terminate_at", "low", "high"), [(None, 9.5, 10.5), (5, 2.0, 4.1)])
+def test_the_value_goes_on_past_a_time_limit_but_not_past_termination(tmp_path, terminate_at, low, high):
+    flags = "--data.env_id toy_envs:Counter-v0 --model.gamma 0.9 --model.value_rescale null"
+    flags += " --model.recurrent false"
+    flags += " --model.learning_rate 0.02 --run.total_steps 1500 --run.log_every 300"
+    flags += " --run.eval_every null --data.env_kwargs"
+    fit(tmp_path, TINY["r2d2"], flags, {"blind": True, "terminate_at": terminate_at, "discrete": True})
+    assert low < read_metrics(tmp_path / "metrics.csv")[-2]["q_value"] < high
+
+
+def test_ngu_on_atari_resumes_bit_for_bit(tmp_path):
+    flags = [f"--config ngu/montezuma_cpu {TINY_R2D2} --data.env_kwargs", {"max_episode_steps": 17}]
+    fit(tmp_path / "whole", *flags, "--run.total_steps 120")
+    fit(tmp_path / "cut", *flags, "--run.total_steps 60")
+    fit(None, "--run.total_steps 120 --ckpt_path", last(tmp_path / "cut"))
+    assert_identical(learned(tmp_path / "cut"), learned(tmp_path / "whole"))
+    row = read_metrics(tmp_path / "cut/metrics.csv")[-1]
+    assert row["cells_visited"] == read_metrics(tmp_path / "whole/metrics.csv")[-1]["cells_visited"] > 1
+    assert row.keys() >= {
+        "rooms_visited",
+        "reward/intrinsic",
+        "reward/extrinsic",
+        "episodic/inverse_accuracy",
+    }
+    assert row["eval_return"] == row["eval_return_exploit"]
+
+
+@pytest.mark.parametrize(("recurrent", "low", "high"), [(True, 0.95, 1), (False, 0, 0.65)])
+def test_memory_needs_recurrence(tmp_path, recurrent, low, high):
+    fit(tmp_path, f"--config r2d2/memory --model.recurrent {recurrent}")
+    assert low <= summary(tmp_path)["eval_success"] <= high
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--data.env_id Pendulum-v1", "use SAC or PPO"),
+        ("--data.period 99", "data.period must be"),
+        ("--data.capacity 100", "two sequences per env"),
+        ("--data.capacity 1e13", "lower data.capacity"),
+        ("--data ReplayDataModule", "rollforge.SequenceDataModule"),
+        ("--trainer.callbacks+ RND --trainer.callbacks.reward_weight 1", "set model.beta"),
+        ("--trainer.callbacks+ EnsembleWorldModel", "R2D2 has none"),
+    ],
+)
+def test_a_refusal(refusal, flags, message):
+    assert message in refusal("fit --config r2d2/cartpole --trainer.max_steps 1", flags)
