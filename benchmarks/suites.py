@@ -69,7 +69,7 @@ SUITES = {
             "hopper-shuffled": arm(
                 "ppo/hopper", f"{SHUFFLED} --run.total_steps 3e5 --run.eval_every 1e5", 3000
             ),
-            "half_cheetah": arm("ppo/half_cheetah", "--run.eval_every 5e5"),
+            "half_cheetah": arm("ppo/half_cheetah", "--run.total_steps 4e5 --run.eval_every 2e5"),
         },
         ("eval_return", "env_steps", "steps_to_target", "wall_seconds"),
     ),

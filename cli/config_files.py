@@ -12,6 +12,9 @@ from rollforge.common.errors import RollforgeError, require
 
 PRESETS = Path(__file__).resolve().parent.parent / "configs"
 
+MAX_BYTES = 1_000_000
+MAX_VALUES = 100_000
+
 # YAML 1.1 reads 3e-4 as text, and 1.0e+6 as a float, which an integer setting would refuse.
 _SCIENTIFIC = re.compile(r"^[-+]?(\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d+$")
 
@@ -28,13 +31,27 @@ def plain_number(text: str) -> str:
 
 class _Loader(yaml.SafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        keys = [key for key, _ in node.value if isinstance(key, yaml.ScalarNode)]
-        for index, key in enumerate(keys):
-            if any(key.value == earlier.value for earlier in keys[:index]):
+        seen = set()
+        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+            if key.value in seen:
                 raise yaml.MarkedYAMLError(
                     None, None, f"the key {key.value!r} is given twice", key.start_mark
                 )
+            seen.add(key.value)
         return super().construct_mapping(node, deep)
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        """Count values as aliases would expand them, to refuse a bomb or a loop before it is built."""
+        waiting, count = [node], 0
+        while waiting:
+            current = waiting.pop()
+            if not isinstance(current, yaml.ScalarNode):
+                count += len(current.value)
+                if count > MAX_VALUES:
+                    raise yaml.YAMLError(f"with its aliases expanded, it has over {MAX_VALUES:,} values")
+                is_mapping = isinstance(current, yaml.MappingNode)
+                waiting += [part for pair in current.value for part in pair] if is_mapping else current.value
+        return super().construct_document(node)  # type: ignore[no-untyped-call]
 
 
 _Loader.yaml_implicit_resolvers = {
@@ -59,12 +76,13 @@ def find_config(name: str) -> Path:
 
 def read_config(name: str) -> dict[str, Any]:
     path = find_config(name)
+    require(path.stat().st_size <= MAX_BYTES, f"{path} is over 1 MB, which is too large for a config")
     try:
         config = yaml.load(path.read_bytes(), _Loader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else "?"
         raise RollforgeError(f"{path}, line {line}: {error.problem}") from error
-    except (yaml.YAMLError, OSError) as error:
+    except (yaml.YAMLError, OSError, RecursionError) as error:
         raise RollforgeError(f"cannot read {path} as YAML: {str(error).splitlines()[0]}") from error
     require(isinstance(config, dict), f"{path} must hold sections such as model:, data: and run:")
     return dict(config)

@@ -18,6 +18,7 @@ COMMANDS = {
     "test": "score the policy of --ckpt_path",
     "sweep": "run --config for several --seeds and a --grid of settings",
     "report": "make a table and learning curves from run folders",
+    "check": "try --data.env_id, and say which algorithms suit it",
     "collect": "record --episodes of --ckpt_path as demonstrations, in the folder --out",
 }
 

@@ -3,6 +3,7 @@
 import argparse
 import inspect
 import pydoc
+import sys
 import typing
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,7 +16,7 @@ from lightning.pytorch import seed_everything
 from lightning.pytorch.cli import ArgsType, LightningArgumentParser, LightningCLI
 
 import rollforge
-from rollforge.cli.config_files import plain_number, read_config
+from rollforge.cli.config_files import PRESETS, find_config, plain_number, read_config
 from rollforge.cli.explain import explain, settings_of
 from rollforge.cli.settings import RunSettings
 from rollforge.cli.stored_config import Config, modules_named, stored_config, trusted_config
@@ -49,6 +50,8 @@ class RollforgeCLI(LightningCLI):
         self.checkpoint_path: Path | None = None
         self.checkpoint: dict[str, Any] = {}
         self.stored_config: Config = {}
+        self.code_folders: list[str] = []
+        """The folders of the user's configs, which may hold their envs and classes."""
         for name in rollforge.__all__:  # so that `--model PPO` and `--model.help PPO` find our classes
             getattr(rollforge, name)
         super().__init__(
@@ -88,10 +91,14 @@ class RollforgeCLI(LightningCLI):
             self.checkpoint = checkpoint_io.load(self.checkpoint_path)
             self.stored_config = trusted_config(self.checkpoint, self.checkpoint_path, trust)
             self.stored_config["run"] = {**self.stored_config["run"], "dir": None}
+            if trust:
+                self._search(checkpoint_io.header(self.checkpoint).get("code_folders", []))
             expanded = ["--config", yaml.safe_dump(self.stored_config)]
         flag = ""
         for word in (part for each in rest for part in (each.split("=", 1) if each[:2] == "--" else [each])):
             if flag in ("--config", "-c"):
+                if not isinstance(word, InlineConfig) and PRESETS not in find_config(word).resolve().parents:
+                    self._search([str(find_config(word).resolve().parent)])
                 expanded.append(
                     word[:] if isinstance(word, InlineConfig) else yaml.safe_dump(read_config(word))
                 )
@@ -101,6 +108,10 @@ class RollforgeCLI(LightningCLI):
                 expanded[-2:] = ["=".join(expanded[-2:])]  # argparse takes -1e-4 for a flag
             flag = word
         return expanded
+
+    def _search(self, folders: list[str]) -> None:
+        self.code_folders += [folder for folder in folders if folder not in self.code_folders]
+        sys.path += [folder for folder in folders if folder not in sys.path]
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_class_arguments(RunSettings, "run")

@@ -130,6 +130,7 @@ class RunFolder(Callback):
     def __init__(self, cli: RollforgeCLI, evaluation: Evaluation, metrics: MetricsLog) -> None:
         self.path, self.in_place = choose_folder(cli)
         self._config, self._source = cli.resolved, cli.checkpoint_path if cli.has_policy else None
+        self._header = {"config": self._config, "versions": versions(), "code_folders": cli.code_folders}
         self._evaluation, self._metrics = evaluation, metrics
         self._lock: contextlib.ExitStack | None = None
         self.results: dict[str, Any] = {}
@@ -147,9 +148,7 @@ class RunFolder(Callback):
         self.claim()
         self._write_config()
         marker: dict[str, Any] = {}
-        checkpoint_io.header(marker).update(
-            stage=stage, env_steps=0, config=self._config, versions=versions()
-        )
+        checkpoint_io.header(marker).update(stage=stage, env_steps=0, **self._header)
         checkpoint_io.save(marker, self.path / "checkpoints" / "last.ckpt")
 
     def _write_config(self) -> None:
@@ -205,7 +204,7 @@ class RunFolder(Callback):
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
         self._note_config(trainer)
-        checkpoint_io.header(checkpoint).update(stage="policy", config=self._config, versions=versions())
+        checkpoint_io.header(checkpoint).update(stage="policy", **self._header)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         env_steps, seconds = data_of(trainer).env_steps, self._metrics.wall_seconds

@@ -27,6 +27,10 @@ _REFUSED = {
     "set run.log_every": ("log_every_n_steps",),
     "set run.dir": ("default_root_dir",),
     "set run.checkpoint_every": ("enable_checkpointing",),
+    "set run.total_steps": ("min_steps",),
+    "there is no batch normalisation to synchronise": ("sync_batchnorm",),
+    "each rank has envs of its own": ("use_distributed_sampler",),
+    "acting always runs without gradients": ("inference_mode",),
     "a run needs its logs and checkpoints": ("barebones",),
 }  # fmt: skip
 

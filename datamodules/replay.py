@@ -31,6 +31,7 @@ class ReplayDataModule(RolloutDataModule):
         num_eval_envs: int = 10,
         num_workers: int | None = None,
         wrappers: list[Wrapper] | None = None,
+        worker_timeout: float | None = 300.0,
     ) -> None:
         """
         Args:
@@ -46,8 +47,11 @@ class ReplayDataModule(RolloutDataModule):
                 Null chooses the fastest back end.
             wrappers: Gymnasium wrappers, the innermost first. Each is a class's path, or a mapping of
                 `wrapper` to that path and of the class's arguments to their values.
+            worker_timeout: Seconds that a worker's step may take before the run ends. Null waits for ever.
         """
-        super().__init__(env_id, env_kwargs, num_envs, chunk_steps, num_eval_envs, num_workers, wrappers)
+        super().__init__(
+            env_id, env_kwargs, num_envs, chunk_steps, num_eval_envs, num_workers, wrappers, worker_timeout
+        )
         require_positive(capacity=capacity)
         require_non_negative(warmup_steps=warmup_steps)
         self.capacity, self.warmup_steps = capacity, warmup_steps

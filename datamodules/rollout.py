@@ -54,6 +54,7 @@ class RolloutDataModule(LightningDataModule):
         num_eval_envs: int = 10,
         num_workers: int | None = None,
         wrappers: list[Wrapper] | None = None,
+        worker_timeout: float | None = 300.0,
     ) -> None:
         """
         Args:
@@ -66,13 +67,15 @@ class RolloutDataModule(LightningDataModule):
                 Null chooses the fastest back end.
             wrappers: Gymnasium wrappers, the innermost first. Each is a class's path, or a mapping of
                 `wrapper` to that path and of the class's arguments to their values.
+            worker_timeout: Seconds that a worker's step may take before the run ends. Null waits for ever.
         """
         super().__init__()
         require_positive(num_envs=num_envs, chunk_steps=chunk_steps, num_eval_envs=num_eval_envs)
+        require_positive(worker_timeout=worker_timeout)
         require_non_negative(num_workers=num_workers)
         self.env_id, self.env_kwargs, self.wrappers = env_id, env_kwargs or {}, wrappers or []
         self.num_envs, self.chunk_steps = num_envs, chunk_steps
-        self.num_eval_envs, self.num_workers = num_eval_envs, num_workers
+        self.num_eval_envs, self.num_workers, self.worker_timeout = num_eval_envs, num_workers, worker_timeout
         self.env_steps = 0
         """Steps taken so far, summed over envs and ranks."""
         self.meter = Meter()
@@ -110,7 +113,7 @@ class RolloutDataModule(LightningDataModule):
 
     def make_envs(self, num_envs: int) -> VectorEnv:
         cores = ranks.cores_per_rank(self.trainer.num_devices if self.trainer else 1)
-        return self._factory.make(num_envs, cores, self.num_workers)
+        return self._factory.make(num_envs, cores, self.num_workers, self.worker_timeout)
 
     def setup(self, stage: str) -> None:
         if self.trainer:

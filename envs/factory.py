@@ -70,7 +70,9 @@ class EnvFactory:
             return None
         return TASKS[entry_point](env.unwrapped.model, settings | recipe.kwargs)  # type: ignore[attr-defined]
 
-    def make(self, num_envs: int, cores: int = 1, num_workers: int | None = None) -> VectorEnv:
+    def make(
+        self, num_envs: int, cores: int = 1, num_workers: int | None = None, timeout: float | None = None
+    ) -> VectorEnv:
         """Return the fastest back end for `cores` cores, or Gymnasium's env if `num_workers` is given."""
         if num_workers is None and self._task:
             from rollforge.envs.mujoco_batch import BatchedMujoco
@@ -80,7 +82,7 @@ class EnvFactory:
             cheap = self._entry_point.startswith(_CHEAP_ENVS)
             num_workers = 0 if cheap or num_envs == 1 or cores < _MIN_CORES_FOR_WORKERS else cores
         if num_workers:
-            return WorkerEnvs(self._make, num_envs, num_workers, self._kind)
+            return WorkerEnvs(self._make, num_envs, num_workers, self._kind, timeout)
         return self._make(num_envs)
 
 

@@ -2,7 +2,10 @@
 
 import contextlib
 import multiprocessing
+import os
 import signal
+import threading
+import time
 import traceback
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
@@ -16,12 +19,30 @@ from rollforge.envs.base import Array, EnvError, Step, VectorEnv
 Maker = Callable[[int], VectorEnv]
 """Makes a number of envs in the calling process."""
 
+_GRACE_SECONDS = 5
+
+
+def _report_hang(*_: Any) -> None:
+    raise TimeoutError("the env hangs here")
+
+
+def _follow_parent() -> None:
+    """An env that hangs must not outlive a trainer that was killed."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    time.sleep(_GRACE_SECONDS)
+    os._exit(1)
+
 
 def _serve(pipe: Connection, make: Callable[[], Maker], num_envs: int) -> None:
     # Signals often reach the whole process group. The trainer still needs us for its last
     # checkpoint, and the closed pipe tells us when it has gone.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    if hasattr(signal, "SIGUSR1"):
+        signal.signal(signal.SIGUSR1, _report_hang)
+    threading.Thread(target=_follow_parent, daemon=True).start()
     try:
         with contextlib.closing(make()(num_envs)) as envs:
             pipe.send((envs.spec, None))
@@ -39,8 +60,10 @@ def _serve(pipe: Connection, make: Callable[[], Maker], num_envs: int) -> None:
 class WorkerEnvs(VectorEnv):
     """Gives the same results as the envs would in this process, for envs whose steps repay a message each."""
 
-    def __init__(self, make: Maker, num_envs: int, num_workers: int, kind: str) -> None:
-        self.num_envs = num_envs
+    def __init__(
+        self, make: Maker, num_envs: int, num_workers: int, kind: str, timeout: float | None
+    ) -> None:
+        self.num_envs, self._timeout = num_envs, timeout
         chunks = np.array_split(np.arange(num_envs), min(num_workers, num_envs))
         self._chunks = [slice(int(chunk[0]), int(chunk[-1]) + 1) for chunk in chunks]
         self.backend = f"{kind}, in {len(chunks)} worker processes"
@@ -54,12 +77,25 @@ class WorkerEnvs(VectorEnv):
             theirs.close()
             self._pipes.append(ours)
             self._processes.append(process)
-        self.spec = self._receive()[0]
+        self.spec = self._receive(timeout and timeout + 60)[0]  # with time for imports
 
-    def _receive(self) -> list[Any]:
+    def _hung(self, index: int) -> EnvError:
+        pipe, pid, where = self._pipes[index], self._processes[index].pid, ""
+        if pid and hasattr(signal, "SIGUSR1"):
+            with contextlib.suppress(EOFError, OSError):
+                os.kill(pid, signal.SIGUSR1)
+                where = (pipe.recv()[1] or "") if pipe.poll(_GRACE_SECONDS) else ""
+        self.close()
+        return EnvError(
+            f"env worker {index} gave no answer in {self._timeout:g} s (data.worker_timeout)\n{where}"
+        )
+
+    def _receive(self, timeout: float | None) -> list[Any]:
         results = []
         for index, pipe in enumerate(self._pipes):
             try:
+                if timeout and not pipe.poll(timeout):
+                    raise self._hung(index)
                 result, failure = pipe.recv()
             except (EOFError, ConnectionError):
                 self.close()
@@ -75,7 +111,9 @@ class WorkerEnvs(VectorEnv):
         for pipe, own in zip(self._pipes, arguments, strict=True):
             with contextlib.suppress(ConnectionError):  # `_receive` reports a dead worker
                 pipe.send((method, own))
-        return self._receive()
+        return self._receive(
+            None if method == "load_state_dict" else self._timeout
+        )  # it replays whole episodes
 
     def reset(self, seed: int) -> Array:
         return np.concatenate(self._call("reset", [(seed + chunk.start,) for chunk in self._chunks]))
@@ -101,5 +139,6 @@ class WorkerEnvs(VectorEnv):
         for pipe in self._pipes:
             pipe.close()
         for process in self._processes:
-            process.join(timeout=5)
+            process.join(timeout=_GRACE_SECONDS)
             process.kill()
+            process.join()

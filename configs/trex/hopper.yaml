@@ -3,16 +3,18 @@ seed_everything: 1
 model:
   class_path: rollforge.PPO
   init_args:
-    learning_rate: 5e-4
+    learning_rate: 6e-4
     learning_rate_schedule: linear
-    gamma: 0.99
+    gamma: 0.995
     gae_lambda: 0.97
+    batch_size: 128
+    entropy_weight: 0.003  # without it, some seeds settle for standing still
 data:
   class_path: rollforge.RolloutDataModule
   init_args:
     env_id: Hopper-v5
-    num_envs: 8
-    chunk_steps: 256
+    num_envs: 16
+    chunk_steps: 128
 run:
   total_steps: 400_000
   eval_every: 100_000

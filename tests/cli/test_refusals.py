@@ -58,6 +58,13 @@ def test_an_incomplete_command(refusal, line, message):
         ("run:\n  eval_every: 5\n  eval_every: 6", "line 3: the key 'eval_every' is given twice"),
         ("run:\n\teval_every: 5", "line 2"),
         ("- a list", "must hold sections"),
+        ("run: &loop [*loop]", "aliases"),
+        pytest.param(
+            "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)),
+            "aliases",
+            id="bomb",
+        ),
+        pytest.param("#" * 1_000_001, "over 1 MB", id="large"),
     ],
 )
 def test_a_bad_config_file(tmp_path, refusal, text, message):

@@ -54,6 +54,19 @@ def test_two_signals_and_two_moves_change_nothing(tmp_path, monkeypatch, capsys,
     assert (tmp_path / "cut/checkpoints/best.ckpt").exists()
 
 
+@pytest.mark.parametrize("save", [1, 3], ids=["the first save", "a later one"])
+def test_the_same_command_continues_after_a_kill_in_the_middle_of_a_save(tmp_path, command, save):
+    flags = f"{TINY['sac']} {PROBE} --run.total_steps 120 --run.checkpoint_every 30 --run.log_every 10"
+    fit(tmp_path / "whole", flags)
+    line = f"fit {flags} --run.dir cut --run.resume auto"
+    assert launch(line, TEST_KILL_IN_SAVE=str(save)).returncode == -signal.SIGKILL
+    assert (tmp_path / "cut/checkpoints/.last.ckpt.partial").exists()
+    assert ("Resuming at env step 30." in command(line)) == (save == 3)
+    assert_identical(learned(tmp_path / "cut"), learned(tmp_path / "whole"))
+    assert metrics(tmp_path / "cut") == metrics(tmp_path / "whole")
+    assert "already finished" in command(line)
+
+
 @pytest.mark.parametrize("algorithm", ["ppo", "sac"])
 def test_flags_win_and_a_longer_budget_stretches_the_schedule(tmp_path, command, algorithm):
     fit(tmp_path / "a", TINY[algorithm], "--run.total_steps 320 --model.learning_rate_schedule linear")

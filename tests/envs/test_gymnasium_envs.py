@@ -41,9 +41,18 @@ def test_costly_envs_get_workers_only_on_a_machine_with_cores_to_spare():
         assert isinstance(envs, WorkerEnvs)
 
 
-@pytest.mark.parametrize(("fault", "message"), [("raise", "the robot caught fire"), ("die", "exit code 7")])
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ("raise", "the robot caught fire"),
+        ("die", "exit code 7"),
+        ("hang", r"no answer(.|\n)*time.sleep\(600\)"),
+    ],
+)
 def test_a_failing_worker_is_reported_and_leaves_no_process(fault, message):
-    envs = EnvFactory("toy_envs:Counter-v0", {"fault": fault, "fault_at": 2}).make(2, num_workers=2)
+    envs = EnvFactory("toy_envs:Counter-v0", {"fault": fault, "fault_at": 2}).make(
+        2, num_workers=2, timeout=2
+    )
     envs.reset(0)
     envs.step(np.zeros((2, 1)))
     with pytest.raises(EnvError, match=message):

@@ -8,7 +8,24 @@ from lightning.pytorch import Callback
 
 
 class Signal(Callback):
-    """Sends its own process the signal in $TEST_SIGNAL, given as NAME:ENV_STEPS:RANK."""
+    """Sends its own process the signal in $TEST_SIGNAL, given as NAME:ENV_STEPS:RANK.
+
+    With $TEST_KILL_IN_SAVE, it is killed while it writes `last.ckpt` for that time.
+    """
+
+    def setup(self, *_, **__):
+        if remaining := int(os.environ.get("TEST_KILL_IN_SAVE", 0)):
+            save = torch.save
+
+            def save_or_die(stored, file):
+                nonlocal remaining
+                save(stored, file)
+                remaining -= "last.ckpt" in file.name
+                if not remaining:
+                    file.truncate(1000)
+                    os.kill(os.getpid(), signal.SIGKILL)
+
+            torch.save = save_or_die
 
     def on_train_batch_start(self, trainer, pl_module, *_):
         name, steps, rank = os.environ.get("TEST_SIGNAL", "NONE:0:-1").split(":")

@@ -1,6 +1,7 @@
 """Small envs with known answers, and envs that misbehave as users' envs do."""
 
 import os
+import time
 
 import gymnasium as gym
 import numpy as np
@@ -32,6 +33,8 @@ class Counter(gym.Env):
         fault = self.fault if self.lifetime == self.fault_at else None
         if fault == "raise":
             raise KeyError("the robot caught fire")
+        if fault == "hang":
+            time.sleep(600)
         if fault == "die":
             os._exit(7)
         observation = self.observe() * (np.nan if fault == "observation" else 1)
