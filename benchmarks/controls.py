@@ -61,5 +61,5 @@ class HTermAlone(PPO):
             "advantage": torch.zeros(chunk.numel())
         }
 
-    def h_loss(self, *args: Any, **windows: Tensor) -> Tensor:
+    def h_loss(self, *args: Any, **windows: Any) -> Tensor:
         return self.sign * super().h_loss(*args, **windows)

@@ -51,7 +51,7 @@ class _Loader(yaml.SafeLoader):
                     raise yaml.YAMLError(f"with its aliases expanded, it has over {MAX_VALUES:,} values")
                 is_mapping = isinstance(current, yaml.MappingNode)
                 waiting += [part for pair in current.value for part in pair] if is_mapping else current.value
-        return super().construct_document(node)  # type: ignore[no-untyped-call]
+        return super().construct_document(node)
 
 
 _Loader.yaml_implicit_resolvers = {

@@ -98,13 +98,14 @@ class SequenceBuffer:
             for name in _STEP_FIELDS:
                 self._slots[name][here] = rows[name][:, t]
             time = self._slots["time"][here]
-            for env in np.flatnonzero((time + self._burn_in) % self._period == 0):
+            for env in self._envs[(time + self._burn_in) % self._period == 0].tolist():
                 self._states[int(self._flat(self._head[env], env))] = rows["state"][env, t].copy()
             time = time + 1
             self._open(self._envs, rows["next_observation"][:, t], time)
-            for env in np.flatnonzero((time >= self._length) & ((time - self._length) % self._period == 0)):
+            whole = (time >= self._length) & ((time - self._length) % self._period == 0)
+            for env in self._envs[whole].tolist():
                 self._publish(env, self._length)
-            for env in np.flatnonzero(rows["terminated"][:, t] | rows["truncated"][:, t]):
+            for env in self._envs[rows["terminated"][:, t] | rows["truncated"][:, t]].tolist():
                 for steps in range(
                     (time[env] - 1) % self._period + 1, min(self._length, time[env] + 1), self._period
                 ):

@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any
 
 import ale_py
+import ale_py.roms
 import cv2
 import numpy as np
 

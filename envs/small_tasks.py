@@ -10,7 +10,7 @@ from rollforge.envs.base import Array
 Result = tuple[Array, float, bool, bool, dict[str, Any]]
 
 
-class Recall(gym.Env[Array, int]):
+class Recall(gym.Env[Array, Any]):
     """Memory: repeat, after `delay` steps, a cue that only the first observation shows.
 
     Halfway, action 1 ends the episode, so the cue cannot be handed on through the previous action.
@@ -37,7 +37,7 @@ class Recall(gym.Env[Array, int]):
         return self._observe(), float(success), asked or barred, False, {"is_success": success}
 
 
-class Catch(gym.Env[Array, int]):
+class Catch(gym.Env[Array, Any]):
     """Pixels: move a paddle left or right, under a ball that falls down one of 8 columns."""
 
     _CELLS, _PIXELS = 8, 3
@@ -66,7 +66,7 @@ class Catch(gym.Env[Array, int]):
         return self._observe(), float(caught), landed, False, {"is_success": caught}
 
 
-class BaitedCorridor(gym.Env[int, int]):
+class BaitedCorridor(gym.Env[Any, Any]):
     """Exploration: in each cell one action advances, and the other returns to the start, which pays 0.01.
 
     The last cell is never left, and pays 1 a step. `layout` seeds which action advances where.

@@ -177,9 +177,10 @@ class R2D2(OffPolicyAlgorithm):
         context.inputs["previous_reward"] = np.where(first, np.float32(0), step["reward"])
 
     def evaluate(self, episodes: int, learned_reward: LearnedReward | None = None) -> dict[str, float]:
-        chosen, scores = self.eval_arm, {}
         if self.arms == 1:
             return super().evaluate(episodes, learned_reward)
+        chosen = self.eval_arm
+        scores: dict[str, float] = {}
         try:
             for self.eval_arm in ("exploit", "explore"):
                 own = super().evaluate(episodes, learned_reward)

@@ -86,7 +86,8 @@ def _read(folder: Path, metric: str) -> RunRecord:
     summary = read_json(folder / "summary.json")
     curve = {int(row["env_steps"]): row[metric] for row in rows if metric in row}
     score = summary.get(metric, curve[max(curve)] if curve else None)
-    require(isinstance(score, int | float), f"it has no {metric}")
+    if not isinstance(score, int | float):
+        raise RollforgeError(f"it has no {metric}")
     kept = {key: value for key, value in settings.items() if key not in _BOOKKEEPING}
     return RunRecord(
         folder, settings["seed_everything"], kept, curve, summary.get("env_steps", reached), score
