@@ -16,7 +16,7 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	rm -rf build/mypy && mkdir -p build/mypy/rollforge
-	cp -Rp $(SOURCE) build/mypy/rollforge && cp -p benchmarks/*.py train.py build/mypy
+	cp -Rp $(SOURCE) build/mypy/rollforge && cp -p benchmarks/*.py examples/*.py train.py build/mypy
 	cd build/mypy && "$(abspath $(BIN))/mypy" --config-file ../../pyproject.toml --explicit-package-bases \
 		--cache-dir ../../.mypy_cache .
 

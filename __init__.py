@@ -8,6 +8,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from rollforge.cli.api import fit as fit
+    from rollforge.cli.api import load_policy as load_policy
+    from rollforge.common.errors import RollforgeError as RollforgeError
+    from rollforge.datamodules.hindsight_replay import HindsightDataModule as HindsightDataModule
     from rollforge.datamodules.replay import ReplayDataModule as ReplayDataModule
     from rollforge.datamodules.rollout import RolloutDataModule as RolloutDataModule
     from rollforge.datamodules.sequence_replay import SequenceDataModule as SequenceDataModule
@@ -18,20 +22,26 @@ if TYPE_CHECKING:
     from rollforge.modules.callbacks.ranked_reward import RankedReward as RankedReward
     from rollforge.modules.callbacks.rnd import RND as RND
     from rollforge.modules.callbacks.world_model import EnsembleWorldModel as EnsembleWorldModel
+    from rollforge.modules.ddpg import DDPG as DDPG
     from rollforge.modules.mbsac import MBSAC as MBSAC
+    from rollforge.modules.optimizer import Adam as Adam
+    from rollforge.modules.pointnet_pretraining import PointNetPretraining as PointNetPretraining
     from rollforge.modules.ppo import PPO as PPO
     from rollforge.modules.r2d2 import R2D2 as R2D2
     from rollforge.modules.sac import SAC as SAC
 
 __version__ = "0.1.0"
 
-_HOMES = {
+_CLASSES = {
     "Algorithm": "modules.algorithm",
     "Coverage": "modules.callbacks.coverage",
+    "DDPG": "modules.ddpg",
     "EnsembleWorldModel": "modules.callbacks.world_model",
     "EpisodicNovelty": "modules.callbacks.episodic_novelty",
+    "HindsightDataModule": "datamodules.hindsight_replay",
     "MBSAC": "modules.mbsac",
     "PPO": "modules.ppo",
+    "PointNetPretraining": "modules.pointnet_pretraining",
     "R2D2": "modules.r2d2",
     "RND": "modules.callbacks.rnd",
     "RankedReward": "modules.callbacks.ranked_reward",
@@ -40,6 +50,14 @@ _HOMES = {
     "SAC": "modules.sac",
     "SequenceDataModule": "datamodules.sequence_replay",
     "SuccessIfRewarded": "envs.wrappers",
+}
+"""What a config may name, with the module of each."""
+
+_HOMES = _CLASSES | {
+    "Adam": "modules.optimizer",
+    "RollforgeError": "common.errors",
+    "fit": "cli.api",
+    "load_policy": "cli.api",
 }
 __all__ = list(_HOMES)
 

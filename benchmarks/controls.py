@@ -7,9 +7,10 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor
 
-from rollforge import PPO, EnsembleWorldModel, RankedReward
+from rollforge import DDPG, PPO, EnsembleWorldModel, PointNetPretraining, RankedReward
 from rollforge.common.seeds import generator_for
 from rollforge.datamodules.demonstrations.episode import Demonstration
+from rollforge.envs.base import EnvSpec
 from rollforge.modules.callbacks.world_model import Rows
 
 
@@ -63,3 +64,19 @@ class HTermAlone(PPO):
 
     def h_loss(self, *args: Any, **windows: Any) -> Tensor:
         return self.sign * super().h_loss(*args, **windows)
+
+
+class UnrelatedCloud(PointNetPretraining):
+    """Poses the second cloud by another sample's orientation."""
+
+    def clouds(self, task: Tensor, first: Tensor, second: Tensor, generator: torch.Generator) -> Tensor:
+        return super().clouds(task, first, second.roll(1, dims=0), generator)
+
+
+class WrongCloud(DDPG):
+    """Shows each object as another. Where tall and flat ones alternate, half are shown as the other kind."""
+
+    def build(self, spec: EnvSpec) -> None:
+        super().build(spec)
+        own = torch.arange(len(self.surfaces))
+        self.surfaces = self.surfaces[(own + torch.tensor([2, 1, 1, 2])[own % 4]) % len(own)]

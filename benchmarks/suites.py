@@ -50,12 +50,14 @@ def trex(task: str) -> Suite:
         "trex": arm(preset),
         "shuffled-ranks": control(preset, "ShuffledRanks", demonstrations=demonstrations),
         "constant-reward": control(preset, "ConstantReward", demonstrations=demonstrations, pairs=1),
+        "true-reward": arm(preset, "--trainer.callbacks null"),
     }
     columns = ("eval_return", "eval_distance", "eval_length", "best_demo_return", "times_best_demo")
     return Suite(arms, (*columns, "reward_rank_correlation"))
 
 
 SHUFFLED = "--model controls.ShuffledAdvantagePPO"
+SAME_ENCODER = "--model.point_cloud.encoder {suite}/cloud/seed{seed}/pointnet/checkpoints/last.ckpt"
 CURVE = ("eval_return", "steps_to_target", "mean_of_curve", "wall_seconds")
 
 SUITES = {
@@ -69,7 +71,6 @@ SUITES = {
             "hopper-shuffled": arm(
                 "ppo/hopper", f"{SHUFFLED} --run.total_steps 3e5 --run.eval_every 1e5", 3000
             ),
-            "half_cheetah": arm("ppo/half_cheetah", "--run.total_steps 4e5 --run.eval_every 2e5"),
         },
         ("eval_return", "env_steps", "steps_to_target", "wall_seconds"),
     ),
@@ -93,6 +94,39 @@ SUITES = {
             "sac-same-updates": without_model("mbsac/hopper", 2, 2500),
         },
         CURVE,
+    ),
+    "memory-and-pixels": Suite(
+        {
+            "r2d2-memory": arm("r2d2/memory"),
+            "r2d2-memory-no-recurrence": arm("r2d2/memory", "--model.recurrent false"),
+            "r2d2-catch": arm("r2d2/catch"),
+            "ppo-catch": arm("ppo/catch"),
+            "ppo-catch-shuffled": arm("ppo/catch", SHUFFLED),
+        },
+        ("eval_success",),
+    ),
+    "corridor": Suite(
+        {"ngu": arm("ngu/corridor"), "no-bonus": arm("ngu/corridor", "--model.beta 0")},
+        ("eval_success_explore", "eval_success_exploit"),
+    ),
+    "reach": Suite(
+        {"hindsight": arm("her/reach"), "no-hindsight": arm("her/reach", "--data.strategy none")},
+        ("eval_success",),
+    ),
+    "pointnet": Suite(
+        {
+            "pointnet": arm("pointnet/shapes"),
+            "unrelated-cloud": arm("pointnet/shapes", "--model controls.UnrelatedCloud"),
+        },
+        ("eval_degrees_held_out", "eval_accuracy"),
+    ),
+    "shapes": Suite(
+        {
+            "cloud": arm("dex/shapes"),
+            "no-cloud": arm("dex/shapes", "--model.point_cloud null"),
+            "wrong-cloud": arm("dex/shapes", f"--model controls.WrongCloud {SAME_ENCODER}"),
+        },
+        ("eval_success", "eval_success_held_out"),
     ),
     "trex-hopper": trex("hopper"),
     "trex-half_cheetah": trex("half_cheetah"),

@@ -63,7 +63,7 @@ def _warnings(data: RolloutDataModule, actions: Array, steps: list[Step]) -> Ite
 
 
 def _verdicts(spec: EnvSpec) -> Iterator[str]:
-    for names, algorithm in (("PPO", PPO()), ("SAC, MBPO, MBSAC", SAC()), ("R2D2, NGU", R2D2())):
+    for names, algorithm in (("PPO", PPO()), ("DDPG, SAC, MBPO, MBSAC", SAC()), ("R2D2, NGU", R2D2())):
         try:
             algorithm.build(spec)
             yield f"  {names}: yes"
@@ -86,4 +86,8 @@ def check(arguments: Sequence[str]) -> None:
     print(
         "\n".join(f"Warning: {line}" for line in _warnings(data, actions, steps)) or "No problem was found."
     )
+    if spec.tasks:
+        print(
+            f"Tasks: {spec.training_tasks} to train on, {spec.held_out_tasks} held out: {spec.task_origin}."
+        )
     print("\n".join(["Algorithms:", *_verdicts(spec)]))

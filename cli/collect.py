@@ -5,7 +5,7 @@ from pathlib import Path
 
 from rollforge.cli.flags import FlagParser, count
 from rollforge.cli.run_folder import require_unused
-from rollforge.cli.test import load_policy
+from rollforge.cli.test import restore_policy
 from rollforge.common.errors import require, require_fraction
 from rollforge.common.seeds import seed_for
 from rollforge.datamodules.demonstrations.files import write_folder
@@ -27,7 +27,7 @@ def collect(arguments: Sequence[str]) -> None:
     folder = own.out.expanduser()
     require_unused(folder)
 
-    cli = load_policy("collect", rest)
+    cli = restore_policy("collect", rest)
     data, seed = cli.datamodule, seed_for("collect", cli.datamodule.env_steps)
     cli.model.generator.manual_seed(seed)
     name = f"step-{data.env_steps}" + f"-noise-{own.noise:g}" * (own.noise > 0)  # folders can be merged

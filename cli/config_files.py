@@ -25,8 +25,8 @@ def _number(text: str) -> float:
 
 
 def plain_number(text: str) -> str:
-    """Spell `1e6` as `1000000`, and leave any other text alone."""
-    return str(_number(text)) if _SCIENTIFIC.match(text) else text
+    """Spell `1e6` or `1000000.0` as `1000000`, and leave any other text alone."""
+    return str(_number(text)) if _SCIENTIFIC.match(text) or re.fullmatch(r"\d+\.0+", text) else text
 
 
 class _Loader(yaml.SafeLoader):
@@ -62,15 +62,18 @@ _Loader.yaml_implicit_resolvers = {
 _Loader.add_constructor("!scientific", lambda loader, node: _number(node.value))
 
 
+def presets() -> dict[str, Path]:
+    return {f"{path.parent.name}/{path.stem}": path for path in sorted(PRESETS.glob("*/*.yaml"))}
+
+
 def find_config(name: str) -> Path:
     """Return a config's path, given that or the name of a preset, such as `ppo/hopper`."""
     if Path(name).is_file():
         return Path(name)
-    presets = {f"{path.parent.name}/{path.stem}": path for path in PRESETS.glob("*/*.yaml")}
     short = name.removeprefix("configs/").removesuffix(".yaml")
-    if short in presets:
-        return presets[short]
-    nearest = difflib.get_close_matches(short, presets, n=1)
+    if short in presets():
+        return presets()[short]
+    nearest = difflib.get_close_matches(short, presets(), n=1)
     raise RollforgeError(f"there is no config {name}" + "".join(f": did you mean {x}?" for x in nearest))
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from rollforge.cli.test import load_policy
+from rollforge.cli.test import restore_policy
 from rollforge.common.errors import log, require
 from rollforge.datamodules.demonstrations.episode import Demonstration
 from rollforge.datamodules.demonstrations.recording import record
@@ -51,7 +51,7 @@ class Demonstrator:
     """A policy to record, in the env of `data`. Loading it reseeds the process from its own config."""
 
     def __init__(self, checkpoints: list[Path], data: RolloutDataModule, flags: Sequence[str]) -> None:
-        self._cli = load_policy(
+        self._cli = restore_policy(
             "fit", ["--ckpt_path", str(checkpoints[0]), "--trainer.accelerator", "cpu", *flags]
         )
         self._checkpoints, self._data = checkpoints, data

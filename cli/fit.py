@@ -1,24 +1,30 @@
 """The `fit` command: train, or resume."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.loggers import Logger
 
 from rollforge.cli.parser import RollforgeCLI
+from rollforge.cli.pointnet_stage import PointNetStage
 from rollforge.cli.reward_stages import RewardStages
 from rollforge.cli.run_folder import RunFolder, require_unused, versions
 from rollforge.cli.stored_config import changed_settings
-from rollforge.cli.trainer import make_trainer
+from rollforge.cli.trainer import as_list, make_trainer
+from rollforge.cli.videos import Videos
 from rollforge.common.errors import log, require
 from rollforge.common.launch import is_first_process
 from rollforge.modules.callbacks.budget import Budget
 from rollforge.modules.callbacks.checkpoints import Checkpoints
+from rollforge.modules.callbacks.early_stopping import EarlyStoppingChecks
 from rollforge.modules.callbacks.evaluation import Evaluation
 from rollforge.modules.callbacks.metrics import MetricsLog
 from rollforge.modules.callbacks.progress import EnvStepProgress
 from rollforge.modules.callbacks.ranked_reward import RankedReward
+from rollforge.modules.ddpg import DDPG
+from rollforge.plugins import checkpoint_io
 from rollforge.plugins.checkpoint_io import header
 from rollforge.plugins.csv_logger import MetricsCSV
 from rollforge.plugins.tensorboard_logger import TensorBoardEvents
@@ -43,21 +49,31 @@ class Run:
         if cli.has_policy:
             cli.model.require_same_spaces(cli.checkpoint)
             self.evaluation.load_state_dict(cli.checkpoint["callbacks"][self.evaluation.state_key])
+        elif cli.run.init_from:
+            cli.model.take_weights(
+                checkpoint_io.load(Path(cli.run.init_from).expanduser()), cli.run.init_from
+            )
         if is_first_process() and not self.folder.in_place:
             require_unused(self.folder.path)
-        self.stages = [
-            RewardStages(cli, callback, self.folder, Run)
-            for callback in self.trainer.callbacks  # type: ignore[attr-defined]
-            if isinstance(callback, RankedReward) and not cli.has_policy and is_first_process()
-        ]
-        require(len(self.stages) <= 1, "trainer.callbacks has more than one RankedReward")
+        self.stages = list(self._earlier_stages()) if is_first_process() and not cli.has_policy else []
+
+    def _earlier_stages(self) -> Iterator[PointNetStage | RewardStages]:
+        cli, callbacks = self.cli, self.trainer.callbacks  # type: ignore[attr-defined]
+        if isinstance(cli.model, DDPG) and cli.model.point_cloud and not cli.run.init_from:
+            yield PointNetStage(cli, cli.model, self.folder, Run)
+        rewards = [callback for callback in callbacks if isinstance(callback, RankedReward)]
+        require(len(rewards) <= 1, "trainer.callbacks has more than one RankedReward")
+        yield from (RewardStages(cli, reward, self.folder, Run) for reward in rewards)
 
     def _make_trainer(self) -> Trainer:
         run, path = self.cli.run, self.folder.path
+        own = as_list(self.cli.config_init.trainer.callbacks)
         callbacks: list[Callback] = [
             *([Budget(run.total_steps)] if run.total_steps else []),
             self.evaluation,
             self.metrics,
+            *(EarlyStoppingChecks(each, self.evaluation) for each in own if isinstance(each, EarlyStopping)),
+            *([Videos(run.videos, path, self.evaluation)] if run.videos else []),
             EnvStepProgress(self.metrics),
             self.folder,
             Checkpoints(

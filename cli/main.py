@@ -1,17 +1,15 @@
 """The entry point: one command, and what its ending looks like to a shell."""
 
 import importlib
-import logging
 import shlex
 import signal
 import sys
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
+from rollforge.cli.console import prepare_console
 from rollforge.common.errors import RollforgeError, Stopped, log
 from rollforge.common.launch import is_first_process
-from rollforge.envs.base import EnvError
 
 COMMANDS = {
     "fit": "train from --config, or resume from --ckpt_path",
@@ -20,32 +18,9 @@ COMMANDS = {
     "report": "make a table and learning curves from run folders",
     "check": "try --data.env_id, and say which algorithms suit it",
     "collect": "record --episodes of --ckpt_path as demonstrations, in the folder --out",
+    "export": "write the policy of --ckpt_path to --out, an .onnx or .pt2 file",
+    "configs": "list the presets",
 }
-
-_LIBRARY_NOISE = (
-    "You're resuming from a checkpoint that ended before the epoch ended",
-    "GPU available but not used",
-    r".*isinstance\(treespec, LeafSpec\)",
-    "The `srun` command is available",
-    r"\s*(By default only one JsonargparseDeprecationWarning|Changing class_path from)",
-)
-
-
-class _Notices(logging.Handler):
-    """Prints each notice once, above the progress bar."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._seen: set[str] = set()
-
-    def emit(self, record: logging.LogRecord) -> None:
-        from tqdm import tqdm
-
-        message = record.getMessage()
-        if message not in self._seen:
-            self._seen.add(message)
-            tqdm.write(message)
-            sys.stdout.flush()
 
 
 def _usage() -> str:
@@ -59,21 +34,13 @@ def run(arguments: Sequence[str]) -> int:
         print(_usage())
         return 0 if arguments else 2
     command, *flags = arguments
-    log.handlers, log.propagate = [_Notices()], False
-    log.setLevel(logging.INFO if is_first_process() else logging.WARNING)
     try:
         if command not in COMMANDS:
             raise RollforgeError(f"unknown command {command!r}: use {', '.join(COMMANDS)}")
         module = importlib.import_module(f"rollforge.cli.{command}")
-        for name in ("lightning.pytorch", "lightning.fabric"):
-            logging.getLogger(name).setLevel(logging.WARNING)
-        logging.getLogger("torchrl").addFilter(
-            lambda record: record.levelno > logging.INFO
-        )  # it sets its own level
-        for pattern in _LIBRARY_NOISE:
-            warnings.filterwarnings("ignore", pattern)
+        prepare_console()
         result = getattr(module, command)(flags)
-    except (RollforgeError, EnvError) as error:
+    except RollforgeError as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
     except Stopped as stop:

@@ -26,7 +26,7 @@ from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.modules.algorithm import Algorithm
 from rollforge.plugins import checkpoint_io
 
-_TEXT_FLAGS = ("--run.dir", "--data.env_id", "--trainer.callbacks.demonstrations.path")
+_TEXT_FLAGS = ("--run.dir", "--run.init_from", "--data.env_id", "--trainer.callbacks.demonstrations.path")
 
 
 class InlineConfig(str):
@@ -52,7 +52,7 @@ class RollforgeCLI(LightningCLI):
         self.stored_config: Config = {}
         self.code_folders: list[str] = []
         """The folders of the user's configs, which may hold their envs and classes."""
-        for name in rollforge.__all__:  # so that `--model PPO` and `--model.help PPO` find our classes
+        for name in rollforge._CLASSES:  # so that `--model PPO` and `--model.help PPO` find our classes
             getattr(rollforge, name)
         super().__init__(
             model_class=Algorithm,

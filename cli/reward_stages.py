@@ -82,6 +82,7 @@ class RewardStages:
             each for each in callbacks if "reuse" not in each.get("init_args", {})
         ]
         config["run"] |= {"dir": str(self._trained), "keep_every": None, "stop_return": None}
+        config["run"] |= {"init_from": None, "videos": 0}
         if source.source == "checkpoints":
             require(
                 source.stride,

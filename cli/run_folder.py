@@ -28,6 +28,7 @@ from rollforge.modules.callbacks.evaluation import Evaluation
 from rollforge.modules.callbacks.metrics import MetricsLog
 from rollforge.plugins import checkpoint_io
 from rollforge.results.runs import FORMAT_VERSION
+from rollforge.results.tasks import write_task_report
 
 _LOCK = ".lock"
 
@@ -92,9 +93,13 @@ def choose_folder(cli: RollforgeCLI) -> tuple[Path, bool]:
         return home, True
     if asked and cli.run.resume == "auto" and _stopped_before_first_save(asked):
         return asked, True
+    return asked or new_folder(cli), False
+
+
+def new_folder(cli: RollforgeCLI) -> Path:
     task = cli.datamodule.env_id.rpartition(":")[2].replace("/", "-")
     name = f"{type(cli.model).__name__}-{task}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
-    return asked or Path("runs", name.lower()), False
+    return Path("runs", name.lower())
 
 
 def versions() -> dict[str, str]:
@@ -219,6 +224,7 @@ class RunFolder(Callback):
         if trainer.is_global_zero:
             for reporter in algorithm_of(trainer).hooks(Reports):
                 self.results |= reporter.report(trainer, self.path)
+            write_task_report(self.path, self.results, data_of(trainer).spec)
             write_summary(self.path, self.results, pl_module.device)
 
 

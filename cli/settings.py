@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Literal
 
-from rollforge.common.errors import require, require_positive
+from rollforge.common.errors import require, require_non_negative, require_positive
 
 
 @dataclass
@@ -15,6 +15,7 @@ class RunSettings:
         dir: The run folder, which must be new or empty. Null makes one under `runs/`.
         resume: `auto` continues the run in `dir` if there is one, so that the same command can be given
             again. It is never stored.
+        init_from: A checkpoint whose policy weights and normalisers a new run starts from.
         total_steps: Env steps to train for, rounded up to whole chunks. Schedules span them.
             Null trains until `stop_return` or a signal.
         stop_return: Stop once an evaluation's mean return reaches this.
@@ -22,6 +23,7 @@ class RunSettings:
             held against `stop_return`. Otherwise it is only logged.
         eval_every: Env steps between evaluations. Null evaluates only at the end.
         eval_episodes: Episodes in each evaluation.
+        videos: Episodes that are filmed at each evaluation, for `videos/` and TensorBoard.
         checkpoint_every: Env steps between saves of `last.ckpt`. Null saves only at the end.
         keep_every: Env steps between checkpoints that are kept, as `step-<env steps>.ckpt`.
         save_replay: Put the replay, if there is one, in `last.ckpt`.
@@ -32,11 +34,13 @@ class RunSettings:
 
     dir: str | None = None
     resume: Literal["auto", "never"] = "never"
+    init_from: str | None = None
     total_steps: int | None = 1_000_000
     stop_return: float | None = None
     judge_by_true_reward: bool = False
     eval_every: int | None = 20_000
     eval_episodes: int = 10
+    videos: int = 0
     checkpoint_every: int | None = 100_000
     keep_every: int | None = None
     save_replay: bool = True
@@ -47,4 +51,5 @@ class RunSettings:
     def __post_init__(self) -> None:
         counts = ("total_steps", "eval_every", "eval_episodes", "checkpoint_every", "keep_every", "log_every")
         require_positive(**{f"run.{name}": getattr(self, name) for name in (*counts, "threads")})
+        require_non_negative(**{"run.videos": self.videos})
         require(not math.isnan(self.stop_return or 0), "run.stop_return must be a number or null")

@@ -19,7 +19,7 @@ _HARMLESS = {
     "lightning.pytorch.callbacks": ("DeviceStatsMonitor", "EarlyStopping", "LearningRateMonitor", "Timer"),
     "lightning.pytorch.loggers": ("CSVLogger", "TensorBoardLogger"),
     "gymnasium.wrappers": gymnasium.wrappers.__all__,
-    "rollforge": rollforge.__all__,
+    "rollforge": rollforge._CLASSES,
 }
 
 

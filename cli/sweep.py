@@ -16,7 +16,6 @@ from rollforge.cli.job_pool import Job, JobPool, make_slots
 from rollforge.cli.run_folder import lock_folder, require_unused
 from rollforge.common.errors import RollforgeError, log, require
 from rollforge.common.files import write_text
-from rollforge.envs.base import EnvError
 from rollforge.results.runs import FORMAT_VERSION, read_json
 
 _OURS = ("seed_everything", "ckpt_path", "run.resume")
@@ -107,7 +106,7 @@ def sweep(arguments: Sequence[str]) -> int:
                     )
                 if not (started and run.finished):
                     waiting.append(job)
-            except (RollforgeError, EnvError) as error:
+            except RollforgeError as error:
                 failed[job.name] = str(error)
     require(len(failed) < len(jobs), next(iter(failed.values()), ""))
 

@@ -5,16 +5,19 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rollforge.cli.parser import RollforgeCLI
-from rollforge.cli.run_folder import require_unused, write_summary
+from rollforge.cli.run_folder import new_folder, require_unused, write_summary
 from rollforge.cli.stored_config import changed_settings
 from rollforge.cli.trainer import accelerator_of, as_list
+from rollforge.cli.videos import film
 from rollforge.common.errors import require
 from rollforge.datamodules.protocols import EnvStepHook
 from rollforge.modules.callbacks.curiosity import Curiosity
 from rollforge.plugins.checkpoint_io import header
+from rollforge.plugins.tensorboard_logger import TensorBoardEvents
+from rollforge.results.tasks import write_task_report
 
 
-def load_policy(command: str, arguments: Sequence[str]) -> RollforgeCLI:
+def restore_policy(command: str, arguments: Sequence[str]) -> RollforgeCLI:
     """Parse a command whose `model` is to hold the weights of `--ckpt_path`."""
     cli = RollforgeCLI(command, arguments)
     require(cli.checkpoint_path, f"{command} needs --ckpt_path, such as runs/a/checkpoints/best.ckpt")
@@ -40,8 +43,9 @@ def load_policy(command: str, arguments: Sequence[str]) -> RollforgeCLI:
 
 def test(arguments: Sequence[str]) -> dict[str, float]:
     """Run the command, and return the scores."""
-    cli = load_policy("test", arguments)
+    cli = restore_policy("test", arguments)
     folder = Path(cli.run.dir).expanduser() if cli.run.dir else None
+    folder = folder or (new_folder(cli) if cli.run.videos else None)
     if folder:
         require_unused(folder)
     started = time.perf_counter()
@@ -53,14 +57,20 @@ def test(arguments: Sequence[str]) -> dict[str, float]:
     print(f"{cli.datamodule.env_id}, {cli.run.eval_episodes} episodes, trained for {env_steps:,} env steps")
     for name, value in scores.items():
         print(f"{name:<20} {value:.4f}")
+    if folder and cli.run.videos:
+        events = TensorBoardEvents(folder)
+        if film(cli.model, cli.run.videos, folder, events):
+            print(f"Videos: {folder / 'videos'}")
+        events.finalize("success")
     if folder:
         results = {
             "env_steps": env_steps,
             **scores,
             "eval_episodes": cli.run.eval_episodes,
             "wall_seconds": seconds,
-            "steps_per_second": scores["eval_length"] * cli.run.eval_episodes / seconds,
+            "steps_per_second": scores.get("eval_length", 1) * cli.run.eval_episodes / seconds,
             "checkpoint": str(cli.checkpoint_path),
         }
+        write_task_report(folder, scores, cli.datamodule.spec)
         write_summary(folder, results, cli.model.device)
     return scores

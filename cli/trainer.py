@@ -31,6 +31,8 @@ _REFUSED = {
     "there is no batch normalisation to synchronise": ("sync_batchnorm",),
     "each rank has envs of its own": ("use_distributed_sampler",),
     "acting always runs without gradients": ("inference_mode",),
+    "config.yaml has the settings": ("enable_autolog_hparams",),
+    "checkpoints are kept in the run folder": ("model_registry",),
     "a run needs its logs and checkpoints": ("barebones",),
 }  # fmt: skip
 

@@ -35,7 +35,7 @@ class Collector:
         """Begin a new episode in every env."""
         count = self.envs.num_envs
         self._inputs: Arrays = {
-            "observation": _compact(self.envs.reset(seed)),
+            "observation": compact(self.envs.reset(seed)),
             "is_first": np.ones(count, dtype=bool),
         }
         self._memory: Arrays = {}
@@ -49,7 +49,7 @@ class Collector:
         row = self._inputs | policy.act(self._inputs, self._memory, explore)
         step = self.envs.step(row.pop("env_action"))
         row["reward"] = step.reward.astype(np.float32)
-        row["next_observation"] = _compact(step.next_observation)
+        row["next_observation"] = compact(step.next_observation)
         row["terminated"], row["truncated"] = step.terminated, step.truncated
 
         ended = step.terminated | step.truncated
@@ -58,7 +58,7 @@ class Collector:
         if self._learned_reward:
             self.running["learned_return"] += self._learned_reward(_tensors(row)).cpu().numpy()
         episodes = [self._finish(env, step.info) for env in ended.nonzero()[0].tolist()]
-        self._inputs = {"observation": _compact(step.observation), "is_first": ended}
+        self._inputs = {"observation": compact(step.observation), "is_first": ended}
         for hook in self._hooks:
             hook.on_env_step(StepContext(step, row, self._inputs, self._memory, self._training))
         return row, episodes
@@ -102,7 +102,7 @@ class Collector:
         return True
 
 
-def _compact(observation: Array) -> Array:
+def compact(observation: Array) -> Array:
     return observation if observation.dtype == np.uint8 else observation.astype(np.float32)
 
 

@@ -5,6 +5,7 @@ import numpy as np
 from rollforge.common.errors import log
 from rollforge.datamodules.collector import Collector, Episode
 from rollforge.datamodules.protocols import Policy
+from rollforge.envs.base import EnvSpec
 
 
 def play_episodes(collector: Collector, policy: Policy, count: int, max_steps: int) -> list[Episode]:
@@ -41,3 +42,20 @@ def summarize(episodes: list[Episode]) -> dict[str, float]:
     scores = {f"eval_{name}": np.mean([e[name] for e in episodes if name in e]) for name in names}
     scores["eval_return_std"] = np.std([episode["return"] for episode in episodes])
     return {name: float(value) for name, value in scores.items()}
+
+
+def summarize_by_task(episodes: list[Episode], spec: EnvSpec) -> dict[str, float]:
+    """Return the training tasks' scores, the held-out ones' apart, and each task's success.
+
+    Env `i` must have played task `i` modulo their number.
+    """
+    played: list[list[Episode]] = [[] for _ in spec.tasks]
+    for episode in episodes:
+        played[int(episode["env"]) % len(played)].append(episode)
+    scores = summarize([each for task in played[: spec.training_tasks] for each in task])
+    if spec.held_out_tasks:
+        held_out = summarize([each for task in played[spec.training_tasks :] for each in task])
+        scores |= {f"{name}_held_out": held_out[name] for name in ("eval_return", "eval_success")}
+    for name, own in zip(spec.tasks, played, strict=True):
+        scores[f"eval_success/{name}"] = summarize(own)["eval_success"]
+    return scores

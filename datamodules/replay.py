@@ -3,7 +3,9 @@
 import functools
 from typing import Any
 
+import torch
 from tensordict import TensorDict
+from torch import Tensor
 
 from rollforge.common import ranks
 from rollforge.common.errors import log, require, require_non_negative, require_positive
@@ -69,11 +71,16 @@ class ReplayDataModule(RolloutDataModule):
     def _row_bytes(self) -> int:
         return 4 * (2 * self.spec.observation_size + self.spec.action_size + 1) + 1
 
-    def require_memory(self, ranks_on_this_machine: int = 1) -> None:
-        needed, available = self._row_bytes * self.capacity * ranks_on_this_machine, available_memory()
+    @property
+    def _rows(self) -> int:
+        return self.capacity
+
+    def check(self, ranks_on_this_machine: int = 1) -> None:
+        super().check(ranks_on_this_machine)
+        needed, available = self._row_bytes * self._rows * ranks_on_this_machine, available_memory()
         require(
             needed <= available,
-            f"a replay of {self.capacity:,} transitions needs {needed / 1e9:,.1f} GB, but only "
+            f"a replay of {self._rows:,} transitions needs {needed / 1e9:,.1f} GB, but only "
             f"{available / 1e9:,.1f} GB of memory is free: lower data.capacity",
         )
 
@@ -97,6 +104,11 @@ class ReplayDataModule(RolloutDataModule):
         super().accept(chunk)
         self.meter.add({"replay_size": self._store(chunk)})
         self._stored += self.chunk_size
+
+    def new_observations(self, generator: torch.Generator) -> Tensor:
+        """Return what the latest chunk added, as the learner will see it, for running statistics."""
+        observations: Tensor = self._latest["observation"]
+        return observations
 
     def replay_state_dict(self) -> dict[str, Any]:
         return {**self._buffer.state_dict(), "stored": self._stored}

@@ -11,14 +11,14 @@ from lightning.pytorch.utilities.seed import isolate_rng
 from tensordict import TensorDict
 
 from rollforge.common import ranks
-from rollforge.common.errors import log, require_non_negative, require_positive
+from rollforge.common.errors import log, require, require_non_negative, require_positive
 from rollforge.common.meter import Meter
 from rollforge.common.seeds import seed_for
 from rollforge.datamodules.collector import Collector, LearnedReward, require_finite
-from rollforge.datamodules.evaluation import play_episodes, summarize
+from rollforge.datamodules.evaluation import play_episodes, summarize, summarize_by_task
 from rollforge.datamodules.protocols import EnvStepHook, Policy
 from rollforge.envs.base import EnvSpec, VectorEnv
-from rollforge.envs.factory import EnvFactory
+from rollforge.envs.factory import EnvFactory, Resources, factory_for
 from rollforge.envs.wrappers import Wrapper
 
 UNLIMITED_EPISODE_CUT = 10_000
@@ -85,12 +85,12 @@ class RolloutDataModule(LightningDataModule):
         self._evaluator: Collector | None = None
 
     @functools.cached_property
-    def _factory(self) -> EnvFactory:
-        return EnvFactory(self.env_id, self.env_kwargs, self.wrappers)
+    def factory(self) -> EnvFactory:
+        return factory_for(self.env_id, self.env_kwargs, self.wrappers)
 
     @property
     def spec(self) -> EnvSpec:
-        return self._factory.spec
+        return self.factory.spec
 
     @property
     def max_episode_steps(self) -> int:
@@ -111,9 +111,17 @@ class RolloutDataModule(LightningDataModule):
         assert self._collector is not None, "the training envs exist only during fit"
         return self._collector
 
-    def make_envs(self, num_envs: int) -> VectorEnv:
+    def check(self, ranks_on_this_machine: int = 1) -> None:
+        """Refuse settings that do not fit the env or the machine."""
+        tasks = self.spec.training_tasks
+        require(
+            self.num_envs % tasks == 0,
+            f"data.num_envs must be a multiple of the {tasks} training tasks, but is {self.num_envs}",
+        )
+
+    def make_envs(self, num_envs: int, held_out: bool = False) -> VectorEnv:
         cores = ranks.cores_per_rank(self.trainer.num_devices if self.trainer else 1)
-        return self._factory.make(num_envs, cores, self.num_workers, self.worker_timeout)
+        return self.factory.make(num_envs, Resources(cores, self.num_workers, self.worker_timeout), held_out)
 
     def setup(self, stage: str) -> None:
         if self.trainer:
@@ -162,15 +170,20 @@ class RolloutDataModule(LightningDataModule):
     def evaluate(
         self, policy: Policy, episodes: int, learned_reward: LearnedReward | None = None
     ) -> dict[str, float]:
-        """Score a policy on envs of its own, from the same starts every time."""
-        num_envs, seed = min(episodes, self.num_eval_envs), seed_for("evaluation")
+        """Score a policy on envs of its own, from the same starts every time. Tasks get equal shares."""
+        tasks, seed = max(1, len(self.spec.tasks)), seed_for("evaluation")
+        if episodes % tasks:
+            episodes += -episodes % tasks
+            log.info(f"Evaluation plays {episodes} episodes, so that the {tasks} tasks have equal shares.")
+        num_envs = max(1, min(episodes, self.num_eval_envs) // tasks) * tasks
         with isolate_rng(include_cuda=False):  # users' envs may draw from the global generators
             if self._evaluator is None or self._evaluator.envs.num_envs != num_envs:
                 self._evaluator = Collector(
-                    self.make_envs(num_envs), seed, self.step_hooks, False, learned_reward
+                    self.make_envs(num_envs, held_out=True), seed, self.step_hooks, False, learned_reward
                 )
             self._evaluator.restart(seed)
-            return summarize(play_episodes(self._evaluator, policy, episodes, self.max_episode_steps))
+            played = play_episodes(self._evaluator, policy, episodes, self.max_episode_steps)
+        return summarize_by_task(played, self.spec) if self.spec.tasks else summarize(played)
 
     def state_dict(self) -> dict[str, Any]:
         own = {"collector": self.collector.state_dict(), "meter": self.meter.totals}

@@ -62,8 +62,8 @@ class SequenceDataModule(ReplayDataModule):
     def _row_bytes(self) -> int:
         return frame_size(self.spec) * (1 if self.spec.image_shape else 4) + 49
 
-    def require_memory(self, ranks_on_this_machine: int = 1) -> None:
-        super().require_memory(ranks_on_this_machine)
+    def check(self, ranks_on_this_machine: int = 1) -> None:
+        super().check(ranks_on_this_machine)
         least = 2 * (self.burn_in + self.length + self.spec.stacked_frames + 1) * self.num_envs
         require(
             self.capacity >= least, f"data.capacity must be {least:,} or more, to hold two sequences per env"

@@ -126,6 +126,7 @@ class AtariEnvs(VectorEnv):
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
         cv2.setNumThreads(0)
         self._games, self.num_envs = [_Game(settings) for _ in range(num_envs)], num_envs
+        self.frame_rate = 60 / settings.frameskip
         self._addresses = _PLACE_IN_RAM.get(settings.game)
         stack = self._games[0].stack
         self.spec = EnvSpec(
@@ -159,6 +160,9 @@ class AtariEnvs(VectorEnv):
             self._games[index].reset()
             observation = self._observe()
         return Step(next_observation, reward, terminated, truncated, observation, {}, place)
+
+    def render(self) -> Array:
+        return np.asarray(self._games[0].ale.getScreenRGB())
 
     def state_dict(self) -> list[dict[str, Any]]:
         return [game.state_dict() for game in self._games]

@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from rollforge.common.errors import RollforgeError
+
 Array = NDArray[Any]
 
 
-class EnvError(Exception):
+class EnvError(RollforgeError):
     """An env cannot be made or used. The message is written for the user."""
 
 
@@ -36,6 +38,30 @@ class EnvSpec:
     """(channels, height, width), if an observation is uint8 pixels."""
     stacked_frames: int = 1
     """An observation is this many frames, oldest first, so a replay need only store its newest."""
+    goal_size: int = 0
+    """A goal env's observation is its state, the achieved goal and the desired one, in that order."""
+    tasks: tuple[str, ...] = ()
+    """The names of a multi-task env's tasks. Its observation ends with the index of one."""
+    held_out_tasks: int = 0
+    """How many of the last tasks are only evaluated."""
+    task_origin: str = ""
+    """Where the tasks come from, in words for the user."""
+
+    @property
+    def state_size(self) -> int:
+        return self.observation_size - 2 * self.goal_size - bool(self.tasks)
+
+    @property
+    def achieved_goal(self) -> slice:
+        return slice(self.state_size, self.state_size + self.goal_size)
+
+    @property
+    def desired_goal(self) -> slice:
+        return slice(self.state_size + self.goal_size, self.state_size + 2 * self.goal_size)
+
+    @property
+    def training_tasks(self) -> int:
+        return max(1, len(self.tasks) - self.held_out_tasks)
 
     @property
     def bounded(self) -> Array:
@@ -68,6 +94,8 @@ class VectorEnv(ABC):
     num_envs: int
     backend: str
     """How the envs run, in words for the user."""
+    frame_rate: float = 25
+    """Env steps per second, in a video."""
 
     @abstractmethod
     def reset(self, seed: int) -> Array:
@@ -84,6 +112,10 @@ class VectorEnv(ABC):
     @abstractmethod
     def load_state_dict(self, state: list[dict[str, Any]]) -> bool:
         """Restore a state. False means that it could not be reproduced, and `reset` is needed."""
+
+    def render(self) -> Array:
+        """Return a picture of the first env, [height, width, 3] uint8."""
+        raise EnvError("this env cannot be drawn")
 
     def close(self) -> None:  # noqa: B027
         """Release simulators and processes."""

@@ -1,61 +1,109 @@
-"""From an env id to a vector env: the checks, and the choice of back end."""
+"""From an env id to vector envs: the checks, and the choice of back end."""
 
 import contextlib
 import dataclasses
-import difflib
 import functools
-import importlib
 import inspect
 import logging
-import re
-import warnings
-from collections.abc import Iterator, Sequence
-from types import ModuleType
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
-from rollforge.envs.base import EnvError, VectorEnv
+from rollforge.envs import ROTATION_ENV, lookup
+from rollforge.envs.base import Array, EnvError, EnvSpec, VectorEnv
+from rollforge.envs.goals import GoalReward
 from rollforge.envs.in_process import InProcessEnvs, check_interface
 from rollforge.envs.mujoco_tasks import TASKS, Task
-from rollforge.envs.spaces import describe
+from rollforge.envs.rendering import choose_opengl
+from rollforge.envs.spaces import GOAL_KEYS, Space, describe, flatten_observation
 from rollforge.envs.workers import Maker, WorkerEnvs
 from rollforge.envs.wrappers import Wrapper, wrap
 
 log = logging.getLogger("rollforge")
 
+Registered = gym.envs.registration.EnvSpec
+
 _CHEAP_ENVS = ("gymnasium.envs.classic_control", "gymnasium.envs.toy_text", "rollforge.")
 _MIN_CORES_FOR_WORKERS = 4  # on two cores, workers are slower than a loop even for MuJoCo
 
-gym.register("rollforge/PointMass-v0", "rollforge.envs.point_mass:PointMass", max_episode_steps=100)
-gym.register("rollforge/Recall-v0", "rollforge.envs.small_tasks:Recall")
-gym.register("rollforge/Catch-v0", "rollforge.envs.small_tasks:Catch")
-gym.register("rollforge/BaitedCorridor-v0", "rollforge.envs.small_tasks:BaitedCorridor", max_episode_steps=40)
+
+@dataclasses.dataclass(frozen=True)
+class Resources:
+    cores: int = 1
+    num_workers: int | None = None
+    """Null chooses the fastest back end."""
+    timeout: float | None = None
+
+
+_ONE_CORE = Resources()
 
 
 class EnvFactory:
-    """Checks an env once, on a spare copy, and then makes vector envs of it."""
+    """Has checked one env, and makes vector envs of it."""
 
-    def __init__(self, env_id: str, env_kwargs: dict[str, Any], wrappers: Sequence[Wrapper] = ()) -> None:
-        registered, self._wrappers = _find(env_id), wrappers
-        self._entry_point, self._task = str(registered.entry_point), None
-        if self._entry_point.startswith("ale_py"):
-            self._kind, self._make = "Atari emulators", _atari_maker(registered, env_kwargs, wrappers)
-            self.spec = self._make(1).spec
-            return
-        with contextlib.closing(_make(registered, env_kwargs)) as env:
+    spec: EnvSpec
+    spaces: tuple[Space, Space]
+    """Of observations and of actions, as the env itself has them."""
+
+    def make(self, num_envs: int, resources: Resources = _ONE_CORE, held_out: bool = False) -> VectorEnv:
+        """With `held_out`, a multi-task env's tasks include those that are only evaluated."""
+        raise NotImplementedError
+
+    def make_filmed(self, index: int) -> VectorEnv:
+        """Return one env that can `render`, with the task of evaluation's env `index`."""
+        raise NotImplementedError
+
+    def flatten(self, observation: Any) -> Array:
+        """Turn one of the env's own observations into a vector env's."""
+        return flatten_observation(self.spaces[0], observation)
+
+    def compute_reward(self, achieved: Array, desired: Array) -> Array:
+        """Return a goal env's rewards for rows of goals."""
+        raise NotImplementedError
+
+    @property
+    def surfaces(self) -> Array:
+        """Points and normals of each task's object, [tasks, points, 6]."""
+        raise EnvError("point clouds need an env with objects, such as rollforge/Hand-v0")
+
+
+def factory_for(env_id: str, env_kwargs: dict[str, Any], wrappers: Sequence[Wrapper] = ()) -> EnvFactory:
+    registered = lookup.find(env_id)
+    atari = str(registered.entry_point).startswith("ale_py")
+    if not atari and registered.entry_point != ROTATION_ENV:
+        return _GymnasiumFactory(registered, env_kwargs, wrappers)
+    if wrappers:
+        raise EnvError(f"data.wrappers does not apply to {env_id}: data.env_kwargs has its options")
+    return _AtariFactory(registered, env_kwargs) if atari else _RotationFactory(registered, env_kwargs)
+
+
+def _spread(make: Maker, num_envs: int, resources: Resources, kind: str, cheap: bool = False) -> VectorEnv:
+    """Make envs in workers if that is asked for or pays, and else in this process."""
+    workers, cores = resources.num_workers, resources.cores
+    if workers is None:
+        workers = 0 if cheap or num_envs == 1 or cores < _MIN_CORES_FOR_WORKERS else cores
+    return WorkerEnvs(make, num_envs, workers, kind, resources.timeout) if workers else make(num_envs)
+
+
+class _GymnasiumFactory(EnvFactory):
+    def __init__(
+        self, registered: Registered, env_kwargs: dict[str, Any], wrappers: Sequence[Wrapper]
+    ) -> None:
+        self._wrappers = wrappers
+        with contextlib.closing(lookup.make_first(registered, env_kwargs)) as env:
             assert env.spec is not None
-            recipe, wrapped = env.spec, wrap(env, wrappers)
-            self.spec = describe(wrapped)
+            self._recipe, wrapped = env.spec, wrap(env, wrappers)
+            self.spec, self.spaces = describe(wrapped), (wrapped.observation_space, wrapped.action_space)
             check_interface(wrapped)
-            self._task = self._batched_task(env, recipe)
-        self._kind = "Gymnasium"
-        self._make = functools.partial(InProcessEnvs, functools.partial(_make_again, recipe, wrappers))
+            self._task = self._batched_task(env, self._recipe)
+            self._metadata, self._is_mujoco = env.metadata, hasattr(env.unwrapped, "mujoco_renderer")
         if self._task:
             low, high = self._task.alive_bounds(self.spec.observation_size).tolist()
             self.spec = dataclasses.replace(self.spec, alive_bounds=(tuple(low), tuple(high)))
 
-    def _batched_task(self, env: gym.Env[Any, Any], recipe: gym.envs.registration.EnvSpec) -> Task | None:
+    def _batched_task(self, env: gym.Env[Any, Any], recipe: Registered) -> Task | None:
         entry_point = recipe.entry_point
         if not isinstance(entry_point, str) or entry_point not in TASKS:
             return None
@@ -70,94 +118,78 @@ class EnvFactory:
             return None
         return TASKS[entry_point](env.unwrapped.model, settings | recipe.kwargs)  # type: ignore[attr-defined]
 
-    def make(
-        self, num_envs: int, cores: int = 1, num_workers: int | None = None, timeout: float | None = None
-    ) -> VectorEnv:
-        """Return the fastest back end for `cores` cores, or Gymnasium's env if `num_workers` is given."""
-        if num_workers is None and self._task:
+    def _maker(self, recipe: Registered) -> Maker:
+        return functools.partial(InProcessEnvs, functools.partial(lookup.make_again, recipe, self._wrappers))
+
+    def make(self, num_envs: int, resources: Resources = _ONE_CORE, held_out: bool = False) -> VectorEnv:
+        if resources.num_workers is None and self._task:
             from rollforge.envs.mujoco_batch import BatchedMujoco
 
-            return BatchedMujoco(self._task, self.spec, num_envs, cores)
-        if num_workers is None:
-            cheap = self._entry_point.startswith(_CHEAP_ENVS)
-            num_workers = 0 if cheap or num_envs == 1 or cores < _MIN_CORES_FOR_WORKERS else cores
-        if num_workers:
-            return WorkerEnvs(self._make, num_envs, num_workers, self._kind, timeout)
-        return self._make(num_envs)
+            return BatchedMujoco(self._task, self.spec, num_envs, resources.cores)
+        cheap = str(self._recipe.entry_point).startswith(_CHEAP_ENVS)
+        return _spread(self._maker(self._recipe), num_envs, resources, "Gymnasium", cheap)
+
+    def make_filmed(self, index: int) -> VectorEnv:
+        if "rgb_array" not in self._metadata.get("render_modes", ()):
+            raise EnvError(f"{self._recipe.id} has no render mode rgb_array")
+        if self._is_mujoco:
+            choose_opengl()
+        kwargs = self._recipe.kwargs | {"render_mode": "rgb_array"}
+        envs = self._maker(dataclasses.replace(self._recipe, kwargs=kwargs))(1)
+        envs.frame_rate = self._metadata.get("render_fps") or envs.frame_rate
+        return envs
+
+    @functools.cached_property
+    def _goal_reward(self) -> GoalReward:
+        return GoalReward(lookup.make_again(self._recipe, self._wrappers))
+
+    def compute_reward(self, achieved: Array, desired: Array) -> Array:
+        return self._goal_reward(achieved, desired)
 
 
-def _import_atari() -> ModuleType:
-    try:
-        return importlib.import_module("rollforge.envs.atari")
-    except ImportError as error:
-        raise EnvError(
-            f"Atari needs an extra: in the checkout, run pip install '.[atari]' ({error})"
-        ) from error
+class _AtariFactory(EnvFactory):
+    def __init__(self, registered: Registered, env_kwargs: dict[str, Any]) -> None:
+        atari = lookup.import_extra("atari", "atari")
+        self._make: Maker = functools.partial(
+            atari.AtariEnvs, atari.AtariSettings.of(registered.kwargs, env_kwargs)
+        )
+        self.spec = self._make(1).spec
+        pixels = gym.spaces.Box(0, 255, self.spec.image_shape, np.uint8)
+        self.spaces = pixels, gym.spaces.Discrete(self.spec.action_size)
+
+    def make(self, num_envs: int, resources: Resources = _ONE_CORE, held_out: bool = False) -> VectorEnv:
+        return _spread(self._make, num_envs, resources, "Atari emulators")
+
+    def make_filmed(self, index: int) -> VectorEnv:
+        return self._make(1)
 
 
-def _atari_maker(
-    registered: gym.envs.registration.EnvSpec, env_kwargs: dict[str, Any], wrappers: Sequence[Wrapper]
-) -> Maker:
-    if wrappers:
-        raise EnvError("data.wrappers does not apply to Atari: its preprocessing is set by data.env_kwargs")
-    atari = _import_atari()
-    return functools.partial(atari.AtariEnvs, atari.AtariSettings.of(registered.kwargs, env_kwargs))
+class _RotationFactory(EnvFactory):
+    def __init__(self, registered: Registered, env_kwargs: dict[str, Any]) -> None:
+        single = lookup.import_extra("dexterous.single", "hand")
+        options = {"max_episode_steps": registered.max_episode_steps, **env_kwargs}
+        self._task = single.make_task(registered.kwargs["kind"], options)
+        self.spec, self.spaces = self._task.spec, single.spaces_of(self._task.spec)
 
+    def _make(self, objects: Array, threads: int) -> VectorEnv:
+        envs: VectorEnv = self._task.kind(self._task, objects, threads)
+        return envs
 
-def _make_again(recipe: gym.envs.registration.EnvSpec, wrappers: Sequence[Wrapper]) -> gym.Env[Any, Any]:
-    with _quiet_mujoco(recipe):
-        return wrap(gym.make(recipe), wrappers)
+    def make(self, num_envs: int, resources: Resources = _ONE_CORE, held_out: bool = False) -> VectorEnv:
+        if resources.num_workers:
+            raise EnvError("data.num_workers does not apply: this env runs on threads")
+        tasks = len(self.spec.tasks) if held_out else self.spec.training_tasks
+        return self._make(np.arange(num_envs) % tasks, resources.cores)
 
+    def make_filmed(self, index: int) -> VectorEnv:
+        return self._make(np.array([index % len(self.spec.tasks)]), 1)
 
-def _find(env_id: str) -> gym.envs.registration.EnvSpec:
-    module, _, name = env_id.rpartition(":")
-    if module:
-        try:
-            importlib.import_module(module)
-        except (ImportError, TypeError) as error:
-            remedy = ". In the checkout, run pip install '.[minigrid]'" * (module == "minigrid")
-            raise EnvError(
-                f"cannot import {module!r}, the module of env {env_id!r}: {error}{remedy}"
-            ) from error
-    if name not in gym.registry and re.match(r"ALE/|\w+NoFrameskip", name):
-        _import_atari()
-    elif name not in gym.registry and name.endswith(("-v0", "-v4")):  # such as Pong-v4
-        with contextlib.suppress(EnvError):
-            _import_atari()
-    old = re.fullmatch(r"(\w+)-v[0-3]", name)
-    newest = gym.registry.get(f"{old[1]}-v5") if old else None
-    if newest and "mujoco" in str(newest.entry_point):
-        raise EnvError(f"{name} is no longer part of Gymnasium: use {newest.id}")
-    if name in gym.registry:
-        return gym.registry[name]
-    stem = re.sub(r"-v\d+$", "", name)
-    latest = {spec.id.rpartition("-v")[0].lower() or spec.id: spec.id for spec in gym.registry.values()}
-    nearest = difflib.get_close_matches(stem.lower(), latest, n=1, cutoff=0.7)
-    hint = f"did you mean {latest[nearest[0]]}?" if nearest else "for your own env, write my_module:MyEnv-v0"
-    raise EnvError(f"unknown env id {env_id!r}: {hint}")
+    def flatten(self, observation: Any) -> Array:
+        return np.concatenate([np.ravel(observation[key]) for key in (*GOAL_KEYS, "task")])
 
+    def compute_reward(self, achieved: Array, desired: Array) -> Array:
+        return np.asarray(self._task.compute_reward(achieved, desired))
 
-def _make(registered: gym.envs.registration.EnvSpec, env_kwargs: dict[str, Any]) -> gym.Env[Any, Any]:
-    try:
-        with _quiet_mujoco(registered), warnings.catch_warnings():
-            warnings.simplefilter("ignore", DeprecationWarning)
-            return gym.make(registered.id, **{"disable_env_checker": True, **env_kwargs})
-    except (TypeError, ValueError, ImportError, OSError, gym.error.Error) as error:
-        cause = str(error).split(" was raised from the environment creator")[0]
-        raise EnvError(f"cannot make {registered.id} with env_kwargs {env_kwargs}: {cause}") from error
-
-
-@contextlib.contextmanager
-def _quiet_mujoco(recipe: gym.envs.registration.EnvSpec) -> Iterator[None]:
-    """Gymnasium's own models use deprecated attributes, which MuJoCo would report in a log file."""
-    if not str(recipe.entry_point).startswith("gymnasium.envs.mujoco"):
-        yield
-        return
-    import mujoco
-
-    previous = mujoco.get_mju_user_warning()
-    mujoco.set_mju_user_warning(log.debug)
-    try:
-        yield
-    finally:
-        mujoco.set_mju_user_warning(previous)
+    @property
+    def surfaces(self) -> Array:
+        return np.asarray(self._task.objects.surfaces)

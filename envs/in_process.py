@@ -135,6 +135,9 @@ class InProcessEnvs(VectorEnv):
             return False
         return all(env.load_state_dict(part) for env, part in zip(self._envs, state, strict=True))
 
+    def render(self) -> Array:
+        return np.asarray(self._envs[0].env.render())
+
     def close(self) -> None:
         for env in self._envs:
             env.env.close()

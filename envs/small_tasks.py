@@ -86,3 +86,28 @@ class BaitedCorridor(gym.Env[Any, Any]):
             self._cell = self._cell + 1 if action == self._advancing[self._cell] else 0
         arrived = self._cell == self._last
         return self._cell, 1.0 if arrived else 0.01 * (self._cell == 0), False, False, {"is_success": arrived}
+
+
+class Reach(gym.Env[Any, Array]):
+    """Goals: bring a point within 0.1 of a goal in four dimensions. Every other step costs 1."""
+
+    def __init__(self) -> None:
+        self.action_space = cube = gym.spaces.Box(-1.0, 1.0, (4,), np.float32)
+        self.observation_space = gym.spaces.Dict(observation=cube, achieved_goal=cube, desired_goal=cube)
+
+    def _observe(self) -> dict[str, Array]:
+        point, goal = self._point, self._goal
+        return {"observation": point.copy(), "achieved_goal": point.copy(), "desired_goal": goal.copy()}
+
+    def compute_reward(self, achieved_goal: Array, desired_goal: Array, info: Any) -> Array:
+        return np.where(np.linalg.norm(achieved_goal - desired_goal, axis=-1) < 0.1, 0.0, -1.0)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._point, self._goal = self.np_random.uniform(-1, 1, (2, 4)).astype(np.float32)
+        return self._observe(), {}
+
+    def step(self, action: Array) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        self._point = (self._point + 0.2 * action.clip(-1, 1)).clip(-1, 1).astype(np.float32)
+        reward = float(self.compute_reward(self._point, self._goal, {}))
+        return self._observe(), reward, False, False, {"is_success": reward == 0}

@@ -14,6 +14,7 @@ Space = spaces.Space[Any]
 
 MIN_IMAGE_SIDE = 8
 MAX_JOINT_ACTIONS = 4096
+GOAL_KEYS = ("observation", "achieved_goal", "desired_goal")
 
 
 def _leaves(space: Space) -> Iterator[Space]:
@@ -24,7 +25,16 @@ def _leaves(space: Space) -> Iterator[Space]:
         yield space
 
 
-def _channels_last(shape: tuple[int, ...]) -> bool:
+def goal_size(space: Space) -> int:
+    """Return the size of a goal env's goals, or 0 if these are not the observations of one."""
+    if not (isinstance(space, spaces.Dict) and space.keys() == set(GOAL_KEYS)):
+        return 0
+    achieved, desired = space["achieved_goal"], space["desired_goal"]
+    plain = isinstance(achieved, spaces.Box | spaces.MultiBinary) and achieved.shape == desired.shape
+    return spaces.flatdim(achieved) if plain else 0
+
+
+def channels_last(shape: tuple[int, ...]) -> bool:
     return len(shape) > 2 and shape[-1] < shape[-3] and shape[-1] <= shape[-2]
 
 
@@ -32,12 +42,12 @@ def image_shape(space: Space) -> tuple[int, int, int] | None:
     """Return (channels, height, width) of a uint8 Box that is an image, or a stack of them."""
     if not (isinstance(space, spaces.Box) and space.dtype == np.uint8 and 2 <= len(space.shape) <= 4):
         return None
-    height, width = space.shape[-3:-1] if _channels_last(space.shape) else space.shape[-2:]
+    height, width = space.shape[-3:-1] if channels_last(space.shape) else space.shape[-2:]
     channels = math.prod(space.shape) // (height * width)
     return (channels, height, width) if min(height, width) >= MIN_IMAGE_SIDE else None
 
 
-def _choices(space: Space) -> tuple[Array, Array] | None:
+def choices_of(space: Space) -> tuple[Array, Array] | None:
     """Return the first value and the number of values of each entry, if a space has only whole numbers."""
     if isinstance(space, spaces.Discrete):
         return np.array(space.start), np.array(space.n)
@@ -52,7 +62,7 @@ def _choices(space: Space) -> tuple[Array, Array] | None:
 
 def _describe_actions(space: Space) -> dict[str, Any]:
     leaves = list(_leaves(space))
-    choices = [each for each in map(_choices, leaves) if each is not None]
+    choices = [each for each in map(choices_of, leaves) if each is not None]
     if len(choices) == len(leaves):
         count = math.prod(int(n) for _, sizes in choices for n in np.ravel(sizes))
         if count > MAX_JOINT_ACTIONS and not isinstance(space, spaces.Discrete):
@@ -87,6 +97,7 @@ def describe(env: gym.Env[Any, Any]) -> EnvSpec:
     return EnvSpec(
         observation_size=spaces.flatdim(space),
         image_shape=image_shape(space),
+        goal_size=goal_size(space),
         max_episode_steps=env.spec.max_episode_steps if env.spec else None,
         **_describe_actions(env.action_space),
     )
@@ -94,11 +105,13 @@ def describe(env: gym.Env[Any, Any]) -> EnvSpec:
 
 def flatten_observation(space: Space, observation: Any) -> Array:
     """Return one vector: an image's uint8 pixels, channels first, or else float64 with one-hot parts."""
+    if isinstance(space, spaces.Dict) and goal_size(space):
+        return np.concatenate([flatten_observation(space[key], observation[key]) for key in GOAL_KEYS])
     if not isinstance(space, spaces.Box):
         return np.asarray(spaces.flatten(space, observation), dtype=np.float64)
     if len(space.shape) > 1 and image_shape(space):
         pixels = np.asarray(observation, dtype=np.uint8)
-        return (np.moveaxis(pixels, -1, -3) if _channels_last(pixels.shape) else pixels).flatten()
+        return (np.moveaxis(pixels, -1, -3) if channels_last(pixels.shape) else pixels).flatten()
     return np.array(observation, dtype=np.float64).ravel()
 
 
@@ -112,7 +125,7 @@ def shape_action(space: Space, action: Array) -> Any:
     if isinstance(space, spaces.Box) and action.ndim:
         return np.array(action, dtype=space.dtype).reshape(space.shape)
     if not action.ndim:
-        choices = [each for each in map(_choices, _leaves(space)) if each is not None]
+        choices = [each for each in map(choices_of, _leaves(space)) if each is not None]
         starts, sizes = (np.concatenate([np.ravel(each[part]) for each in choices]) for part in (0, 1))
         action = starts + np.unravel_index(int(action), sizes.tolist())
     return _fill(space, iter(action.tolist()))

@@ -13,13 +13,14 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from rollforge.common import ranks
-from rollforge.common.errors import log, require
+from rollforge.common.errors import RollforgeError, log, require
 from rollforge.common.seeds import generator_for, seed_for, seeded_weights
 from rollforge.datamodules.collector import LearnedReward
 from rollforge.datamodules.protocols import Arrays
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
 from rollforge.modules.compiler import has_compiler
+from rollforge.modules.networks.distributions import ActionScaler
 from rollforge.modules.optimizer import Adam
 from rollforge.modules.protocols import ChunkHook, UpdateHook
 from rollforge.modules.schedules import Schedule
@@ -65,6 +66,10 @@ class Algorithm(LightningModule):
     def act(self, inputs: Arrays, memory: Arrays, explore: bool) -> Arrays:
         """See `datamodules.protocols.Policy`."""
         raise NotImplementedError
+
+    def greedy(self, observation: Tensor) -> Tensor:
+        """Return the deterministic policy's raw actions, which `to_env` scales. `export` needs this."""
+        raise RollforgeError(f"{type(self).__name__} cannot be exported, since it has no method greedy")
 
     def learn(self, chunk: TensorDict) -> None:
         """Do one iteration's gradient steps, each by calling `self.updater(**tensors)`."""
@@ -127,9 +132,10 @@ class Algorithm(LightningModule):
     def attach(self, data: RolloutDataModule) -> None:
         """Build for a data module's env. Every refusal comes from here, before a run writes anything."""
         self.check(data)
+        data.check(data.trainer.num_devices if data.trainer else 1)
         self._data = data
         if not self._built:
-            self.spec = data.spec
+            self.spec, self.to_env = data.spec, ActionScaler(data.spec, "clip")
             with seeded_weights("algorithm"):
                 self.build(self.spec)
             self._built = True
@@ -144,6 +150,14 @@ class Algorithm(LightningModule):
         for name in ("observation_size", "action_size", "discrete"):
             stored, now = header(checkpoint)["spec"][name], getattr(self.spec, name)
             require(stored == now, f"the checkpoint's env has {name} {stored}, but this env has {now}")
+
+    def take_weights(self, checkpoint: dict[str, Any], path: str) -> None:
+        """Start from another run's networks and normalisers, but with counters of our own."""
+        own, theirs = self.state_dict(), checkpoint.get("state_dict", {})
+        for name in sorted(own.keys() | theirs.keys()):
+            shapes = [list(each[name].shape) if name in each else "missing" for each in (theirs, own)]
+            require(shapes[0] == shapes[1], f"{name} is {shapes[0]} in {path}, but {shapes[1]} in this run")
+        self.load_state_dict(theirs | {name: own[name] for name in own if name.startswith("update")})
 
     def setup(self, stage: str) -> None:
         precision = self.trainer.precision

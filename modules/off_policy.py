@@ -6,13 +6,26 @@ from typing import ClassVar, Literal, cast
 import torch
 from torch import Tensor, nn
 
-from rollforge.common.errors import RollforgeError, require_positive
+from rollforge.common.errors import RollforgeError, require, require_positive
 from rollforge.datamodules.replay import ReplayDataModule
 from rollforge.datamodules.rollout import RolloutDataModule
+from rollforge.envs.base import EnvSpec
 from rollforge.modules.algorithm import Algorithm
 from rollforge.modules.protocols import SampleHook
 
-_BATCHES_PER_DRAW = 64
+_BATCHES_PER_DRAW, _ROWS_PER_DRAW = 64, 65_536
+
+
+def require_bounded_actions(spec: EnvSpec, name: str) -> None:
+    require(
+        not spec.discrete, f"{name} needs continuous actions, but this env's are discrete: use PPO or R2D2"
+    )
+    require(not spec.image_shape, f"{name} does not take image observations: use PPO")
+    require(
+        spec.bounded.all(),
+        f"{name} needs finite action bounds, but this env's are {spec.action_low} to {spec.action_high}: "
+        "give its action_space the range that makes sense, or use PPO",
+    )
 
 
 @torch.no_grad()
@@ -45,7 +58,6 @@ class OffPolicyAlgorithm(Algorithm):
                 f"{type(self).__name__} learns from a replay of {wanted.yields}: "
                 f"set data.class_path to rollforge.{wanted.__name__}"
             )
-        data.require_memory(data.trainer.num_devices if data.trainer else 1)
 
     def updates_per_transition(self, data: RolloutDataModule) -> float:
         return self.updates_per_step
@@ -61,11 +73,16 @@ class OffPolicyAlgorithm(Algorithm):
         self.update_credit.fill_(earned - count)
         return count
 
+    @property
+    def rows_per_update(self) -> int:
+        return self.batch_size
+
     def batches(self) -> Iterator[dict[str, Tensor]]:
         """Yield a batch of transitions for each update that is due."""
-        count = self.updates_due()
-        for done in range(0, count, _BATCHES_PER_DRAW):
-            shape = (min(_BATCHES_PER_DRAW, count - done), self.batch_size)
+        count, rows = self.updates_due(), self.rows_per_update
+        at_once = max(1, min(_BATCHES_PER_DRAW, _ROWS_PER_DRAW // rows))
+        for done in range(0, count, at_once):
+            shape = (min(at_once, count - done), rows)
             drawn = self.data.replay.sample(shape, self.generator).to(self.device)
             for hook in self.hooks(SampleHook):
                 hook.on_sample(self, drawn)

@@ -212,13 +212,16 @@ class PPO(Algorithm):
     def updates_per_transition(self, data: RolloutDataModule) -> float:
         return self.epochs / self.batch_size
 
+    def greedy(self, observation: Tensor) -> Tensor:
+        return self.distribution.mode(self.actor(self.trunk(self.normalizer(observation))))
+
     @torch.inference_mode()
     def act(self, inputs: Arrays, memory: Arrays, explore: bool) -> Arrays:
         observation = torch.from_numpy(inputs["observation"]).to(self.device)
-        output = self.actor(self.trunk(self.normalizer(observation)))
         if not explore:
-            action = self.distribution.mode(output).cpu().numpy()
+            action = self.greedy(observation).cpu().numpy()
             return {"env_action": self.to_env(action), "action": action}
+        output = self.actor(self.trunk(self.normalizer(observation)))
         action, log_prob = (x.cpu().numpy() for x in self.distribution.sample(output, self.generator))
         return {"env_action": self.to_env(action), "action": action, "log_prob": log_prob}
 

@@ -171,6 +171,21 @@ class R2D2(OffPolicyAlgorithm):
         action = np.where(dice[0] < epsilon, random, greedy)
         return {"env_action": action, "action": action, "state": state, "arm": memory["arm"]}
 
+    def greedy_step(
+        self, observation: Tensor, reward: Tensor, bonus: Tensor, state: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Return the action and the next state, for an exported graph.
+
+        A state is the LSTM's, and then the previous action plus 1. So an episode's first is all zeros.
+        """
+        previous = state[:, -1].long() - 1
+        values = observation, previous, reward * (previous >= 0), bonus * (previous >= 0)
+        steps = {name: value[:, None] for name, value in zip(_INPUTS, values, strict=True)}
+        arm = torch.full_like(previous, (self.arms - 1) * (self.eval_arm == "explore"))
+        q, after = self.network(steps, arm, state[:, :-1].unflatten(1, (2, -1)))
+        action = q[:, 0].argmax(-1)
+        return action, torch.cat([after.flatten(1), action[:, None] + 1.0], dim=1)
+
     def on_env_step(self, context: StepContext) -> None:
         first, step = context.inputs["is_first"], context.transition
         context.inputs["previous_action"] = np.where(first, -1, step["action"])

@@ -8,16 +8,15 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor, nn
 
-from rollforge.common.errors import require, require_fraction, require_positive
+from rollforge.common.errors import require_fraction, require_positive
 from rollforge.datamodules.protocols import Arrays
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
 from rollforge.modules.losses.returns import td_target
-from rollforge.modules.networks.distributions import ActionScaler
 from rollforge.modules.networks.ensemble import EnsembleMLP
 from rollforge.modules.networks.normalizer import ObservationNormalizer
 from rollforge.modules.networks.squashed import SquashedActor
-from rollforge.modules.off_policy import OffPolicyAlgorithm, move_target
+from rollforge.modules.off_policy import OffPolicyAlgorithm, move_target, require_bounded_actions
 from rollforge.modules.optimizer import Adam
 from rollforge.modules.schedules import Schedule, scheduled
 
@@ -83,17 +82,7 @@ class SAC(OffPolicyAlgorithm):
         self.require_budget_for(self.learning_rate_schedule)
 
     def build(self, spec: EnvSpec) -> None:
-        name = type(self).__name__
-        require(
-            not spec.discrete,
-            f"{name} needs continuous actions, but this env's are discrete: use PPO or R2D2",
-        )
-        require(not spec.image_shape, f"{name} does not take image observations: use PPO")
-        require(
-            spec.bounded.all(),
-            f"{name} needs finite action bounds, but this env's are {spec.action_low} to {spec.action_high}: "
-            "give its action_space the range that makes sense, or use PPO",
-        )
+        require_bounded_actions(spec, type(self).__name__)
         size = spec.observation_size
         self.normalizer = ObservationNormalizer(size) if self.normalize_observations else nn.Identity()
         self.actor = SquashedActor(size, self.hidden_sizes, spec.action_size)
@@ -102,7 +91,6 @@ class SAC(OffPolicyAlgorithm):
         )
         self.target_critics = copy.deepcopy(self.critics).requires_grad_(False)
         self.log_temperature = nn.Parameter(torch.tensor(math.log(self.temperature)))
-        self.to_env = ActionScaler(spec, "clip")
 
     def configure_optimizers(self) -> list[Adam]:
         if not self.learn_temperature:  # the setting wins over a checkpoint's value
@@ -111,6 +99,9 @@ class SAC(OffPolicyAlgorithm):
         self.critic_optimizer = Adam(self.critics.parameters(), self.critic_learning_rate, self.max_grad_norm)
         self.temperature_optimizer = Adam([self.log_temperature], self.learning_rate)
         return [self.actor_optimizer, self.critic_optimizer, self.temperature_optimizer]
+
+    def greedy(self, observation: Tensor) -> Tensor:
+        return self.actor.forward(self.normalizer(observation))[0].tanh()
 
     @torch.inference_mode()
     def act(self, inputs: Arrays, memory: Arrays, explore: bool) -> Arrays:

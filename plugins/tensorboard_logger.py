@@ -25,5 +25,9 @@ class TensorBoardEvents(TensorBoardLogger):
         self._started = True
         super().log_metrics(metrics, step)
 
+    def log_summary(self, summary: Any, step: int) -> None:
+        self._started = True
+        self.experiment.file_writer.add_summary(summary, step)
+
     def save(self) -> None:
         """Lightning's writes the hyper-parameters here. `config.yaml` has them."""

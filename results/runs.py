@@ -15,7 +15,7 @@ FORMAT_VERSION = 1
 """Of `summary.json`, which stands for a run folder's layout, and of `sweep.json`."""
 
 _BOOKKEEPING = {"seed_everything", "model.compile", "data.num_workers", "trainer.enable_progress_bar"}
-_BOOKKEEPING |= {f"run.{name}" for name in ("dir", "threads", "save_replay")}
+_BOOKKEEPING |= {f"run.{name}" for name in ("dir", "threads", "save_replay", "videos")}
 _BOOKKEEPING |= {f"run.{name}_every" for name in ("log", "eval", "checkpoint", "keep")}
 
 

@@ -31,7 +31,8 @@ trainer:
           stride: 8_192
           episodes: 8
         offset: centred
-        # The policy exploits whatever the reward reads into posture. On raw observations, a penalty
-        # leaves it only what varies widely: the speeds.
+        # In the demonstrations, the legs swing faster as the cheetah does. A deeper network pays for that,
+        # and the policy then thrashes on the spot. The penalty keeps a linear one from paying for posture.
+        hidden_sizes: []
         normalize_observations: false
-        weight_penalty: 1
+        weight_penalty: 300

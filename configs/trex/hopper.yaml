@@ -16,7 +16,7 @@ data:
     num_envs: 16
     chunk_steps: 128
 run:
-  total_steps: 400_000
+  total_steps: 700_000
   eval_every: 100_000
 trainer:
   accelerator: cpu
@@ -26,7 +26,12 @@ trainer:
         demonstrations:
           source: checkpoints
           demonstrator:
-            run: {total_steps: 1e6, stop_return: 1000, eval_every: 8_192, eval_episodes: 5}
-          stride: 8_192
-          episodes: 8
-        offset: 1.3  # Hopper can end its own episodes, so staying alive must pay
+            model: {init_args: {gamma: 0.99}}  # a patient demonstrator often learns to stand still
+            run: {total_steps: 1e6, stop_return: 1150, eval_every: 4_096, eval_episodes: 3}
+          stride: 4_096
+          episodes: 4
+        offset: 2  # Hopper can end its own episodes, so staying alive must pay
+        # A deeper or freer reward pays for the demonstrator's posture, which standing still can copy.
+        hidden_sizes: []
+        normalize_observations: false
+        weight_penalty: 30

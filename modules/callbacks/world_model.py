@@ -12,6 +12,7 @@ from torch import Tensor
 from rollforge.common import ranks
 from rollforge.common.errors import RollforgeError, require, require_non_negative, require_positive
 from rollforge.common.seeds import seeded_weights
+from rollforge.datamodules.buffer import ReplayBuffer
 from rollforge.datamodules.replay import ReplayDataModule
 from rollforge.modules.algorithm import Algorithm
 from rollforge.modules.callbacks.base import data_of
@@ -111,6 +112,10 @@ class EnsembleWorldModel(CompanionModel):
             )
         pl_module.attach(data_of(trainer))
         self._algorithm, data = pl_module, pl_module.data
+        require(
+            isinstance(data.replay, ReplayBuffer),
+            "a world model cannot learn from hindsight: set data.class_path to rollforge.ReplayDataModule",
+        )
         require(
             min(data.warmup_steps // trainer.world_size, data.capacity) >= 2,
             "a world model needs data to fit: raise data.warmup_steps",

@@ -84,3 +84,13 @@ class ActionScaler:
             raw = np.where(self._bounded, np.tanh(raw), raw)
         action: Array = self._centre + self._radius * raw
         return action if self._bound == "none" else np.minimum(np.maximum(action, self._low), self._high)
+
+    def of_tensor(self, raw: Tensor) -> Tensor:
+        """The same, for an exported graph."""
+        if self._bound == "discrete":
+            return raw
+        if self._bound == "tanh":
+            raw = torch.where(torch.from_numpy(self._bounded), raw.tanh(), raw)
+        centre, radius, low, high = map(raw.new_tensor, (self._centre, self._radius, self._low, self._high))
+        action = centre + radius * raw
+        return action if self._bound == "none" else action.maximum(low).minimum(high)

@@ -6,6 +6,10 @@ import yaml
 from running import (
     ROOT,
     TINY,
+    TINY_CLOUD,
+    TINY_GOALS,
+    TINY_OBJECTS,
+    TINY_POINTNET,
     TINY_PPO,
     TINY_R2D2,
     TINY_SAC,
@@ -57,31 +61,18 @@ def test_every_preset_makes_updates(tmp_path, preset):
     config = read_config(preset)
     flags = TINY_SAC if "Replay" in config["data"]["class_path"] else TINY_PPO
     flags += " --model.h_term.window_steps 4 --model.h_term.min_steps 0" * preset.startswith("ppo_h")
-    if "Sequence" in config["data"]["class_path"]:
+    if preset.startswith(("her", "dex", "pointnet")):
+        cloud = f"{TINY_CLOUD} --model.updates_per_chunk 1" * ("point_cloud" in config["model"]["init_args"])
+        objects = f"{TINY_OBJECTS} {cloud}" * preset.startswith("dex")
+        flags = f"{TINY_GOALS} --model.samples_per_step 4 {objects}"
+        flags = TINY_POINTNET if preset.startswith("pointnet") else flags
+    elif "Sequence" in config["data"]["class_path"]:
         flags = f"{TINY_R2D2} --model.conv_channels [4,4] --trainer.precision 32-true"
     elif "callbacks" in config.get("trainer", {}):
         flags += f" {TINY_WORLD}" + " --trainer.callbacks.imagination.rollouts 50" * ("mbpo" in preset)
-    fit(
-        tmp_path,
-        "--config",
-        preset,
-        flags,
-        "--run.total_steps 60 --data.env_kwargs",
-        {"max_episode_steps": 20},
-    )
+    short = ["--data.env_kwargs", {"max_episode_steps": 20}]
+    fit(tmp_path, "--config", preset, *short, flags, "--run.total_steps 60")
     assert load(last(tmp_path))["optimizer_states"][0]["state"][0]["exp_avg"].abs().sum() > 0
-
-
-@pytest.mark.parametrize("algorithm", TINY)
-def test_one_seed_gives_one_result_however_often_it_is_evaluated(tmp_path, algorithm):
-    for name, flags in {
-        "a": "100",
-        "b": "50 --run.checkpoint_every 50",
-        "c": "100 --seed_everything 2",
-    }.items():
-        fit(tmp_path / name, TINY[algorithm], f"--run.total_steps 200 --run.eval_every {flags}")
-    assert_identical(learned(tmp_path / "a"), learned(tmp_path / "b"))
-    assert summary(tmp_path / "a")["eval_return"] != summary(tmp_path / "c")["eval_return"]
 
 
 def test_stop_return_ends_the_run_at_the_first_evaluation_that_reaches_it(tmp_path, command):

@@ -1,7 +1,7 @@
 import signal
 
 import torch
-from running import TINY, TINY_PPO, assert_identical, last, launch, load, summary
+from running import TINY, assert_identical, fit, last, launch, load, summary
 
 RANKS = "--trainer.devices 2 --trainer.callbacks+ probes.DumpRank --trainer.callbacks+ probes.Signal"
 
@@ -36,10 +36,22 @@ def test_a_signal_to_one_rank_saves_both_and_each_resumes_its_own_replay(tmp_pat
     assert "had 2 ranks, and continues on 1" in alone
 
 
-def test_ranks_share_one_reward_model_while_it_goes_on_learning(tmp_path):
-    reward = "--trainer.callbacks.pairs 128 --trainer.callbacks.pairs_per_step 1"
-    first, _ = ranks_of(
-        tmp_path, "--config trex/point_mass", TINY_PPO, reward, RANKS, "--run.total_steps 256 --run.dir a"
+def test_two_ranks_gradient_is_that_of_one_on_the_joined_batch(tmp_path):
+    flags = (
+        "--trainer.callbacks+ probes.DumpUpdate --trainer.max_steps 1 --model.normalize_advantages rollout"
     )
-    fitted = load(tmp_path / "a/reward/model.pt")["reward_model"]["network"]["ensemble.weights.0"]
-    assert not torch.equal(first["callbacks"][0][0], fitted)
+    ranks_of(tmp_path, TINY["ppo"], RANKS, flags)
+    first, second = (load(tmp_path / f"update{rank}.pt") for rank in (0, 1))
+    model = fit(
+        tmp_path / "alone", TINY["ppo"], "--trainer.max_steps 1 --model.normalize_advantages rollout"
+    ).cli.model
+    model.load_state_dict(first["weights"])
+    shared = {"ratio_clip": first["tensors"].pop("ratio_clip"), "rows": torch.arange(64)}
+    joined = {
+        name: torch.cat([each["tensors"][name][each["tensors"]["rows"]] for each in (first, second)])
+        for name in first["tensors"].keys() - {"rows"}
+    }
+    gradients = []
+    model.optimizer_by_name["grad_norm"].apply = gradients.append
+    model.update(**shared, **joined)
+    torch.testing.assert_close(gradients[0], first["gradient"], rtol=1e-4, atol=1e-6)

@@ -1,9 +1,13 @@
+import inspect
+
 import pytest
 import torch
 from filelock import FileLock
+from lightning import Trainer
 from running import TINY, fit, last, launch, load
 
 from rollforge.cli.config_files import read_config
+from rollforge.cli.trainer import _REFUSED
 
 
 @pytest.mark.parametrize(
@@ -152,3 +156,20 @@ def test_two_runs_cannot_write_one_folder(checkpoint, refusal):
 )
 def test_a_setting_that_a_resume_cannot_change(checkpoint, refusal, flag):
     assert f"{flag.split()[0][2:]} cannot change" in refusal("fit --ckpt_path", checkpoint, flag)
+
+
+def test_every_trainer_flag_either_works_or_is_refused():
+    working = {
+        "accelerator",
+        "strategy",
+        "devices",
+        "num_nodes",
+        "precision",
+        "logger",
+        "callbacks",
+        "plugins",
+    }
+    working |= {"max_steps", "max_time", "enable_progress_bar", "enable_model_summary", "profiler"}
+    working |= {"deterministic", "benchmark", "detect_anomaly"}
+    refused = {name for names in _REFUSED.values() for name in names}
+    assert set(inspect.signature(Trainer).parameters) == working | refused

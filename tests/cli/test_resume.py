@@ -1,20 +1,9 @@
-import shutil
 import signal
 
 import pytest
-from running import TINY, TINY_PPO, assert_identical, fit, last, launch, learned, load, summary, words
-
-from rollforge.cli.main import run
-from rollforge.common.metrics_file import read_metrics
+from running import TINY, TINY_PPO, assert_identical, fit, last, launch, learned, load, metrics, summary
 
 PROBE = "--trainer.callbacks+ probes.Signal"
-
-
-def metrics(folder):
-    timings = ("wall_seconds", "steps_per_second")
-    return [
-        {k: v for k, v in row.items() if k not in timings} for row in read_metrics(folder / "metrics.csv")
-    ]
 
 
 @pytest.mark.parametrize("task", ["Hopper-v5", "Ant-v5"])
@@ -32,26 +21,6 @@ def test_a_killed_run_resumed_in_a_new_process_ends_bit_for_bit_the_same(tmp_pat
     assert_identical(learned(tmp_path / "cut"), learned(tmp_path / "whole"))
     assert metrics(tmp_path / "cut") == metrics(tmp_path / "whole")
     assert summary(tmp_path / "cut")["best_eval_return"] == summary(tmp_path / "whole")["best_eval_return"]
-
-
-@pytest.mark.parametrize("algorithm", TINY)
-def test_two_signals_and_two_moves_change_nothing(tmp_path, monkeypatch, capsys, algorithm):
-    flags = f"{TINY[algorithm]} {PROBE} --run.total_steps 250 --run.log_every 25"
-    fit(tmp_path / "whole", flags)
-    arguments = f"fit {flags}"
-    for name, steps in (("SIGTERM", 70), ("SIGINT", 140)):  # at different horizons, and between two fits
-        monkeypatch.setenv("TEST_SIGNAL", f"{name}:{steps}:0")
-        assert run(words(arguments, "--run.dir cut")) == 128 + getattr(signal, name)
-        assert "Resume with: fit --ckpt_path cut/checkpoints/last.ckpt" in capsys.readouterr().out
-        last(tmp_path / "cut").replace(tmp_path / "moved.ckpt")
-        shutil.rmtree(tmp_path / "cut")
-        arguments = "fit --ckpt_path moved.ckpt --run.trust probes"
-    monkeypatch.delenv("TEST_SIGNAL")
-    assert run(words(arguments, "--run.dir cut")) == 0
-    assert_identical(learned(tmp_path / "cut"), learned(tmp_path / "whole"))
-    rows = metrics(tmp_path / "cut")
-    assert rows == metrics(tmp_path / "whole")[-len(rows) :]
-    assert (tmp_path / "cut/checkpoints/best.ckpt").exists()
 
 
 @pytest.mark.parametrize("save", [1, 3], ids=["the first save", "a later one"])

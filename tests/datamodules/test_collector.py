@@ -6,7 +6,7 @@ import pytest
 from rollforge import RolloutDataModule
 from rollforge.datamodules.collector import Collector
 from rollforge.datamodules.evaluation import play_episodes
-from rollforge.envs.factory import EnvFactory
+from rollforge.envs.factory import Resources, factory_for
 
 REWARD_OF_ONE = {"forward_reward_weight": 0, "ctrl_cost_weight": 0, "max_episode_steps": 3}
 
@@ -31,7 +31,7 @@ class Idle:
     ],
 )
 def test_three_step_episodes_give_three_transitions_and_a_return_of_three(env_id, options, workers):
-    with contextlib.closing(EnvFactory(env_id, options).make(2, num_workers=workers)) as envs:
+    with contextlib.closing(factory_for(env_id, options).make(2, Resources(num_workers=workers))) as envs:
         chunk, episodes = Collector(envs, seed=0).collect(Idle(envs.spec.action_size), steps=9)
     assert chunk["reward"].tolist() == [[1.0] * 9] * 2
     assert (chunk["terminated"] | chunk["truncated"]).tolist() == [[False, False, True] * 3] * 2
@@ -39,7 +39,7 @@ def test_three_step_episodes_give_three_transitions_and_a_return_of_three(env_id
 
 
 def test_no_transition_spans_a_reset_and_episodes_run_on_across_chunks():
-    collector = Collector(EnvFactory("toy_envs:Counter-v0", {}).make(1), seed=0)
+    collector = Collector(factory_for("toy_envs:Counter-v0", {}).make(1), seed=0)
     collector.collect(Idle(), steps=3)
     chunk, _ = collector.collect(Idle(), steps=4)
     assert chunk["observation"].flatten().tolist() == chunk["age"].flatten().tolist() == [3, 4, 0, 1]
@@ -49,7 +49,7 @@ def test_no_transition_spans_a_reset_and_episodes_run_on_across_chunks():
 
 
 def test_a_policys_memory_is_part_of_the_state():
-    factory = EnvFactory("toy_envs:Counter-v0", {})
+    factory = factory_for("toy_envs:Counter-v0", {})
     original, restored = Collector(factory.make(1), seed=0), Collector(factory.make(1), seed=1)
     original.collect(Idle(), steps=2)
     assert restored.load_state_dict(original.state_dict())
@@ -57,7 +57,7 @@ def test_a_policys_memory_is_part_of_the_state():
 
 
 def test_evaluation_takes_an_equal_share_from_each_env():
-    collector = Collector(EnvFactory("toy_envs:Uneven-v0", {}).make(2), seed=0)
+    collector = Collector(factory_for("toy_envs:Uneven-v0", {}).make(2), seed=0)
     episodes = play_episodes(collector, Idle(), count=10, max_steps=1000)
     assert sorted(episode["length"] for episode in episodes) == [1] * 5 + [100] * 5
 

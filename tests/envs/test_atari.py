@@ -6,12 +6,12 @@ import pytest
 from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
 
 from rollforge.envs.base import EnvError
-from rollforge.envs.factory import EnvFactory
+from rollforge.envs.factory import factory_for
 
 
 @pytest.mark.parametrize("env_id", ["PongNoFrameskip-v4", "ALE/Pong-v5"])
 def test_either_id_matches_gymnasiums_preprocessing(env_id):
-    envs = EnvFactory(env_id, {"noop_max": 0, "repeat_action_probability": 0}).make(1)
+    envs = factory_for(env_id, {"noop_max": 0, "repeat_action_probability": 0}).make(1)
     oracle = FrameStackObservation(AtariPreprocessing(gym.make("PongNoFrameskip-v4"), noop_max=0), 4)
     oracle.reset(seed=0)
     np.testing.assert_equal(envs.reset(0)[0], oracle.reset()[0].ravel())
@@ -24,7 +24,7 @@ def test_either_id_matches_gymnasiums_preprocessing(env_id):
 
 
 def test_a_game_with_sticky_actions_restores_exactly_across_resets():
-    factory, rng = EnvFactory("ALE/MontezumaRevenge-v5", {"max_episode_steps": 50}), np.random.default_rng(0)
+    factory, rng = factory_for("ALE/MontezumaRevenge-v5", {"max_episode_steps": 50}), np.random.default_rng(0)
     original, restored = factory.make(1), factory.make(1)
     original.reset(0), restored.reset(5)
     for action in rng.integers(18, size=(30, 1)):
@@ -38,7 +38,7 @@ def test_a_game_with_sticky_actions_restores_exactly_across_resets():
 
 
 def test_an_episode_is_a_whole_game_with_its_raw_score_whatever_came_before():
-    envs, games = EnvFactory("SpaceInvadersNoFrameskip-v4", {}).make(1), []
+    envs, games = factory_for("SpaceInvadersNoFrameskip-v4", {}).make(1), []
     for _ in range(2):
         envs.reset(0)
         rewards, lives = [], set()
@@ -62,10 +62,10 @@ def test_an_episode_is_a_whole_game_with_its_raw_score_whatever_came_before():
 )
 def test_a_refusal(env_id, options, message):
     with pytest.raises(EnvError, match=message):
-        EnvFactory(env_id, options)
+        factory_for(env_id, options)
 
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "rollforge.envs.atari", None)
     with pytest.raises(EnvError, match=r"pip install '.\[atari\]'"):
-        EnvFactory("MontezumaRevengeNoFrameskip-v4", {})
+        factory_for("MontezumaRevengeNoFrameskip-v4", {})

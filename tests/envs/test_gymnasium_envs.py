@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 
 from rollforge.envs.base import EnvError
-from rollforge.envs.factory import EnvFactory
+from rollforge.envs.factory import Resources, factory_for
 from rollforge.envs.in_process import InProcessEnvs
 from rollforge.envs.workers import WorkerEnvs
 
 
 def test_workers_and_the_plain_loop_agree_and_restore_each_other():
-    factory, rng = EnvFactory("CartPole-v1", {}), np.random.default_rng(0)
-    plain, later = factory.make(5, num_workers=0), factory.make(5, num_workers=0)
-    with contextlib.closing(factory.make(5, num_workers=2)) as workers:
+    factory, rng = factory_for("CartPole-v1", {}), np.random.default_rng(0)
+    plain, later = factory.make(5, Resources(num_workers=0)), factory.make(5, Resources(num_workers=0))
+    with contextlib.closing(factory.make(5, Resources(num_workers=2))) as workers:
         np.testing.assert_equal(workers.reset(3), plain.reset(3))
         for action in rng.integers(2, size=(60, 5)):
             np.testing.assert_equal(workers.step(action), plain.step(action))
@@ -26,7 +26,7 @@ def test_workers_and_the_plain_loop_agree_and_restore_each_other():
 
 
 def test_an_env_with_randomness_of_its_own_reports_that_it_was_not_restored():
-    factory = EnvFactory("toy_envs:Spaces-v0", {})
+    factory = factory_for("toy_envs:Spaces-v0", {})
     envs = factory.make(1)
     envs.reset(0)
     envs.step(np.array([0]))
@@ -34,10 +34,10 @@ def test_an_env_with_randomness_of_its_own_reports_that_it_was_not_restored():
 
 
 def test_costly_envs_get_workers_only_on_a_machine_with_cores_to_spare():
-    costly, cheap = EnvFactory("InvertedPendulum-v5", {}), EnvFactory("CartPole-v1", {})
-    assert isinstance(costly.make(2, cores=2), InProcessEnvs)
-    assert isinstance(cheap.make(2, cores=8), InProcessEnvs)
-    with contextlib.closing(costly.make(2, cores=8)) as envs:
+    costly, cheap = factory_for("InvertedPendulum-v5", {}), factory_for("CartPole-v1", {})
+    assert isinstance(costly.make(2, Resources(cores=2)), InProcessEnvs)
+    assert isinstance(cheap.make(2, Resources(cores=8)), InProcessEnvs)
+    with contextlib.closing(costly.make(2, Resources(cores=8))) as envs:
         assert isinstance(envs, WorkerEnvs)
 
 
@@ -50,8 +50,8 @@ def test_costly_envs_get_workers_only_on_a_machine_with_cores_to_spare():
     ],
 )
 def test_a_failing_worker_is_reported_and_leaves_no_process(fault, message):
-    envs = EnvFactory("toy_envs:Counter-v0", {"fault": fault, "fault_at": 2}).make(
-        2, num_workers=2, timeout=2
+    envs = factory_for("toy_envs:Counter-v0", {"fault": fault, "fault_at": 2}).make(
+        2, Resources(num_workers=2, timeout=2)
     )
     envs.reset(0)
     envs.step(np.zeros((2, 1)))
@@ -78,4 +78,4 @@ def test_a_failing_worker_is_reported_and_leaves_no_process(fault, message):
 )
 def test_an_unusable_env_is_refused_by_name(env_id, options, message):
     with pytest.raises(EnvError, match=message):
-        EnvFactory(env_id, options)
+        factory_for(env_id, options)

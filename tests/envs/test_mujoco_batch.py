@@ -2,7 +2,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from rollforge.envs.factory import EnvFactory
+from rollforge.envs.factory import Resources, factory_for
 from rollforge.envs.mujoco_batch import BatchedMujoco
 
 TASKS = ["Hopper-v5", "Walker2d-v5", "HalfCheetah-v5", "Swimmer-v5", "Ant-v5", "Humanoid-v5"]
@@ -24,7 +24,7 @@ def random_actions(spec, rng, count):
 @pytest.mark.parametrize(("task", "options"), [(task, {}) for task in TASKS] + OPTIONS)
 def test_matches_gymnasium_across_resets(task, options):
     options = {"max_episode_steps": 30, **options}
-    envs = EnvFactory(task, options).make(3, cores=2)
+    envs = factory_for(task, options).make(3, Resources(cores=2))
     assert isinstance(envs, BatchedMujoco)
     oracles = [gym.make(task, **options) for _ in range(3)]
     rng, endings = np.random.default_rng(0), 0
@@ -49,8 +49,8 @@ def test_matches_gymnasium_across_resets(task, options):
 
 @pytest.mark.parametrize("task", TASKS)
 def test_restores_mid_episode_on_another_thread_count(task):
-    factory, rng = EnvFactory(task, {"max_episode_steps": 25}), np.random.default_rng(0)
-    original, restored = factory.make(3, cores=1), factory.make(3, cores=2)
+    factory, rng = factory_for(task, {"max_episode_steps": 25}), np.random.default_rng(0)
+    original, restored = factory.make(3, Resources(cores=1)), factory.make(3, Resources(cores=2))
     original.reset(1)
     restored.reset(99)
     for _ in range(17):

@@ -5,7 +5,7 @@ import pytest
 from gymnasium import spaces
 
 from rollforge.envs.base import EnvError
-from rollforge.envs.factory import EnvFactory
+from rollforge.envs.factory import factory_for
 from rollforge.envs.spaces import describe, flatten_observation, shape_action
 
 
@@ -59,7 +59,7 @@ def test_nested_continuous_actions_are_one_vector():
 
 def test_wrappers_apply_in_order_and_turn_the_batched_back_end_off():
     stack = {"wrapper": "gymnasium.wrappers.FrameStackObservation", "stack_size": 3}
-    envs = EnvFactory("Hopper-v5", {}, ["gymnasium.wrappers.TimeAwareObservation", stack]).make(2)
+    envs = factory_for("Hopper-v5", {}, ["gymnasium.wrappers.TimeAwareObservation", stack]).make(2)
     assert (envs.reset(0).shape, envs.backend) == ((2, 36), "Gymnasium, in process")
 
 
@@ -73,4 +73,4 @@ def test_wrappers_apply_in_order_and_turn_the_batched_back_end_off():
 )
 def test_a_bad_wrapper(wrapper, message):
     with pytest.raises(EnvError, match=message):
-        EnvFactory("CartPole-v1", {}, [wrapper])
+        factory_for("CartPole-v1", {}, [wrapper])

@@ -67,3 +67,32 @@ class Updates(Callback):
 
     def on_train_batch_start(self, *_):
         self.iterations.append([])
+
+
+class Poison(Callback):
+    """Makes a weight NaN after 130 env steps, between acting and learning."""
+
+    def before_updates(self, algorithm):
+        if algorithm.data.env_steps > 130:
+            algorithm.trainer.optimizers[0].parameters[-1].detach().fill_(torch.nan)
+
+
+class DumpUpdate(Callback):
+    """Saves the weights, the arguments and the averaged gradient of each rank's first update."""
+
+    def on_train_start(self, trainer, pl_module):
+        update, optimizer = pl_module.updater._update, trainer.optimizers[0]
+        apply, path = optimizer.apply, f"{os.environ['TEST_DUMP']}/update{trainer.global_rank}.pt"
+
+        def first(**tensors):
+            def save(gradient):
+                torch.save(
+                    {"weights": pl_module.state_dict(), "tensors": tensors, "gradient": gradient}, path
+                )
+                pl_module.updater._update, optimizer.apply = update, apply
+                return apply(gradient)
+
+            optimizer.apply = save
+            return update(**tensors)
+
+        pl_module.updater._update = first

@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 
 from rollforge.cli.fit import Run
+from rollforge.common.metrics_file import read_metrics
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -30,6 +31,21 @@ TINY_R2D2 = (
     "--model.updates_per_step 0.15 --model.lstm_size 8 --model.hidden_sizes [8] "
     "--model.target_every 2 --run.threads 1"
 )
+TINY_GOALS = (
+    f"{QUICK} --data.num_envs 2 --data.chunk_steps 5 --data.capacity 40 --data.num_eval_envs 3 "
+    "--model.batch_size 8 --model.hidden_sizes [8] --run.threads 1"
+)
+TINY_OBJECTS = '--data.env_kwargs {"train":2,"test":1,"max_episode_steps":7}'
+TINY_CLOUD = (
+    "--model.point_cloud.num_points 8 --model.point_cloud.feature_size 8 --model.point_cloud.pretraining "
+    '{"run":{"total_steps":32,"eval_episodes":1},"data":{"init_args":{"chunk_steps":8}},'
+    '"model":{"init_args":{"batch_size":8}}}'
+)
+TINY_DEX = f"{TINY_GOALS} {TINY_OBJECTS} {TINY_CLOUD} --model.updates_per_chunk 2"
+TINY_POINTNET = (
+    f"{QUIET} --data.num_envs 2 --data.chunk_steps 5 --model.batch_size 5 --model.num_points 8 "
+    '--data.env_kwargs {"train":2,"test":1}'
+)
 TINY = {
     "ppo": f"--config ppo/pendulum {TINY_PPO}",
     "ppo_h": f"--config ppo_h/hopper {TINY_PPO} --data.env_id Pendulum-v1 --model.hidden_sizes [16] "
@@ -43,7 +59,18 @@ TINY = {
     "ngu": f"--config ngu/corridor {TINY_R2D2} --data.env_id CartPole-v1 --model.eval_epsilon 0.1",
     "ppo_rnd": f"--config ppo/pendulum {TINY_PPO} --trainer.callbacks+ RND "
     "--trainer.callbacks.reward_weight 0.1 --trainer.callbacks.updates_per_step 0.05",
+    "trex": f"--config trex/point_mass {TINY_PPO} --trainer.callbacks.pairs 128 "
+    "--trainer.callbacks.pairs_per_step 1 --trainer.callbacks.demonstrations.episodes 2 "
+    '--trainer.callbacks.demonstrations.demonstrator {"run":{"total_steps":64}}',
+    "her": f"--config her/reach {TINY_GOALS} --model.updates_per_chunk 2",
+    "her_sac": f"--config sac/pendulum {TINY_SAC} --data HindsightDataModule "
+    "--data.env_id rollforge/Reach-v0",
+    "dex": f"--config dex/shapes {TINY_DEX} --model.point_cloud.finetune true",
+    "pointnet": f"--config pointnet/shapes {TINY_POINTNET}",
+    "example": f"--config {ROOT}/examples/a2c.yaml {QUICK} --data.num_envs 2",
 }
+"""Every algorithm and composition, at a tiny size. An entry here gets the whole conformance suite."""
+TRUST = "--run.trust probes --run.trust toy_envs --run.trust a2c"
 
 
 def words(*parts):
@@ -92,3 +119,10 @@ def learned(folder):
 
 def assert_identical(first, second):
     torch.testing.assert_close(first, second, rtol=0, atol=0)
+
+
+def metrics(folder):
+    timings = ("wall_seconds", "steps_per_second")
+    return [
+        {k: v for k, v in row.items() if k not in timings} for row in read_metrics(folder / "metrics.csv")
+    ]

@@ -92,7 +92,7 @@ class Spaces(gym.Env):
 
     def step(self, action):
         assert self.action_space.contains(action), action
-        return self.observation_space.sample(), float(action), False, False, {}
+        return self.observation_space.sample(), float(np.sum(action)), False, False, {}
 
 
 class OldStep(Counter):

@@ -1,13 +1,13 @@
 import pytest
 import torch
 
-from rollforge.envs.factory import EnvFactory
+from rollforge.envs.factory import factory_for
 from rollforge.modules.networks.dynamics import Dynamics, bound_log_variance
 
 
 @pytest.fixture
 def dynamics():
-    model = Dynamics(EnvFactory("Hopper-v5", {}).spec, members=7, elites=5, hidden_sizes=[200] * 4)
+    model = Dynamics(factory_for("Hopper-v5", {}).spec, members=7, elites=5, hidden_sizes=[200] * 4)
     model.choose_elites(torch.tensor([6, 0, 3, 2, 5]))
     return model
 

@@ -1,0 +1,13 @@
+"""The `configs` command: list the presets."""
+
+from collections.abc import Sequence
+
+from rollforge.cli.config_files import presets
+from rollforge.cli.flags import FlagParser
+
+
+def configs(arguments: Sequence[str]) -> None:
+    FlagParser("configs", description="Lists the names that --config takes.").parse_args(arguments)
+    width = max(map(len, presets()))
+    for name, path in presets().items():
+        print(f"{name:<{width}}  {path.read_text(encoding='utf-8').splitlines()[0].lstrip('# ')}")

@@ -1,0 +1,27 @@
+# DDPG with hindsight on the hand, which turns one block about z. It takes hours of CPU.
+seed_everything: 1
+model:
+  class_path: rollforge.DDPG
+  init_args:
+    batch_size: 256
+    samples_per_step: 12.8
+    reward_range: [-1, 0]
+    action_penalty: 1
+    hidden_sizes: [256, 256, 256]
+    align_quaternions: true
+data:
+  class_path: rollforge.HindsightDataModule
+  init_args:
+    env_id: rollforge/Hand-v0
+    env_kwargs: {train: block}
+    num_envs: 8
+    chunk_steps: 100
+    capacity: 1e6
+    warmup_steps: 0
+    num_eval_envs: 50
+run:
+  total_steps: 1e7
+  eval_every: 200_000
+  eval_episodes: 100
+  log_every: 20_000
+  threads: null

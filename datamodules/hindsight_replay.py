@@ -1,0 +1,90 @@
+"""The DataModule of hindsight experience replay (Andrychowicz et al. 2017)."""
+
+import functools
+from typing import Any
+
+import numpy as np
+import torch
+from tensordict import TensorDict
+from torch import Tensor
+
+from rollforge.common import ranks
+from rollforge.common.errors import require, require_positive
+from rollforge.common.seeds import generator_for
+from rollforge.datamodules.hindsight_buffer import HindsightBuffer, Strategy
+from rollforge.datamodules.replay import ReplayDataModule
+
+
+class HindsightDataModule(ReplayDataModule):
+    """Replays a goal env's episodes as if what they achieved had been the goal. `capacity` is per task."""
+
+    fixed_settings = ("env_id", "env_kwargs", "capacity", "total_capacity")
+
+    def __init__(
+        self,
+        strategy: Strategy = "future",
+        goals_per_step: float = 4,
+        total_capacity: int = 10_000_000,
+        **kwargs: Any,
+    ) -> None:
+        """
+        Args:
+            strategy: A new goal is one achieved at a later step, at the last, or at any step of the same
+                episode. `none` keeps the real goals.
+            goals_per_step: Relabelled transitions that are drawn for each real one.
+            total_capacity: The most transitions of all tasks together, on each rank.
+        """
+        super().__init__(**kwargs)
+        require_positive(goals_per_step=goals_per_step, total_capacity=total_capacity)
+        self.strategy, self.goals_per_step, self.total_capacity = strategy, goals_per_step, total_capacity
+
+    @property
+    def slots(self) -> int:
+        """Episodes that each task's buffer holds."""
+        return min(self.capacity, self.total_capacity // self.spec.training_tasks) // self.max_episode_steps
+
+    @functools.cached_property
+    def replay(self) -> HindsightBuffer:  # type: ignore[override]
+        ratio, generator = 1 - 1 / (1 + self.goals_per_step), generator_for("hindsight", ranks.rank())
+        reward = self.factory.compute_reward
+        return HindsightBuffer(self.spec, self.slots, self.strategy, ratio, reward, generator)
+
+    @property
+    def _rows(self) -> int:
+        return self.slots * self.spec.training_tasks * self.max_episode_steps
+
+    @property
+    def _row_bytes(self) -> int:
+        return 4 * (self.spec.observation_size + self.spec.action_size + 2) + 1
+
+    def check(self, ranks_on_this_machine: int = 1) -> None:
+        require(
+            self.spec.goal_size,
+            f"hindsight needs a goal env, whose observations have just the keys observation, achieved_goal "
+            f"and desired_goal, and {self.env_id} is none: use rollforge.ReplayDataModule",
+        )
+        require(self.spec.max_episode_steps, "hindsight needs max_episode_steps: put it in data.env_kwargs")
+        require(self.slots, f"each task's share of the replay must hold {self.max_episode_steps} steps")
+        self.factory.compute_reward(*np.zeros((2, 1, self.spec.goal_size)))  # a faulty one is named now
+        super().check(ranks_on_this_machine)
+
+    def setup(self, stage: str) -> None:
+        for callback in getattr(self.trainer, "callbacks", []):
+            require(
+                not (hasattr(callback, "learned_reward") or hasattr(callback, "reward_weight")),
+                f"{type(callback).__name__} does not apply: hindsight takes its rewards from the env",
+            )
+        super().setup(stage)
+
+    def _store(self, chunk: TensorDict) -> int:
+        self.replay.extend(chunk)
+        return len(self.replay)
+
+    @property
+    def steps_to_learn_from(self) -> int:
+        steps = super().steps_to_learn_from
+        return steps if steps and all(ranks.gather(bool(self.replay.filled.all()))) else 0
+
+    def new_observations(self, generator: torch.Generator) -> Tensor:
+        observations: Tensor = self.replay.sample_newest(generator)["observation"]
+        return observations

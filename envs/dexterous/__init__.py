@@ -1,0 +1,1 @@
+"""Rotating many objects to goal orientations: the objects, the Shadow Hand, and two stand-ins."""

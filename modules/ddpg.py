@@ -1,0 +1,221 @@
+"""Deep deterministic policy gradient (Lillicrap et al. 2016), as used with hindsight. `N` rows."""
+
+import copy
+from typing import Any, Literal
+
+import torch
+from tensordict import TensorDict
+from torch import Tensor
+
+from rollforge.common.errors import require, require_fraction, require_non_negative, require_positive
+from rollforge.datamodules.protocols import Arrays
+from rollforge.datamodules.rollout import RolloutDataModule
+from rollforge.envs.base import EnvSpec
+from rollforge.modules.losses.returns import td_target
+from rollforge.modules.networks.goal_networks import FusedMLP, GoalNormalizer
+from rollforge.modules.networks.pointnet import PointNet, posed_clouds
+from rollforge.modules.off_policy import OffPolicyAlgorithm, move_target, require_bounded_actions
+from rollforge.modules.optimizer import Adam
+from rollforge.modules.point_cloud import PointCloud
+
+
+class DDPG(OffPolicyAlgorithm):
+    """A deterministic policy for bounded continuous actions, on one task or on many at once."""
+
+    fixed_settings = (
+        "hidden_sizes",
+        "observation_limit",
+        "normalized_limit",
+        "align_quaternions",
+        "point_cloud",
+    )
+    surfaces: Tensor
+
+    def __init__(
+        self,
+        learning_rate: float = 1e-3,
+        critic_learning_rate: float | None = None,
+        batch_size: int = 256,
+        samples_per_step: float = 12.8,
+        updates_per_chunk: int | None = None,
+        gamma: float = 0.98,
+        target_rate: float = 0.05,
+        reward_range: tuple[float, float] | None = None,
+        action_penalty: float = 0.0,
+        action_noise: float = 0.2,
+        random_action_ratio: float = 0.3,
+        hidden_sizes: tuple[int, ...] = (256, 256, 256),
+        observation_limit: float = 200.0,
+        normalized_limit: float = 5.0,
+        align_quaternions: bool = False,
+        point_cloud: PointCloud | None = None,
+        compile: bool | Literal["auto"] = "auto",
+    ) -> None:
+        """
+        Args:
+            learning_rate: Adam's rate for the actor.
+            critic_learning_rate: The same for the critic. Null takes `learning_rate`.
+            batch_size: Transitions of each training task in an update, on each rank.
+            samples_per_step: Transitions drawn per new one, rounded down to whole updates in each chunk.
+            updates_per_chunk: Gradient steps after each chunk, in place of that.
+            gamma: Discount per env step.
+            target_rate: How far the targets move toward the networks, once per chunk.
+            reward_range: Clip the critic's target to what rewards within this can sum to.
+            action_penalty: Weight of the mean squared action in the actor's loss.
+            action_noise: Standard deviation of the exploration noise, for actions from -1 to 1.
+            random_action_ratio: The probability of a wholly random action.
+            hidden_sizes: Hidden layers of the actor, and of the critic.
+            observation_limit: Clip observations to within this of 0, before they are standardised.
+            normalized_limit: The same, afterwards.
+            align_quaternions: Goals end in a quaternion: show it with the sign nearer to the achieved one.
+            point_cloud: Settings of the PointNet. Null has none.
+            compile: Compile the gradient step. `auto` does so on runs long enough to repay it.
+        """
+        require_positive(batch_size=batch_size, samples_per_step=samples_per_step)
+        super().__init__(batch_size, samples_per_step / batch_size, compile)
+        require_positive(learning_rate=learning_rate, critic_learning_rate=critic_learning_rate)
+        require_positive(
+            updates_per_chunk=updates_per_chunk, target_rate=target_rate, hidden_sizes=hidden_sizes
+        )
+        require_positive(observation_limit=observation_limit, normalized_limit=normalized_limit)
+        require_non_negative(action_penalty=action_penalty, action_noise=action_noise)
+        require_fraction(target_rate=target_rate, random_action_ratio=random_action_ratio)
+        require(0 <= gamma < 1, f"gamma must be at least 0 and below 1, but is {gamma}")
+        require(not reward_range or reward_range[0] < reward_range[1], "reward_range must rise")
+        self.learning_rate, self.critic_learning_rate = learning_rate, critic_learning_rate or learning_rate
+        self.samples_per_step, self.updates_per_chunk = samples_per_step, updates_per_chunk
+        self.gamma, self.target_rate, self.reward_range = gamma, target_rate, reward_range
+        self.action_penalty, self.action_noise = action_penalty, action_noise
+        self.random_action_ratio, self.hidden_sizes = random_action_ratio, hidden_sizes
+        self.observation_limit, self.normalized_limit = observation_limit, normalized_limit
+        self.align_quaternions, self.point_cloud = align_quaternions, point_cloud
+
+    def updates_in_chunk(self, data: RolloutDataModule) -> int:
+        batches = int(data.chunk_size * self.samples_per_step / self.batch_size + 1e-9)
+        return self.updates_per_chunk or batches // data.spec.training_tasks
+
+    def updates_per_transition(self, data: RolloutDataModule) -> float:
+        return self.updates_in_chunk(data) / data.chunk_size
+
+    def updates_due(self) -> int:
+        return self.updates_in_chunk(self.data) if self.data.steps_to_learn_from else 0
+
+    @property
+    def rows_per_update(self) -> int:
+        return self.batch_size * self.spec.training_tasks
+
+    def check(self, data: RolloutDataModule) -> None:
+        super().check(data)
+        require(
+            self.updates_in_chunk(data),
+            f"a chunk of {data.chunk_size} steps earns no update: raise samples_per_step or data.chunk_steps",
+        )
+
+    def build(self, spec: EnvSpec) -> None:
+        require_bounded_actions(spec, "DDPG")
+        require(
+            spec.goal_size >= 4 or not self.align_quaternions, "this env's goals have no quaternion to align"
+        )
+        limits = self.observation_limit, self.normalized_limit
+        self.normalizer = GoalNormalizer(spec, *limits, self.align_quaternions)
+        inputs, features, cloud = [self.normalizer.size], None, self.point_cloud
+        if cloud:
+            self.register_buffer("surfaces", torch.from_numpy(self.data.factory.surfaces), persistent=False)
+            inputs, features = [*inputs, cloud.feature_size], cloud.feature_size
+        self.encoder = (
+            PointNet(cloud.feature_size).requires_grad_(False) if cloud and not cloud.finetune else None
+        )
+        own = [PointNet(cloud.feature_size) if cloud and cloud.finetune else None for _ in range(2)]
+        self.actor = FusedMLP(inputs, [*self.hidden_sizes, spec.action_size], features, own[0])
+        self.critic = FusedMLP([*inputs, spec.action_size], [*self.hidden_sizes, 1], features, own[1])
+        self.target_actor = copy.deepcopy(self.actor).requires_grad_(False)
+        self.target_critic = copy.deepcopy(self.critic).requires_grad_(False)
+
+    def load_encoder(self, state: dict[str, Any]) -> None:
+        for module in self.modules():
+            if isinstance(module, PointNet):
+                module.load_state_dict(state)
+
+    def configure_optimizers(self) -> list[Adam]:
+        self.actor_optimizer = Adam(self.actor.parameters(), self.learning_rate)
+        self.critic_optimizer = Adam(self.critic.parameters(), self.critic_learning_rate)
+        return [self.actor_optimizer, self.critic_optimizer]
+
+    def inputs(self, observation: Tensor, points: Tensor | None = None) -> list[Tensor]:
+        """Return what the networks read. `points` chooses among the surface's, and defaults to the first."""
+        if not self.point_cloud:
+            return [self.normalizer(observation)]
+        surfaces = (
+            self.surfaces[:, : self.point_cloud.num_points] if points is None else self.surfaces[:, points]
+        )
+        current, goal = (
+            observation[:, part][:, -4:] for part in (self.spec.achieved_goal, self.spec.desired_goal)
+        )
+        clouds = posed_clouds(surfaces[observation[:, -1].long()], current, goal)
+        return [self.normalizer(observation), self.encoder(clouds) if self.encoder else clouds]
+
+    def greedy(self, observation: Tensor) -> Tensor:
+        return self.actor.forward(*self.inputs(observation)).tanh()
+
+    @torch.inference_mode()
+    def act(self, inputs: Arrays, memory: Arrays, explore: bool) -> Arrays:
+        action = self.greedy(torch.from_numpy(inputs["observation"]).to(self.device)).cpu()
+        if explore:
+            noisy = action + self.action_noise * torch.randn(action.shape, generator=self.generator)
+            uniform = 2 * torch.rand(action.shape, generator=self.generator) - 1
+            ratio = 1 if self.data.warming_up else self.random_action_ratio
+            swapped = torch.rand(len(action), 1, generator=self.generator) < ratio
+            action = torch.where(swapped, uniform, noisy.clamp(-1, 1))
+        return {"env_action": self.to_env(action.numpy()), "action": action.numpy()}
+
+    def learn(self, chunk: TensorDict) -> None:
+        self.normalizer.update(
+            self.normalizer.select(self.data.new_observations(self.generator).to(self.device))
+        )
+        self.record({"learning_rate": self.learning_rate})
+        for batch in self.batches():
+            if self.point_cloud:
+                order = torch.randperm(self.surfaces.shape[1], generator=self.generator)
+                batch["points"] = order[: self.point_cloud.num_points].to(self.device)
+            self.updater(**batch)
+        move_target(self.target_actor, self.actor, self.target_rate)
+        move_target(self.target_critic, self.critic, self.target_rate)
+
+    def q_target(self, reward: Tensor, next_q: Tensor, terminated: Tensor) -> Tensor:
+        target = td_target(reward, next_q, terminated, self.gamma)
+        if not self.reward_range:
+            return target
+        low, high = self.reward_range  # an episode may end after one step, or go on for ever
+        return target.clamp(min(low, low / (1 - self.gamma)), max(high, high / (1 - self.gamma)))
+
+    def update(
+        self,
+        observation: Tensor,
+        action: Tensor,
+        reward: Tensor,
+        next_observation: Tensor,
+        terminated: Tensor,
+        points: Tensor | None = None,
+    ) -> dict[str, Tensor]:
+        seen = self.inputs(observation, points)
+        with torch.no_grad():
+            next_seen = self.inputs(next_observation, points)
+            next_q = self.target_critic(*next_seen, self.target_actor(*next_seen).tanh())[:, 0]
+            target = self.q_target(reward, next_q, terminated)
+        q = self.critic(*seen, action)[:, 0]
+        critic_loss = (q - target).square().mean()
+        fresh_action = self.actor(*seen).tanh()
+        actor_loss = (
+            self.action_penalty * fresh_action.square().mean() - self.critic(*seen, fresh_action).mean()
+        )
+
+        tasks = self.spec.training_tasks  # the tasks' mean losses are summed
+        critic_gradient = self.critic_optimizer.gradients(tasks * critic_loss)
+        return {
+            "grad_norm/actor": self.actor_optimizer.minimize(tasks * actor_loss),
+            "grad_norm/critic": self.critic_optimizer.apply(critic_gradient),
+            "loss/critic": critic_loss,
+            "loss/actor": actor_loss,
+            "q_value": q.mean(),
+            "td_error": (q - target).abs().mean(),
+        }

@@ -1,0 +1,60 @@
+"""DDPG's inputs and networks. `N` rows."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rollforge.envs.base import EnvSpec
+from rollforge.modules.networks.mlp import MLP
+from rollforge.modules.networks.normalizer import RunningMoments
+from rollforge.modules.networks.pointnet import PointNet
+
+
+class GoalNormalizer(RunningMoments):
+    """Takes the state and the desired goal from an observation, clips, standardises and clips again."""
+
+    def __init__(self, spec: EnvSpec, raw_limit: float, limit: float, align_quaternions: bool) -> None:
+        self.size = spec.state_size + spec.goal_size
+        super().__init__(self.size)
+        self._spec, self._raw_limit, self._limit, self._align = spec, raw_limit, limit, align_quaternions
+
+    def select(self, observation: Tensor) -> Tensor:
+        state, goal = observation[..., : self._spec.state_size], observation[..., self._spec.desired_goal]
+        if self._align:  # q and -q are one orientation: show the one nearer to the object's
+            achieved = observation[..., self._spec.achieved_goal]
+            opposed = (achieved[..., -4:] * goal[..., -4:]).sum(-1, keepdim=True) < 0
+            goal = torch.cat([goal[..., :-4], torch.where(opposed, -goal[..., -4:], goal[..., -4:])], dim=-1)
+        return torch.cat([state, goal], dim=-1).clamp(-self._raw_limit, self._raw_limit)
+
+    def forward(self, observation: Tensor) -> Tensor:
+        standard = (self.select(observation) - self.shift) / self.scale.clamp(min=0.01)
+        return standard.clamp(-self._limit, self._limit)
+
+
+class FusedMLP(nn.Module):
+    """A perceptron of several inputs. Given a `feature_size`, each first becomes a unit vector of it.
+
+    With an `encoder` of its own, its second input is point clouds.
+    """
+
+    def __init__(
+        self,
+        input_sizes: Sequence[int],
+        sizes: Sequence[int],
+        feature_size: int | None = None,
+        encoder: PointNet | None = None,
+    ) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.embeddings = nn.ModuleList(nn.Linear(size, feature_size) for size in input_sizes if feature_size)
+        self.mlp = MLP([sum(feature_size or size for size in input_sizes), *sizes], "relu")
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        parts = list(inputs)
+        if self.encoder:
+            parts[1] = self.encoder(parts[1])
+        for index, embedding in enumerate(self.embeddings):
+            parts[index] = functional.normalize(embedding(parts[index]).relu(), dim=-1, eps=1e-6)
+        return self.mlp.forward(torch.cat(parts, dim=-1))

@@ -1,0 +1,82 @@
+"""A PointNet that sees an object in two orientations at once. `N` rows of `P` points."""
+
+import itertools
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rollforge.modules.networks.normalizer import Standardizer
+
+
+def rotation_matrix(quaternion: Tensor) -> Tensor:
+    """Map unit quaternions [..., 4], w first, to [..., 3, 3]."""
+    w, x, y, z = quaternion.unbind(-1)
+    entries = [
+        *(0.5 - y * y - z * z, x * y - w * z, x * z + w * y),
+        *(x * y + w * z, 0.5 - x * x - z * z, y * z - w * x),
+        *(x * z - w * y, y * z + w * x, 0.5 - x * x - y * y),
+    ]
+    return 2 * torch.stack(entries, dim=-1).reshape(*w.shape, 3, 3)
+
+
+def posed_clouds(surface: Tensor, current: Tensor, goal: Tensor) -> Tensor:
+    """Return points and normals [N, P, 6] under two quaternions [N, 4], side by side: [N, P, 12].
+
+    The points are centred, and the farthest is scaled to radius 1.
+    """
+    points = surface[..., :3] - surface[..., :3].mean(1, keepdim=True)
+    points = points / points.square().sum(-1, keepdim=True).amax(1, keepdim=True).sqrt()
+    turns = [rotation_matrix(quaternion).mT for quaternion in (current, goal)]
+    return torch.cat([part @ turn for turn in turns for part in (points, surface[..., 3:])], dim=-1)
+
+
+class PointNet(nn.Module):
+    """The same three layers on every point, and then each feature's maximum over the points."""
+
+    def __init__(self, feature_size: int) -> None:
+        super().__init__()
+        sizes = (12, 64, 128, feature_size)
+        self.linears = nn.ModuleList(nn.Linear(*pair) for pair in itertools.pairwise(sizes))
+        self.norms = nn.ModuleList(nn.BatchNorm1d(size) for size in sizes[1:])
+        self.outputs = Standardizer(feature_size)
+        """The spread of the features on the training objects. Policies learn faster without it."""
+
+    def pooled(self, clouds: Tensor, batch_statistics: bool = False) -> Tensor:
+        """Return [N, features]. Only `batch_statistics` moves the BatchNorms, whatever the module's mode."""
+        x = clouds.flatten(0, 1)
+        for depth, (linear, norm) in enumerate(zip(self.linears, self.norms, strict=True)):
+            x = batch_norm(norm, linear(x.relu() if depth else x), batch_statistics)
+        return x.reshape(*clouds.shape[:2], -1).amax(1).float()
+
+    def forward(self, clouds: Tensor) -> Tensor:
+        return self.outputs.forward(self.pooled(clouds))
+
+
+def batch_norm(norm: nn.Module, x: Tensor, batch_statistics: bool) -> Tensor:
+    assert isinstance(norm, nn.BatchNorm1d)
+    return functional.batch_norm(
+        x, norm.running_mean, norm.running_var, norm.weight, norm.bias, batch_statistics
+    )
+
+
+class Head(nn.Module):
+    """From features to a pre-training target."""
+
+    DROPOUT = 0.3
+
+    def __init__(self, feature_size: int, outputs: int) -> None:
+        super().__init__()
+        self.first, self.first_norm = nn.Linear(feature_size, 512), nn.BatchNorm1d(512)
+        self.second, self.second_norm = nn.Linear(512, 256), nn.BatchNorm1d(256)
+        self.last = nn.Linear(256, outputs)
+
+    def forward(self, features: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        """A generator, for the dropout, means training."""
+        training = generator is not None
+        x = self.second(batch_norm(self.first_norm, self.first(features), training).relu())
+        if training:
+            kept = torch.rand(x.shape, generator=generator).to(x.device) >= self.DROPOUT
+            x = x * kept / (1 - self.DROPOUT)
+        output: Tensor = self.last(batch_norm(self.second_norm, x, training).relu())
+        return output.float()

@@ -1,0 +1,137 @@
+"""Pre-training of the PointNet: which object is it, and how was it turned? `N` samples of `P` points."""
+
+import math
+
+import numpy as np
+import torch
+from tensordict import TensorDict
+from torch import Tensor
+from torch.nn import functional
+
+from rollforge.common import ranks
+from rollforge.common.errors import require, require_fraction, require_non_negative, require_positive
+from rollforge.common.seeds import generator_for
+from rollforge.datamodules.collector import LearnedReward
+from rollforge.datamodules.protocols import Arrays
+from rollforge.datamodules.rollout import RolloutDataModule
+from rollforge.envs.base import EnvSpec
+from rollforge.modules.algorithm import Algorithm
+from rollforge.modules.losses.rotation import rotation_error
+from rollforge.modules.networks.pointnet import Head, PointNet, posed_clouds, rotation_matrix
+from rollforge.modules.optimizer import Adam
+
+POSES = "rollforge/RandomPoses-v0"
+
+
+class PointNetPretraining(Algorithm):
+    """Supervised learning, where one env step of `rollforge/RandomPoses-v0` is one sample."""
+
+    fixed_settings = ("feature_size",)
+    surfaces: Tensor
+
+    def __init__(
+        self,
+        learning_rate: float = 4.086e-4,
+        halve_every: int | None = 500_000,
+        batch_size: int = 128,
+        class_weight: float = 0.459,
+        jitter: float = 0.00384,
+        num_points: int = 128,
+        feature_size: int = 512,
+    ) -> None:
+        """
+        Args:
+            learning_rate: Adam's rate at the start.
+            halve_every: Samples after which the rate halves. Null keeps it constant.
+            batch_size: Samples in a gradient step, on each rank.
+            class_weight: Weight of the object's class in the loss. The rotation has the rest.
+            jitter: Standard deviation of the noise on each point, where a cloud's radius is 1.
+            num_points: Points in a cloud.
+            feature_size: The PointNet's outputs.
+        """
+        super().__init__(compile=False)  # it is bound by arithmetic, and draws its own dropout
+        require_positive(learning_rate=learning_rate, halve_every=halve_every, feature_size=feature_size)
+        require(min(batch_size, num_points) > 1, "batch_size and num_points must be at least 2")
+        require_fraction(class_weight=class_weight)
+        require_non_negative(jitter=jitter)
+        self.learning_rate, self.halve_every, self.batch_size = learning_rate, halve_every, batch_size
+        self.class_weight, self.jitter = class_weight, jitter
+        self.num_points, self.feature_size = num_points, feature_size
+
+    def check(self, data: RolloutDataModule) -> None:
+        require(data.env_id == POSES, f"pre-training needs data.env_id {POSES}")
+        require(
+            self.batch_size <= data.chunk_size,
+            f"model.batch_size is {self.batch_size}, but a chunk has only {data.chunk_size} samples",
+        )
+
+    def build(self, spec: EnvSpec) -> None:
+        self.register_buffer("surfaces", torch.from_numpy(self.data.factory.surfaces), persistent=False)
+        self.encoder = PointNet(self.feature_size)
+        self.classifier = Head(self.feature_size, spec.training_tasks)
+        self.regressor = Head(self.feature_size, 9)
+
+    def configure_optimizers(self) -> Adam:
+        self.optimizer = Adam(self.parameters(), self.learning_rate)
+        return self.optimizer
+
+    def act(self, inputs: Arrays, memory: Arrays, explore: bool) -> Arrays:
+        nothing = np.zeros((len(inputs["observation"]), 1), np.float32)
+        return {"env_action": nothing, "action": nothing}
+
+    def clouds(self, task: Tensor, first: Tensor, second: Tensor, generator: torch.Generator) -> Tensor:
+        points = torch.randint(self.surfaces.shape[1], (len(task), self.num_points), generator=generator)
+        return posed_clouds(self.surfaces[task[:, None], points.to(self.device)], first, second)
+
+    def learn(self, chunk: TensorDict) -> None:
+        halvings = self.data.steps_before_chunk // self.halve_every if self.halve_every else 0
+        self.optimizer.set_learning_rate(self.learning_rate / 2**halvings)
+        self.record({"learning_rate": self.learning_rate / 2**halvings})
+        samples, features = chunk["observation"].flatten(0, 1), []
+        order = torch.randperm(len(samples), generator=self.generator)
+        for batch in samples[order[: len(order) - len(order) % self.batch_size]].split(self.batch_size):
+            task, first, second = batch[:, -1].long(), batch[:, -9:-5], batch[:, -5:-1]
+            self.updater(task=task, first=first, second=second)
+            features.append(self._features)
+        for name, buffer in self.named_buffers():
+            if "running_" in name:  # each rank's BatchNorms have seen their own batches
+                buffer.copy_(ranks.mean_over_ranks(buffer))
+        self.encoder.outputs.fit(torch.cat(features))
+
+    def update(self, task: Tensor, first: Tensor, second: Tensor) -> dict[str, Tensor]:
+        clouds = self.clouds(task, first, second, self.generator)
+        clouds.view(-1, 6)[:, :3] += self.jitter * self.randn(clouds.numel() // 6, 3)
+        features = self.encoder.pooled(clouds, batch_statistics=True)
+        self._features = features.detach()
+        logits, turn = (head(features, self.generator) for head in (self.classifier, self.regressor))
+        class_loss = functional.cross_entropy(logits, task)
+        pose_loss = rotation_error(turn.view(-1, 3, 3), _turn_between(first, second)).mean()
+        loss = self.class_weight * class_loss + (1 - self.class_weight) * pose_loss
+        return {"grad_norm": self.optimizer.minimize(loss), "loss/class": class_loss, "loss/pose": pose_loss}
+
+    @torch.no_grad()
+    def evaluate(self, episodes: int, learned_reward: LearnedReward | None = None) -> dict[str, float]:
+        """Score `episodes` new poses of each object. The return is minus the loss on training objects."""
+        generator, trained = generator_for("evaluation"), self.spec.training_tasks
+        task = torch.arange(len(self.surfaces), device=self.device).repeat_interleave(episodes)
+        poses = functional.normalize(torch.randn(2, len(task), 4, generator=generator), dim=-1).to(
+            self.device
+        )
+        blocks = zip(task.split(256), poses[0].split(256), poses[1].split(256), strict=True)
+        features = torch.cat([self.encoder.pooled(self.clouds(*block, generator)) for block in blocks])
+        error = rotation_error(self.regressor(features).view(-1, 3, 3), _turn_between(*poses))
+        known = task < trained
+        logits = self.classifier(features[known])
+        class_loss = functional.cross_entropy(logits, task[known])
+        scores = {
+            "eval_return": -self.class_weight * class_loss - (1 - self.class_weight) * error[known].mean(),
+            "eval_accuracy": (logits.argmax(-1) == task[known]).float().mean(),
+            "eval_degrees": error[known].mean() * 180 / math.pi,
+        }
+        if self.spec.held_out_tasks:
+            scores["eval_degrees_held_out"] = error[~known].mean() * 180 / math.pi
+        return {name: score.item() for name, score in scores.items()}
+
+
+def _turn_between(first: Tensor, second: Tensor) -> Tensor:
+    return rotation_matrix(second) @ rotation_matrix(first).mT

@@ -1,0 +1,144 @@
+import math
+
+import mujoco
+import numpy as np
+import pytest
+import torch
+from running import TINY, assert_identical, fit, last, load, summary
+from tensordict import TensorDict
+from tensordict.nn import TensorDictModule
+from torchrl.objectives import DDPGLoss
+
+from rollforge import DDPG, HindsightDataModule
+from rollforge.cli.parser import RollforgeCLI
+from rollforge.envs.base import EnvSpec
+from rollforge.modules.losses.rotation import rotation_error
+from rollforge.modules.networks.goal_networks import GoalNormalizer
+from rollforge.modules.networks.pointnet import PointNet, posed_clouds, rotation_matrix
+from rollforge.modules.point_cloud import PointCloud
+
+
+def weights(module):
+    return sum(parameter.numel() for parameter in module.parameters())
+
+
+def test_the_references_sizes_and_derived_values():
+    cli = RollforgeCLI("fit", ["--config", "dex/geometry_dex", "--data.capacity", "100"])
+    model, data = cli.model, cli.datamodule
+    model.attach(data)
+    data.capacity = 1_000_000
+    assert (model.updates_in_chunk(data), model.rows_per_update, data.slots) == (44, 21_760, 1_176)
+    assert list(map(weights, (model.encoder, model.actor, model.critic))) == [76_608, 2_281_748, 2_671_105]
+    plain = DDPG(hidden_sizes=(768,) * 3)
+    plain.build(data.spec)
+    assert (weights(plain.actor), weights(plain.critic)) == (1_249_556, 1_250_305)
+
+
+def test_the_target_is_clipped_to_what_the_rewards_allow():
+    target = DDPG(reward_range=(-1, 0)).q_target(
+        torch.tensor([-1.0, -1, 0]), torch.tensor([-10.0, -60, 3]), torch.zeros(3, dtype=torch.bool)
+    )
+    assert target.tolist() == pytest.approx([-10.8, -50, 0])
+
+
+def test_the_losses_agree_with_torchrl(tmp_path):
+    model = fit(
+        tmp_path, TINY["her"], "--run.total_steps 60 --model.target_rate 1 --model.action_penalty 0"
+    ).cli.model
+    batch = model.data.replay.sample((32,), torch.Generator())
+    actor = TensorDictModule(lambda x: model.greedy(x), ["observation"], ["action"])
+    critic = TensorDictModule(
+        lambda x, a: model.critic(*model.inputs(x), a), ["observation", "action"], ["state_action_value"]
+    )
+    theirs, ended = DDPGLoss(actor, critic, delay_value=False), batch["terminated"][:, None]
+    theirs.make_value_estimator(gamma=model.gamma)
+    following = {"observation": batch["next_observation"], "reward": batch["reward"][:, None], "done": ended}
+    expected = theirs(TensorDict({**batch.select("observation", "action"), "next": following}, [32]))
+    model.reward_range = None
+    ours = model.update(**batch)
+    assert ours["loss/critic"].item() == pytest.approx(expected["loss_value"].item(), rel=1e-5)
+    assert ours["loss/actor"].item() == pytest.approx(expected["loss_actor"].item(), rel=1e-5)
+
+
+def test_the_normaliser_and_the_goals_sign():
+    normalizer = GoalNormalizer(EnvSpec(1, 1, False), 200, 5, False)
+    normalizer.update(torch.tensor([[1.0], [2], [3]]))
+    assert normalizer(torch.tensor([[4.0], [100]]))[:, 0].tolist() == pytest.approx([2.449, 5], abs=1e-3)
+    aligning = GoalNormalizer(EnvSpec(8, 1, False, goal_size=4), 200, 5, True)
+    assert aligning.select(torch.tensor([1, 0, 0, 0, -0.6, 0, 0, 0.8])).tolist() == pytest.approx(
+        [0.6, 0, 0, -0.8]
+    )
+
+
+def test_rotations_agree_with_mujoco_and_a_quarter_turn_costs_its_angle():
+    quaternion, expected = np.array([1.0, 2, 3, 4]) / 30**0.5, np.zeros(9)
+    mujoco.mju_quat2Mat(expected, quaternion)
+    assert rotation_matrix(torch.from_numpy(quaternion)).flatten().numpy() == pytest.approx(expected)
+    quarter = rotation_matrix(torch.tensor([0.5**0.5, 0, 0, 0.5**0.5]))
+    assert rotation_error(torch.eye(3), quarter).item() == pytest.approx(math.pi / 2)
+    predicted = torch.stack([quarter, 9 * quarter]).requires_grad_()
+    rotation_error(predicted, quarter).sum().backward()
+    assert predicted.grad.isfinite().all()
+
+
+def test_clouds_follow_both_orientations_and_their_order_does_not_matter():
+    surface, turn = torch.randn(3, 16, 6), torch.nn.functional.normalize(torch.randn(3, 4))
+    clouds, encoder = posed_clouds(surface, turn, turn), PointNet(8)
+    assert torch.equal(clouds[..., :6], clouds[..., 6:])
+    assert clouds[..., :3].norm(dim=-1).amax(1).tolist() == pytest.approx([1, 1, 1])
+    torch.testing.assert_close(encoder(clouds), encoder(clouds.flip(1)))
+    model = DDPG(point_cloud=PointCloud(finetune=True))
+    model.attach(HindsightDataModule(env_id="rollforge/Spin-v0", num_envs=1, chunk_steps=20))
+    observation = torch.cat([turn[0], turn[0], turn[1], torch.zeros(1)]).repeat(2, 1)
+    observation[1, 8:12] = turn[2]  # as relabelling does
+    first, second = model.inputs(observation)[1]
+    assert torch.equal(first[:, :6], second[:, :6])
+    assert not torch.allclose(first[:, 6:], second[:, 6:])
+
+
+def test_a_frozen_encoder_never_changes_and_held_out_objects_are_only_evaluated(tmp_path, refusal):
+    flags = [TINY["dex"], "--run.total_steps 60"]
+    model = fit(tmp_path / "a", *flags, "--model.point_cloud.finetune false").cli.model
+    encoder = last(tmp_path / "a/pointnet")
+    pretrained = load(encoder)["state_dict"]
+    assert_identical(
+        model.encoder.state_dict(), {k[8:]: v for k, v in pretrained.items() if k[:8] == "encoder."}
+    )
+    assert len(pretrained["classifier.last.bias"]) == 2
+    assert model.data.replay.sample((99,), torch.Generator())["observation"][:, -1].unique().tolist() == [
+        0,
+        1,
+    ]
+    assert (
+        summary(tmp_path / "a")["eval_success_held_out"] == summary(tmp_path / "a")["eval_success/tall-1000"]
+    )
+    assert "| tall-1000 | held out |" in (tmp_path / "a/tasks.md").read_text()
+
+    flags += ["--model.point_cloud.encoder", encoder]
+    tuned = fit(tmp_path / "b", *flags).cli.model
+    assert not (tmp_path / "b/pointnet").exists()
+    first = [each.linears[0].weight for each in (model.encoder, tuned.actor.encoder, tuned.critic.encoder)]
+    assert 0 < (first[0] - first[1]).abs().max() < 0.02 and not torch.equal(first[1], first[2])
+    assert "has 8 features" in refusal("fit", *flags, "--model.point_cloud.feature_size 9")
+    leak = {"train": ["shape-001", "shape-002"], "test": ["tall-000"]}
+    assert "trained on tall-000" in refusal("fit", *flags, "--data.env_kwargs", leak)
+
+
+@pytest.mark.parametrize(("strategy", "low", "high"), [("future", 0.9, 1), ("none", 0, 0.1)])
+def test_only_hindsight_learns_to_reach(tmp_path, strategy, low, high):
+    fit(tmp_path, f"--config her/reach --data.strategy {strategy} --run.eval_every null")
+    assert low <= summary(tmp_path)["eval_success"] <= high
+
+
+def test_only_an_objects_own_cloud_tells_how_it_drifts(tmp_path):
+    flags = "--config dex/shapes --run.eval_every null"
+    fit(tmp_path / "own", flags)
+    fit(tmp_path / "none", flags, "--model.point_cloud null")
+    assert summary(tmp_path / "own/pointnet")["eval_degrees_held_out"] <= math.degrees(0.5)
+    assert summary(tmp_path / "own")["eval_success_held_out"] >= 0.9
+    assert summary(tmp_path / "none")["eval_success_held_out"] <= 0.7
+
+
+def test_an_unrelated_second_cloud_tells_nothing_of_the_turn(tmp_path):
+    fit(tmp_path, "--config pointnet/shapes --model controls.UnrelatedCloud --run.eval_every null")
+    assert summary(tmp_path)["eval_degrees_held_out"] >= math.degrees(1.2)

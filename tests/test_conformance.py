@@ -1,0 +1,133 @@
+"""What every algorithm and composition in `running.TINY` must do."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+
+import gymnasium as gym
+import pytest
+import torch
+from running import ROOT, TINY, TRUST, assert_identical, fit, last, learned, load, metrics, summary, words
+
+import rollforge
+from rollforge.cli.main import run
+
+PROBE = "--trainer.callbacks+ probes.Signal"
+
+
+@pytest.mark.parametrize("algorithm", TINY)
+def test_one_seed_gives_one_result_however_often_it_is_evaluated(tmp_path, algorithm):
+    for name, flags in {
+        "a": "100",
+        "b": "50 --run.checkpoint_every 50",
+        "c": "100 --seed_everything 2",
+    }.items():
+        fit(tmp_path / name, TINY[algorithm], f"--run.total_steps 200 --run.eval_every {flags}")
+    assert_identical(learned(tmp_path / "a"), learned(tmp_path / "b"))
+    with pytest.raises(AssertionError):
+        assert_identical(learned(tmp_path / "a")[0], learned(tmp_path / "c")[0])
+
+
+@pytest.mark.parametrize("algorithm", TINY)
+def test_two_signals_and_two_moves_change_nothing(tmp_path, monkeypatch, capsys, algorithm):
+    flags = f"{TINY[algorithm]} {PROBE} --run.total_steps 250 --run.log_every 25"
+    fit(tmp_path / "whole", flags)
+    arguments = f"fit {flags}"
+    for name, steps in (("SIGTERM", 70), ("SIGINT", 140)):  # at different horizons, and between two fits
+        monkeypatch.setenv("TEST_SIGNAL", f"{name}:{steps}:0")
+        assert run(words(arguments, "--run.dir cut")) == 128 + getattr(signal, name)
+        assert "Resume with: fit --ckpt_path cut/checkpoints/last.ckpt" in capsys.readouterr().out
+        last(tmp_path / "cut").replace(tmp_path / "moved.ckpt")
+        shutil.rmtree(tmp_path / "cut")
+        arguments = f"fit --ckpt_path moved.ckpt {TRUST}"
+    monkeypatch.delenv("TEST_SIGNAL")
+    assert run(words(arguments, "--run.dir cut")) == 0
+    assert_identical(learned(tmp_path / "cut"), learned(tmp_path / "whole"))
+    rows = metrics(tmp_path / "cut")
+    assert rows == metrics(tmp_path / "whole")[-len(rows) :]
+    assert (tmp_path / "cut/checkpoints/best.ckpt").exists()
+
+
+@pytest.mark.parametrize("algorithm", TINY)
+def test_a_diverged_loss_is_named_and_spares_the_last_checkpoint(tmp_path, refusal, algorithm):
+    flags = "--trainer.callbacks+ probes.Poison --run.total_steps 400 --run.checkpoint_every 1 --run.dir a"
+    message = refusal("fit", TINY[algorithm], flags, writes=True)
+    assert "NaN or infinite" in message
+    stored = load(last(tmp_path / "a"))
+    assert stored["rollforge"]["env_steps"] >= 100
+    assert all(weight.isfinite().all() for weight in stored["state_dict"].values())
+
+
+@pytest.mark.parametrize("algorithm", [name for name in TINY if name != "pointnet"])
+def test_a_loaded_policy_earns_in_a_plain_env_what_was_logged(tmp_path, algorithm):
+    steady = "--model.eval_epsilon 0" * (algorithm in ("r2d2", "ngu"))
+    data = fit(tmp_path, TINY[algorithm], steady, "--run.total_steps 130").cli.datamodule
+    seed, policy = (
+        rollforge.common.seeds.seed_for("evaluation"),
+        rollforge.load_policy(last(tmp_path), ["a2c"]),
+    )
+    env, returns = gym.make(data.env_id, **data.env_kwargs), []
+    for task in range(data.spec.training_tasks):
+        policy.reset()
+        (observation, _), rewards = env.reset(seed=seed + task, options={"task": task}), [0.0]
+        while True:
+            action = policy.act(observation, rewards[-1])
+            assert env.action_space.contains(action)
+            observation, reward, terminated, truncated, _ = env.step(action)
+            rewards.append(reward)
+            if terminated or truncated:
+                break
+        returns.append(sum(rewards))
+    assert sum(returns) / len(returns) == pytest.approx(summary(tmp_path)["eval_return"], rel=1e-4)
+
+
+@pytest.fixture(scope="module")
+def two_nodes(tmp_path_factory):
+    """Two processes, as a cluster would start them, that run every algorithm whole, and with a stop."""
+    folder, jobs = tmp_path_factory.mktemp("nodes"), []
+    for name, flags in TINY.items():
+        line = f"fit {flags} {PROBE} --trainer.callbacks+ probes.DumpRank --trainer.num_nodes 2"
+        line += " --run.total_steps 260 --run.resume auto --run.dir"
+        for run_name, stop in (("whole", "NONE:0:-1"), ("cut", "SIGTERM:100:1"), ("cut", "NONE:0:-1")):
+            dump = folder / f"{name}-{run_name}-dump"
+            dump.mkdir(exist_ok=True)
+            with socket.create_server(("127.0.0.1", 0)) as unused:
+                port = str(unused.getsockname()[1])
+            variables = {"TEST_SIGNAL": stop, "TEST_DUMP": str(dump), "MASTER_PORT": port}
+            jobs.append([words(line, folder / f"{name}-{run_name}"), variables])
+    (folder / "jobs.json").write_text(json.dumps(jobs))
+    shared = os.environ | {"MASTER_ADDR": "127.0.0.1", "LOCAL_RANK": "0", "WORLD_SIZE": "2"}
+    command = [sys.executable, ROOT / "tests/support/node.py", folder / "jobs.json"]
+    nodes = [subprocess.Popen(command, env=shared | {"NODE_RANK": rank}) for rank in "01"]
+    try:
+        assert [node.wait(600) for node in nodes] == [0, 0]
+    finally:
+        for node in nodes:
+            node.kill()
+    return folder
+
+
+@pytest.mark.xdist_group("ranks")
+@pytest.mark.parametrize("algorithm", TINY)
+def test_two_nodes_see_different_data_stay_identical_and_resume_exactly(two_nodes, algorithm):
+    whole, cut = (
+        [load(two_nodes / f"{algorithm}-{name}-dump/rank{rank}.pt") for rank in (0, 1)]
+        for name in ("whole", "cut")
+    )
+    assert_identical(*([rank["weights"], rank["callbacks"]] for rank in whole))
+    assert not torch.equal(whole[0]["observation"], whole[1]["observation"])
+    assert_identical(cut, whole)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("algorithm", TINY)
+def test_a_run_on_cuda_goes_on_on_the_cpu(tmp_path, algorithm):
+    captured = "--model.compile true" * ("--model.compile" in TINY[algorithm])
+    fit(tmp_path, TINY[algorithm], captured, "--run.total_steps 200 --trainer.accelerator cuda")
+    assert summary(tmp_path)["device"] != "cpu"
+    fit(None, "--ckpt_path", last(tmp_path), TRUST, "--run.total_steps 300 --trainer.accelerator cpu")
+    assert summary(tmp_path)["device"] == "cpu"

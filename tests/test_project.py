@@ -1,0 +1,133 @@
+"""The project's shape: its imports, its wheel, and its docs."""
+
+import ast
+import graphlib
+import inspect
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+
+import docstring_parser
+import pytest
+import yaml
+from running import ROOT
+
+import rollforge
+from rollforge.cli.config_files import presets
+from rollforge.cli.main import run
+from rollforge.cli.parser import RollforgeCLI
+from rollforge.cli.settings import RunSettings
+from rollforge.datamodules.demonstrations.source import DemonstrationSource
+from rollforge.modules.callbacks.imagination import Imagination
+from rollforge.modules.h_term import HTerm
+from rollforge.modules.point_cloud import PointCloud
+from rollforge.results.runs import _flatten
+
+MAY_IMPORT = {
+    "envs": {"common"},
+    "common": set(),
+    "plugins": {"common"},
+    "results": {"common", "envs"},
+    "datamodules": {"common", "envs"},
+    "modules": {"common", "envs", "plugins", "datamodules"},
+    "cli": {"common", "envs", "plugins", "datamodules", "modules", "results"},
+}
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def imports_of(node):
+    if isinstance(node, ast.ImportFrom):
+        yield from (node.module, *(f"{node.module}.{each.name}" for each in node.names))
+    elif isinstance(node, ast.Import):
+        yield from (each.name for each in node.names)
+    elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+        for child in ast.iter_child_nodes(node):
+            yield from imports_of(child)
+
+
+def test_imports_go_one_way_and_have_no_cycle():
+    files = {
+        ".".join(["rollforge", *path.relative_to(ROOT).with_suffix("").parts]): path
+        for folder in MAY_IMPORT
+        for path in (ROOT / folder).rglob("*.py")
+    }
+    graph = {name: set(imports_of(ast.parse(path.read_text()))) for name, path in files.items()}
+    assert "rollforge.modules.sac" in graph["rollforge.modules.mbsac"]
+    for name, imported in graph.items():
+        layer = name.split(".")[1]
+        assert {each.split(".")[1] for each in imported & files.keys()} <= MAY_IMPORT[layer] | {layer}, name
+        assert layer != "envs" or "torch" not in imported, name
+    graphlib.TopologicalSorter(graph).prepare()
+
+
+def test_the_wheel_claims_one_name_and_trains_outside_the_checkout(tmp_path):
+    shutil.copytree(
+        ROOT, "source", ignore=shutil.ignore_patterns(".*", "runs", "build", "*.egg-info", "tests")
+    )
+    pip = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
+    subprocess.run([*pip, "wheel", "--no-deps", "--no-build-isolation", "./source"], check=True)
+    subprocess.run([*pip, "install", "--no-deps", "--target", "site", *tmp_path.glob("*.whl")], check=True)
+    site = tmp_path / "site"
+    assert {path.name.split("-")[0] for path in site.iterdir()} == {"bin", "rollforge"}
+    for folder in (*MAY_IMPORT, "configs"):
+        wanted, installed = (
+            {path.relative_to(base) for path in (base / folder).rglob("*") if path.suffix in (".py", ".yaml")}
+            for base in (ROOT, site / "rollforge")
+        )
+        assert installed == wanted
+    (site / "rollforge/configs/ppo/hopper.yaml").rename(site / "rollforge/configs/ppo/installed.yaml")
+    command = [site / "bin/rollforge", "fit", "--config", "ppo/installed", "--run.total_steps", "2048"]
+    result = subprocess.run(command, env={"PYTHONPATH": site}, capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert "Finished at env step 2,048" in result.stdout
+
+
+def test_every_preset_is_listed_with_a_line(command):
+    lines = command("configs").splitlines()
+    assert [line.split()[0] for line in lines] == list(presets())
+    assert all(line.endswith((".", "`")) for line in lines)
+
+
+def test_every_setting_has_its_help():
+    classes = [getattr(rollforge, name) for name in rollforge._CLASSES if name != "SuccessIfRewarded"]
+    for owner in (*classes, RunSettings, HTerm, PointCloud, Imagination, DemonstrationSource):
+        documented = {
+            parameter.arg_name
+            for text in (owner.__doc__, owner.__init__.__doc__)
+            for parameter in docstring_parser.parse(text or "").params
+        }
+        assert documented == set(inspect.signature(owner).parameters) - {"kwargs"}, owner
+
+
+def test_the_table_of_reference_settings_holds_for_the_presets():
+    checked = 0
+    for line in (ROOT / "docs/reference-settings.md").read_text().splitlines():
+        cells = [cell.strip() for cell in line.strip("|").split("|")]
+        if cells[0] == "Theirs":
+            configs = [RollforgeCLI("fit", ["--config", cell.strip("`")]).resolved for cell in cells[2:]]
+        elif len(cells) > 2 and cells[2].startswith("`"):
+            for config, value in zip(configs, cells[2:], strict=True):
+                expected, settings = yaml.safe_load(value.strip("`")), dict(_flatten(config))
+                for key in re.findall(r"`(.+?)`", cells[1]):
+                    assert settings[key] == pytest.approx(expected), line
+                    checked += 1
+    assert checked > 200
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+def test_links_and_configs_in_the_docs_exist(page):
+    text = page.read_text()
+    links = [page.parent / link for link in re.findall(r"\]\(([^)#:]+)[)#]", text)]
+    named = [ROOT / name for name in re.findall(r"\b(?:configs|examples|benchmarks)/[\w/]+\.\w+", text)]
+    assert [path for path in links + named if not path.exists()] == []
+
+
+def test_the_readmes_commands_and_the_python_pages_code_run_as_written(tmp_path):
+    commands = re.findall(r"^python train\.py ([^#\n]+)", (ROOT / "README.md").read_text(), re.MULTILINE)
+    assert [run(shlex.split(line)) for line in commands] == [0] * 4
+    names = {}
+    for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL):
+        exec(code, names)
+    assert names["total"] > 150
