@@ -18,16 +18,21 @@ def rank() -> int:
     return dist.get_rank() if world_size() > 1 else 0
 
 
+# A compiled update holds the GIL. With torch's own collective in it, a rank can wait for a lock whose
+# holder, a Gloo thread, waits for the GIL. Called through Python, the all-reduce lets go of it.
+@torch.library.custom_op("rollforge::all_reduce", mutates_args=())
+def _all_reduce(tensor: Tensor) -> Tensor:
+    total = tensor.clone(memory_format=torch.contiguous_format)
+    dist.all_reduce(total)
+    return total
+
+
+_all_reduce.register_fake(lambda tensor: tensor.new_empty(tensor.shape))
+
+
 def sum_over_ranks(tensor: Tensor) -> Tensor:
     """Return the sum of every rank's tensor. It can be traced into a compiled update."""
-    if world_size() == 1:
-        return tensor
-    assert dist.group.WORLD is not None
-    collectives = torch.ops._c10d_functional
-    total: Tensor = collectives.wait_tensor(
-        collectives.all_reduce(tensor, "sum", dist.group.WORLD.group_name)
-    )
-    return total
+    return tensor if world_size() == 1 else _all_reduce(tensor)
 
 
 def mean_over_ranks(tensor: Tensor) -> Tensor:

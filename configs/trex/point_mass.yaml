@@ -6,6 +6,7 @@ model:
     learning_rate: 1e-3
     batch_size: 250
     gamma: 0.95
+    activation: relu  # a tanh critic peaks amid its data, which leads to the origin on any reward
 data:
   class_path: rollforge.RolloutDataModule
   init_args:

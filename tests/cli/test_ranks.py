@@ -19,6 +19,7 @@ def ranks_of(folder, *parts):
 def test_two_ranks_learn_cartpole_through_the_compiled_update(tmp_path):
     flags = "--data.num_envs 8 --model.batch_size 128 --model.compile true --run.dir a"
     first, _ = ranks_of(tmp_path, "--config ppo/cartpole", RANKS, flags)
+    assert load(last(tmp_path / "a"))["rollforge"]["config"]["model"]["init_args"]["compile"] is True
     assert summary(tmp_path / "a")["eval_return"] >= 475
     assert round(first["weights"]["normalizer.count"].item()) == summary(tmp_path / "a")["env_steps"]
 

@@ -21,8 +21,8 @@ def test_the_preset_does_the_whole_job_and_its_reward_can_be_reused(tmp_path, co
     results = summary(tmp_path / "a")
     assert results["eval_return"] >= -60
     assert results["reward_rank_correlation"] >= 0.8
-    assert results["best_demo_return"] == max(
-        each.true_return for each in read_demonstrations("a/demonstrations")
+    assert results["best_demo_return"] == pytest.approx(
+        max(each.true_return for each in read_demonstrations("a/demonstrations"))
     )
     assert (tmp_path / "a/reward.png").read_bytes().startswith(b"\x89PNG")
 

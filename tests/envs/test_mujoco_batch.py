@@ -62,7 +62,7 @@ def test_restores_mid_episode_on_another_thread_count(task):
 
 
 def test_an_option_that_the_batch_lacks_falls_back_with_a_notice(command):
-    flags = "--run.total_steps 64 --data.num_envs 1 --data.chunk_steps 64 --run.eval_episodes 1"
+    flags = "--run.total_steps 128 --data.num_envs 1 --run.eval_episodes 1"
     output = command("fit --config ppo/hopper", flags, "--data.env_kwargs", {"xml_file": "hopper.xml"})
     assert "Batched MuJoCo lacks xml_file" in output
     assert "Gymnasium, in process" in output

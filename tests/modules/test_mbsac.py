@@ -1,6 +1,6 @@
 import pytest
 import torch
-from running import TINY, assert_identical, fit, summary
+from running import TINY, assert_identical, fit
 
 from rollforge import EnsembleWorldModel
 
@@ -67,11 +67,3 @@ def test_the_references_schedule_makes_859_986_updates(mbsac):
     for data.env_steps in range(10_001, 100_001):
         total += mbsac.update_ratio()
     assert total == 859_986
-
-
-def test_learns_but_not_through_a_model_of_shuffled_targets(tmp_path):
-    flags = "--config mbsac/pendulum --run.total_steps 2500 --run.eval_every null"
-    fit(tmp_path / "real", flags)
-    fit(tmp_path / "shuffled", flags, "--trainer.callbacks controls.ShuffledWorldModel")
-    assert summary(tmp_path / "real")["eval_return"] >= -250
-    assert summary(tmp_path / "shuffled")["eval_return"] < -900

@@ -127,5 +127,5 @@ def test_learns(tmp_path, task, target):
 
 
 def test_does_not_learn_from_shuffled_advantages(tmp_path):
-    fit(tmp_path, "--config ppo/cartpole --model controls.ShuffledAdvantagePPO")
+    fit(tmp_path, "--config ppo/cartpole --model controls.ShuffledAdvantagePPO --run.eval_every null")
     assert summary(tmp_path)["eval_return"] < 200
