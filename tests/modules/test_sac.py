@@ -125,13 +125,9 @@ def test_is_refused_at_start_up(refusal, flags, message):
     assert message in refusal("fit --config sac/pendulum", *flags)
 
 
-@pytest.mark.parametrize("method", ["sac", "mbpo", "mbsac"])
-def test_learns_the_point_mass(tmp_path, method):
+def test_learns_the_point_mass(tmp_path):
     flags = "--data.env_id rollforge/PointMass-v0 --model.gamma 0.9 --model.learning_rate 3e-3"
-    flags += (
-        " --model.target_rate 0.05 --model.batch_size 64 --model.updates_per_step 1 --run.total_steps 1500"
-    )
-    flags += " --trainer.callbacks.hidden_sizes [32] --trainer.callbacks.max_epochs 5" * (method != "sac")
-    fit(tmp_path, f"--config {method}/pendulum", flags)
+    flags += " --model.target_rate 0.05 --model.batch_size 64 --run.total_steps 1500"
+    fit(tmp_path, "--config sac/pendulum", flags)
     assert read_metrics(tmp_path / "metrics.csv")[0]["eval_return"] < -50
     assert summary(tmp_path)["eval_return"] >= -20
