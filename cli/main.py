@@ -50,6 +50,12 @@ def run(arguments: Sequence[str]) -> int:
         return 128 + stop.number if is_first_process() else 0
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
+    except SystemExit as stop:  # outside our own handlers, Lightning ends with 1 on Ctrl-C and 0 on SIGTERM
+        if isinstance(stop.__context__, KeyboardInterrupt):
+            return 128 + signal.SIGINT
+        if type(stop).__name__ == "SIGTERMException":
+            return 128 + signal.SIGTERM
+        raise
     return result if isinstance(result, int) else 0
 
 

@@ -84,3 +84,10 @@ def test_a_mid_run_checkpoint_scores_what_was_logged(tmp_path, algorithm):
     logged = next(row for row in metrics(tmp_path / "a") if row["env_steps"] == 320)["eval_return"]
     assert summary(tmp_path / "t")["eval_return"] == logged
     assert f"{logged:.4f}" in result.stdout
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+def test_a_signal_before_the_first_save_is_no_success_and_the_same_command_goes_on(tmp_path, command, name):
+    line = f"fit {TINY['ppo']} {PROBE} --run.total_steps 256 --run.dir a --run.resume auto"
+    assert launch(line, TEST_SIGNAL=f"{name}:start:0").returncode == 128 + getattr(signal, name)
+    assert "Finished at env step 256" in command(line)

@@ -27,6 +27,12 @@ class Signal(Callback):
 
             torch.save = save_or_die
 
+    def on_train_start(self, trainer, pl_module):
+        name, steps, _ = os.environ.get("TEST_SIGNAL", "::").split(":")
+        if steps == "start":
+            del os.environ["TEST_SIGNAL"]
+            os.kill(os.getpid(), getattr(signal, name))
+
     def on_train_batch_start(self, trainer, pl_module, *_):
         name, steps, rank = os.environ.get("TEST_SIGNAL", "NONE:0:-1").split(":")
         if trainer.global_rank == int(rank) and trainer.datamodule.env_steps >= int(steps):
