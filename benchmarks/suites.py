@@ -44,7 +44,7 @@ def trex(task: str) -> Suite:
     """The controls take the real run's demonstrations, budget and offset."""
     preset, demonstrations = (
         f"trex/{task}",
-        {"source": "files", "path": "{suite}/trex/seed{seed}/demonstrations"},
+        {"source": "files", "path": "{suite}/trex/seed{seed}/demonstrations", "rank_by": "order"},
     )
     arms = {
         "trex": arm(preset),

@@ -11,7 +11,7 @@ from rollforge.cli.parser import RollforgeCLI
 from rollforge.cli.pointnet_stage import PointNetStage
 from rollforge.cli.reward_stages import RewardStages
 from rollforge.cli.run_folder import RunFolder, require_unused, versions
-from rollforge.cli.stored_config import changed_settings
+from rollforge.cli.stored_config import changed_settings, stored_config
 from rollforge.cli.trainer import as_list, make_trainer
 from rollforge.cli.videos import Videos
 from rollforge.common.errors import log, require
@@ -28,6 +28,7 @@ from rollforge.plugins import checkpoint_io
 from rollforge.plugins.checkpoint_io import header
 from rollforge.plugins.csv_logger import MetricsCSV
 from rollforge.plugins.tensorboard_logger import TensorBoardEvents
+from rollforge.results.runs import read_json
 
 
 class Run:
@@ -36,7 +37,10 @@ class Run:
     def __init__(self, arguments: Sequence[str]) -> None:
         self.cli = cli = RollforgeCLI("fit", arguments)
         self.resumed_at: int | None = header(cli.checkpoint)["env_steps"] if cli.has_policy else None
-        self.changes = list(changed_settings(cli.stored_config, cli.resolved))
+        stored = cli.stored_config
+        if stored and not cli.has_policy:  # each stage knows which of its settings are spent
+            stored = {name: section for name, section in stored.items() if name != "trainer"}
+        self.changes = list(changed_settings(stored, cli.resolved))
         self.evaluation = Evaluation(
             cli.run.eval_every, cli.run.eval_episodes, cli.run.stop_return, cli.run.judge_by_true_reward
         )
@@ -50,12 +54,18 @@ class Run:
             cli.model.require_same_spaces(cli.checkpoint)
             self.evaluation.load_state_dict(cli.checkpoint["callbacks"][self.evaluation.state_key])
         elif cli.run.init_from:
-            cli.model.take_weights(
-                checkpoint_io.load(Path(cli.run.init_from).expanduser()), cli.run.init_from
-            )
+            self._start_from(Path(cli.run.init_from).expanduser())
         if is_first_process() and not self.folder.in_place:
             require_unused(self.folder.path)
         self.stages = list(self._earlier_stages()) if is_first_process() and not cli.has_policy else []
+
+    def _start_from(self, path: Path) -> None:
+        checkpoint, model = checkpoint_io.load(path), self.cli.model
+        model.take_weights(checkpoint, str(path))
+        configs = stored_config(checkpoint, path), self.cli.resolved
+        theirs, ours = (config["model"].get("init_args", {}) for config in configs)
+        if differing := [name for name in model.fixed_settings if theirs.get(name) != ours.get(name)]:
+            log.info(f"{path} has another {', '.join(differing)}, so its weights may act differently here.")
 
     def _earlier_stages(self) -> Iterator[PointNetStage | RewardStages]:
         cli, callbacks = self.cli, self.trainer.callbacks  # type: ignore[attr-defined]
@@ -88,7 +98,11 @@ class Run:
     @property
     def finished(self) -> bool:
         steps, total = self.resumed_at, self.cli.run.total_steps
-        return bool(steps and ((total and steps >= total) or self.evaluation.reached_target(steps)))
+        if not steps:
+            return False
+        summary = self.folder.path / "summary.json"  # Lightning's own limits end a run too
+        ended = not self.changes and summary.exists() and read_json(summary).get("env_steps") == steps
+        return bool(ended or (total and steps >= total) or self.evaluation.reached_target(steps))
 
     def _announce_resume(self) -> None:
         cli = self.cli
@@ -118,16 +132,15 @@ class Run:
 def fit(arguments: Sequence[str]) -> Path:
     """Run the command, and return the run folder."""
     run = Run(arguments)
-    if run.finished:
-        remedy = (
-            "--run.stop_return null"
-            if run.evaluation.reached_target(run.resumed_at or 0)
-            else "a larger --run.total_steps"
-        )
-        log.info(f"This run already finished, at env step {run.resumed_at:,}. To train on, give {remedy}.")
-        return run.folder.path
-    run.train()
+    if not run.finished:
+        run.train()
     results = run.folder.results
+    if not results:
+        log.info(
+            f"This run already finished, at env step {run.resumed_at or 0:,}. To train on, raise the limit "
+            "that ended it, such as --run.total_steps or --run.stop_return."
+        )
+        return run.folder.path
     log.info(
         f"Finished at env step {results['env_steps']:,} after {results['wall_seconds']:,.0f} s: "
         f"evaluation return {results['eval_return']:,.1f} (best {results['best_eval_return']:,.1f}).\n"

@@ -129,7 +129,7 @@ class RollforgeCLI(LightningCLI):
         require(self.config.model and self.config.data, "give --config (such as ppo/hopper) or --ckpt_path")
         seed = self.config.seed_everything
         require(
-            seed is not False and 0 <= seed < 2**32, f"seed_everything must be 0 to 2^32 - 1, but is {seed}"
+            type(seed) is int and 0 <= seed < 2**32, f"seed_everything must be 0 to 2^32 - 1, but is {seed}"
         )
         if self.config.run.resume == "auto":
             self._resume_in_folder()
@@ -156,6 +156,7 @@ class RollforgeCLI(LightningCLI):
             word for module in modules_named(self.resolved) for word in ("--run.trust", module)
         ]
         _require_values(self.resolved)
+        _require_arguments(RunSettings, self.resolved["run"], "run")
         try:
             self.config_init = self.parser.instantiate(self.config)
         except ValueError as error:  # the parser wraps the errors of nested classes
@@ -189,13 +190,18 @@ def _require_values(config: Any, key: str = "") -> None:
             _require_values(entry, key)
     elif isinstance(config, dict) and "class_path" in config:
         owner = pydoc.locate(config["class_path"])
-        parameters = settings_of(owner) if isinstance(owner, type) else {}
-        for name, value in config.get("init_args", {}).items():
-            if value is None and name in parameters and parameters[name].default is not None:
-                kind = parameters[name].annotation
-                optional = type(None) in typing.get_args(kind) or kind is inspect.Parameter.empty
-                require(optional or isinstance(kind, str), f"{key}.{name} needs a value, and cannot be null")
-            _require_values(value, f"{key}.{name}")
+        if isinstance(owner, type):
+            _require_arguments(owner, config.get("init_args", {}), key)
     elif isinstance(config, dict):
         for name, value in config.items():
             _require_values(value, f"{key}.{name}".lstrip("."))
+
+
+def _require_arguments(owner: type, arguments: dict[str, Any], key: str) -> None:
+    parameters = settings_of(owner)
+    for name, value in arguments.items():
+        if value is None and name in parameters and parameters[name].default is not None:
+            kind = parameters[name].annotation
+            optional = type(None) in typing.get_args(kind) or kind is inspect.Parameter.empty
+            require(optional or isinstance(kind, str), f"{key}.{name} needs a value, and cannot be null")
+        _require_values(value, f"{key}.{name}")

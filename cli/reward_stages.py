@@ -15,7 +15,8 @@ from lightning.pytorch.loggers import CSVLogger
 from rollforge.cli.demonstrator import Demonstrator, choose_checkpoints
 from rollforge.cli.parser import InlineConfig, RollforgeCLI
 from rollforge.cli.run_folder import RunFolder
-from rollforge.cli.stored_config import modules_named
+from rollforge.cli.stored_config import changed_settings, modules_named
+from rollforge.cli.trainer import as_list
 from rollforge.common.errors import Stopped, log, require
 from rollforge.common.seeds import seed_for
 from rollforge.datamodules.demonstrations.episode import Demonstration
@@ -46,6 +47,8 @@ class RewardStages:
         self._demonstrator_run: Any = None
 
         source = reward.source
+        if cli.stored_config:
+            self._require_unspent_changes()
         if self._model_path.exists() or reward.reuse:
             reward.load(
                 self._model_path if self._model_path.exists() else Path(reward.reuse or "").expanduser(),
@@ -61,7 +64,29 @@ class RewardStages:
             if folder.in_place and not (self._trained / "checkpoints" / "last.ckpt").exists():
                 shutil.rmtree(self._trained, ignore_errors=True)  # cut short before its first checkpoint
             self._demonstrator_run = make_run(self._demonstrator_arguments())
+            chunk, stride = self._demonstrator_run.cli.datamodule.chunk_size, source and source.stride
+            require(
+                not stride or stride >= chunk,
+                f"demonstrations.stride is {stride}, but the demonstrator takes {chunk:,} steps at a time",
+            )
         self._cli.activate()
+
+    def _require_unspent_changes(self) -> None:
+        """On a resume, refuse a change to a stage that is done."""
+        before, after = (
+            config["trainer"]["callbacks"] for config in (self._cli.stored_config, self._cli.resolved)
+        )
+        if self._model_path.exists():
+            list(changed_settings(before, after, "trainer.callbacks"))
+        elif self._recorded.exists():
+            old, new = (
+                [each.get("init_args", {}).get("demonstrations") for each in as_list(x)]
+                for x in (before, after)
+            )
+            require(
+                old == new,
+                f"the demonstrations are already recorded: to change them, delete {self._recorded}",
+            )
 
     def _read(self, source: str) -> list[Demonstration]:
         return self._reward.choose(read_demonstrations(source), self._size)
@@ -76,8 +101,7 @@ class RewardStages:
         config = copy.deepcopy(self._cli.resolved)
         if last.exists():
             return ["--ckpt_path", str(last), *self._cli.trust_flags]
-        callbacks = config["trainer"]["callbacks"]
-        callbacks = callbacks if isinstance(callbacks, list) else [callbacks]
+        callbacks = as_list(config["trainer"]["callbacks"])
         config["trainer"]["callbacks"] = [
             each for each in callbacks if "reuse" not in each.get("init_args", {})
         ]

@@ -173,10 +173,10 @@ class RunFolder(Callback):
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._note_config(trainer)
+        self.path = Path(trainer.strategy.broadcast(str(self.path)))
         if trainer.is_global_zero:
             self.claim()
             self._write_config()
-            (self.path / "summary.json").unlink(missing_ok=True)  # it marks a finished run
             if self._source:
                 self._take_over(self._source)
         self._evaluation.best = trainer.strategy.broadcast(self._evaluation.best)
@@ -187,6 +187,14 @@ class RunFolder(Callback):
             f"({data.collector.envs.backend}); {update} update on {pl_module.device.type}.\n"
             f"Run folder: {self.path}"
         )
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.is_global_zero:
+            (self.path / "summary.json").unlink(missing_ok=True)  # it marks a finished run
+
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        if self.results and trainer.is_global_zero:  # the last save failed
+            (self.path / "summary.json").unlink(missing_ok=True)
 
     def _take_over(self, checkpoint: Path) -> None:
         """Bring the earlier part's history along, and let the best score be that of our `best.ckpt`."""

@@ -4,6 +4,8 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+import torch
+
 from rollforge.cli.parser import RollforgeCLI
 from rollforge.cli.run_folder import new_folder, require_unused, write_summary
 from rollforge.cli.stored_config import changed_settings
@@ -26,10 +28,15 @@ def restore_policy(command: str, arguments: Sequence[str]) -> RollforgeCLI:
     cli.use_threads()
     cli.datamodule.env_steps = header(cli.checkpoint)["env_steps"]
     cli.model.total_steps = cli.run.total_steps
-    cli.model.attach(cli.datamodule)
+    cli.model.attach(cli.datamodule, training=False)
     cli.model.require_same_spaces(cli.checkpoint)
     cli.model.load_state_dict(cli.checkpoint["state_dict"])
-    cli.model.to("cpu" if accelerator_of(cli) == "cpu" else "cuda")
+    accelerator = accelerator_of(cli)
+    require(
+        accelerator in ("cpu", "cuda", "gpu"),
+        f"trainer.accelerator must be cpu or cuda, but is {accelerator}",
+    )
+    cli.model.to("cuda" if accelerator != "cpu" and torch.cuda.is_available() else "cpu")
     callbacks = as_list(cli.config_init.trainer.callbacks)
     for callback in callbacks:
         if isinstance(callback, Curiosity):  # its bonus is an input of the policy

@@ -68,9 +68,9 @@ def make_trainer(cli: RollforgeCLI, callbacks: list[Callback], loggers: list[Log
         flags.strategy in ("auto", "ddp"),
         f"trainer.strategy {flags.strategy} is not supported: leave it out, and set trainer.devices",
     )
-    require(  # on the CPU, Lightning would quietly take bfloat16
-        str(flags.precision) not in ("16", "16-mixed"),
-        "trainer.precision 16-mixed is not supported: use 32-true or bf16-mixed",
+    require(
+        str(flags.precision) in ("None", "32", "32-true", "bf16", "bf16-mixed"),
+        f"trainer.precision {flags.precision} is not supported: use 32-true or bf16-mixed",
     )
     own = as_list(flags.callbacks)
     for callback in own:

@@ -23,6 +23,11 @@ def _class_of(path: object) -> Any:
         ) from error
     if not (isinstance(found, type) and issubclass(found, gym.Wrapper)):
         raise EnvError(f"{path} is not a subclass of gymnasium.Wrapper")
+    if issubclass(found, gym.wrappers.NormalizeObservation | gym.wrappers.NormalizeReward):
+        raise EnvError(
+            f"{path} keeps statistics that evaluation and checkpoints would lack: "
+            "set model.normalize_observations or model.normalize_values instead"
+        )
     return found
 
 

@@ -129,10 +129,11 @@ class Algorithm(LightningModule):
     def randn(self, *shape: int) -> Tensor:
         return torch.randn(shape, generator=self.generator).to(self.device)
 
-    def attach(self, data: RolloutDataModule) -> None:
+    def attach(self, data: RolloutDataModule, training: bool = True) -> None:
         """Build for a data module's env. Every refusal comes from here, before a run writes anything."""
         self.check(data)
-        data.check(data.trainer.num_devices if data.trainer else 1)
+        if training:
+            data.check(data.trainer.num_devices if data.trainer else 1)
         self._data = data
         if not self._built:
             self.spec, self.to_env = data.spec, ActionScaler(data.spec, "clip")

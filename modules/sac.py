@@ -2,7 +2,7 @@
 
 import copy
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from tensordict import TensorDict
@@ -19,6 +19,7 @@ from rollforge.modules.networks.squashed import SquashedActor
 from rollforge.modules.off_policy import OffPolicyAlgorithm, move_target, require_bounded_actions
 from rollforge.modules.optimizer import Adam
 from rollforge.modules.schedules import Schedule, scheduled
+from rollforge.plugins.checkpoint_io import header
 
 
 class SAC(OffPolicyAlgorithm):
@@ -99,6 +100,12 @@ class SAC(OffPolicyAlgorithm):
         self.critic_optimizer = Adam(self.critics.parameters(), self.critic_learning_rate, self.max_grad_norm)
         self.temperature_optimizer = Adam([self.log_temperature], self.learning_rate)
         return [self.actor_optimizer, self.critic_optimizer, self.temperature_optimizer]
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        settings = header(checkpoint).get("config", {}).get("model", {}).get("init_args", {})
+        if settings.get("temperature", self.temperature) != self.temperature:  # a new one wins
+            checkpoint["state_dict"]["log_temperature"] = torch.tensor(math.log(self.temperature))
 
     def greedy(self, observation: Tensor) -> Tensor:
         return self.actor.forward(self.normalizer(observation))[0].tanh()

@@ -29,6 +29,13 @@ def save(stored: dict[str, Any], path: Path) -> None:
             torch.save(stored, file)
         except RuntimeError as error:  # how torch's writer reports a full disk
             raise error.__context__ if isinstance(error.__context__, OSError) else error from None
+        file.flush()
+        unsafe = torch.serialization.get_unsafe_globals_in_checkpoint(file.name)
+        require(
+            not unsafe,
+            f"{path} would hold {', '.join(sorted(unsafe))}, and could not be loaded safely: "
+            "a state_dict may have only tensors and plain Python values",
+        )
 
 
 def load(path: Path, what: str = "checkpoint") -> dict[str, Any]:

@@ -122,7 +122,7 @@ def _label(run: RunRecord, peers: list[RunRecord]) -> str:
         }
         sections += [f"{section}=on" for section in off if section not in run.settings]
         others = [peer.settings[key] for peer in peers if key in peer.settings]
-        switched_off = value is None and len(others) < len(peers)
+        switched_off = value is None and any(k.startswith(f"{key}.") for peer in peers for k in peer.settings)
         if switched_off or any(other != value for other in others):
             parts.append(f"{key}={value if isinstance(value, str) else json.dumps(value, default=str)}")
     return ", ".join([*dict.fromkeys(sections), *parts]) or str(run.settings.get("model", ""))

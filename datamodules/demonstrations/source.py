@@ -49,5 +49,5 @@ class DemonstrationSource:
         require(self.path or self.source != "files", "demonstrations from files need demonstrations.path")
         require(
             self.rank_by == "order" or self.source != "files",
-            "rank_by does not apply to files: without a ranking.csv, they are ranked by their returns",
+            "files are ranked by their ranking.csv, or else by their returns: set rank_by to order",
         )

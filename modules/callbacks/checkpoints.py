@@ -35,7 +35,7 @@ class Checkpoints(Checkpoint):
     ) -> None:
         self.folder, self._evaluation = folder, evaluation
         self.every, self.keep_every, self.save_replay = every, keep_every, save_replay
-        self._with_replay = False
+        self._with_replay = self._ending = False
         self._signal = 0
         self._handlers: dict[int, Any] = {}
 
@@ -59,7 +59,8 @@ class Checkpoints(Checkpoint):
             trainer.save_checkpoint(
                 self.folder / f"step-{data_of(trainer).env_steps}.ckpt", weights_only=False
             )
-        if trainer.should_stop:
+        self._ending = trainer.should_stop
+        if self._ending:
             return  # `on_train_end` saves, once the final evaluation and the summary are done
         self._save_best(trainer)
         number = self._signal
@@ -73,11 +74,14 @@ class Checkpoints(Checkpoint):
             raise Stopped(number, self.folder / "last.ckpt")
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._ending = False
         self._save_best(trainer)
         self._save_last(trainer)
         self._restore_handlers()
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        if self._ending and trainer.world_size == 1:  # training is over, and only what follows it failed
+            self._save_last(trainer)
         self._restore_handlers()
 
     def _restore_handlers(self) -> None:

@@ -33,6 +33,10 @@ class RankedReward(CompanionModel):
     """T-REX: learns a reward under which better-ranked snippets sum higher, and trains the policy on it."""
 
     fixed_settings = (
+        "demonstrations",
+        "learning_rate",
+        "weight_penalty",
+        "batch_size",
         "reuse",
         "offset",
         "hidden_sizes",

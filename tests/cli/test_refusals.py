@@ -61,6 +61,9 @@ def test_an_incomplete_command(refusal, line, message):
         ("run:\n  eval_evry: 5", "did you mean run.eval_every"),
         ("run:\n  eval_every: 5\n  eval_every: 6", "line 3: the key 'eval_every' is given twice"),
         ("run:\n\teval_every: 5", "line 2"),
+        ("run:\n  eval_episodes:", "run.eval_episodes needs a value"),
+        ("seed_everything:", "seed_everything must be"),
+        ("data: {init_args: {wrappers: [gymnasium.wrappers.NormalizeReward]}}", "keeps statistics"),
         ("- a list", "must hold sections"),
         ("run: &loop [*loop]", "aliases"),
         pytest.param(

@@ -91,3 +91,31 @@ def test_a_signal_before_the_first_save_is_no_success_and_the_same_command_goes_
     line = f"fit {TINY['ppo']} {PROBE} --run.total_steps 256 --run.dir a --run.resume auto"
     assert launch(line, TEST_SIGNAL=f"{name}:start:0").returncode == 128 + getattr(signal, name)
     assert "Finished at env step 256" in command(line)
+
+
+@pytest.mark.parametrize("change", ["", "--run.log_every 7"])
+def test_a_run_that_lightnings_own_limit_ended_stays_finished(tmp_path, command, change):
+    line = f"fit {TINY['ppo']} --trainer.max_steps 2 --run.dir a --run.resume auto"
+    command(line)
+    assert "already finished" in command(line, change)
+    assert summary(tmp_path / "a")["env_steps"] == 128
+    assert "Finished at env step 192" in command(line, "--trainer.max_steps 3")
+
+
+def test_a_failure_after_the_last_update_loses_no_training(tmp_path, monkeypatch):
+    monkeypatch.setattr("rollforge.cli.run_folder.write_summary", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        fit(tmp_path, TINY["ppo"], "--run.total_steps 128")
+    assert load(last(tmp_path))["rollforge"]["env_steps"] == 128
+
+
+def test_a_new_temperature_wins_over_the_learned_one(tmp_path):
+    fit(tmp_path, TINY["sac"], "--run.total_steps 60")
+    run = fit(None, "--ckpt_path", last(tmp_path), "--run.total_steps 70 --model.temperature 5")
+    assert run.cli.model.log_temperature.exp().item() == pytest.approx(5, rel=0.02)
+
+
+def test_a_policy_from_a_gpu_with_a_vast_replay_is_tested_anywhere(tmp_path, command):
+    fit(tmp_path / "a", TINY["sac"], "--run.total_steps 10")
+    flags = "--trainer.accelerator cuda --data.capacity 1e13"
+    assert "eval_return" in command("test --ckpt_path", last(tmp_path / "a"), flags)

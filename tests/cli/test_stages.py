@@ -2,7 +2,7 @@ import shutil
 
 import numpy as np
 import pytest
-from running import TINY_PPO, assert_identical, fit, last, learned, load, summary, words
+from running import TINY, TINY_PPO, assert_identical, fit, last, learned, load, summary, words
 
 from rollforge import RankedReward
 from rollforge.cli.main import run
@@ -120,3 +120,14 @@ def test_collect_writes_a_folder_that_fit_reads(tmp_path, earlier, command, refu
     assert "ranked by their returns" in command(
         "fit", TINY_TREX, f"{SOURCE}.source files {SOURCE}.path demos"
     )
+
+
+def test_a_resume_may_change_only_the_stages_that_are_not_done(tmp_path, command, refusal):
+    line = ["fit", TINY["trex"], "--run.total_steps 64 --run.dir a --run.resume auto"]
+    assert "lower snippet_lengths" in refusal(
+        *line, "--trainer.callbacks.snippet_lengths [200,300]", writes=True
+    )
+    assert "already recorded" in refusal(*line, "--trainer.callbacks.demonstrations.episodes 3")
+    command(*line)
+    assert "cannot change" in refusal(*line, "--trainer.callbacks.demonstrations.episodes 3")
+    assert "8,192 steps at a time" in refusal("fit --config trex/hopper --data.num_envs 64")

@@ -37,3 +37,9 @@ def test_a_metrics_name_stays_text_in_a_spreadsheet(tmp_path):
     MetricsCSV(tmp_path).log_metrics({"env_steps": 1, "=SUM(A1,B1)": 2})
     assert (tmp_path / "metrics.csv").read_text().startswith('env_steps,"\'=SUM(A1,B1)"')
     assert read_metrics(tmp_path / "metrics.csv") == [{"env_steps": 1, "=SUM(A1,B1)": 2}]
+
+
+def test_a_state_that_could_not_be_loaded_is_refused_when_it_is_saved(tmp_path):
+    with pytest.raises(RollforgeError, match="numpy"):
+        checkpoint_io.save({"mean": torch.ones(3).numpy()}, tmp_path / "last.ckpt")
+    assert not list(tmp_path.iterdir())
