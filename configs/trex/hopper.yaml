@@ -27,11 +27,14 @@ trainer:
           source: checkpoints
           demonstrator:
             model: {init_args: {gamma: 0.99}}  # a patient demonstrator often learns to stand still
-            run: {total_steps: 1e6, stop_return: 1150, eval_every: 4_096, eval_episodes: 3}
+            run: {total_steps: 1e6, stop_return: 900, eval_every: 4_096, eval_episodes: 3}
           stride: 4_096
           episodes: 4
         offset: 2  # Hopper can end its own episodes, so staying alive must pay
         # A deeper or freer reward pays for the demonstrator's posture, which standing still can copy.
         hidden_sizes: []
         normalize_observations: false
-        weight_penalty: 30
+        weight_penalty: 10
+        ordered_starts: false  # a hopper gathers speed, so ordered starts would teach that without any ranking
+        snippet_lengths: [2, 10]
+        snippet_stride: 1

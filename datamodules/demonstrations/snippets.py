@@ -25,20 +25,25 @@ class Pairs(NamedTuple):
 class Snippets:
     """Cuts snippets that span from `lengths[0]` up to, not including, `lengths[1]` steps.
 
-    The episodes must be sorted by rank, and be longer than `lengths[0]`.
+    The episodes must be sorted by rank, and be longer than `lengths[0]`. With `ordered_starts`, the
+    better snippet of a pair never starts earlier than the worse, as in T-REX.
     """
 
-    def __init__(self, demonstrations: list[Demonstration], lengths: tuple[int, int], stride: int) -> None:
+    def __init__(
+        self,
+        demonstrations: list[Demonstration],
+        lengths: tuple[int, int],
+        stride: int,
+        ordered_starts: bool = True,
+    ) -> None:
         self.observations = torch.cat([torch.from_numpy(each.observations) for each in demonstrations])
-        self._lengths, self._stride = lengths, stride
+        self._lengths, self._stride, self._ordered_starts = lengths, stride, ordered_starts
         self._sizes = torch.tensor([len(each) for each in demonstrations])
         self._offsets = self._sizes.cumsum(0) - self._sizes
         ranks = torch.tensor([each.rank for each in demonstrations], dtype=torch.float64)
         self._per_rank = ranks.unique_consecutive(return_counts=True)[1]
 
     def draw(self, count: int, generator: torch.Generator) -> Pairs:
-        """Draw pairs as T-REX does: the better snippet never starts earlier than the worse."""
-
         def below(limit: Tensor) -> Tensor:
             return (torch.rand(limit.shape, generator=generator, dtype=torch.float64) * limit).long()
 
@@ -50,6 +55,8 @@ class Snippets:
         sizes, (shortest, longest) = self._sizes[episodes], self._lengths
         shared = sizes.amin(dim=1)
         lengths = shortest + below(shared.clamp(max=longest) - shortest)
+        if not self._ordered_starts:
+            return Pairs(episodes, below(sizes - lengths[:, None] + 1), lengths)
         worse = below(shared - lengths + 1)
         better = worse + below(sizes[:, 1] - lengths - worse + 1)
         return Pairs(episodes, torch.stack([worse, better], dim=1), lengths)

@@ -46,6 +46,7 @@ class RankedReward(CompanionModel):
         "pairs",
         "snippet_lengths",
         "snippet_stride",
+        "ordered_starts",
         "holdout_ratio",
         "pairs_per_step",
     )
@@ -65,6 +66,7 @@ class RankedReward(CompanionModel):
         batch_size: int = 64,
         snippet_lengths: tuple[int, int] = (30, 100),
         snippet_stride: int = 2,
+        ordered_starts: bool = True,
         holdout_ratio: float = 0.25,
         pairs_per_step: float = 0.0,
     ) -> None:
@@ -85,6 +87,8 @@ class RankedReward(CompanionModel):
             batch_size: Pairs in a gradient step.
             snippet_lengths: Env steps that a snippet spans: from the first, up to but not the second.
             snippet_stride: Take every n-th observation of a snippet.
+            ordered_starts: The better snippet never starts earlier than the worse, as in T-REX. That teaches
+                that later in an episode is better, whatever the ranking says.
             holdout_ratio: The share of episodes that is kept for checking the reward.
             pairs_per_step: Go on learning during the policy's training, from this many pairs per env step.
         """
@@ -109,7 +113,11 @@ class RankedReward(CompanionModel):
         self.normalize_observations, self.learning_rate = normalize_observations, learning_rate
         self.weight_penalty, self.pairs, self.batch_size = weight_penalty, pairs, batch_size
         self.snippet_lengths, self.snippet_stride = snippet_lengths, snippet_stride
-        self.holdout_ratio, self.pairs_per_step = holdout_ratio, pairs_per_step
+        self.ordered_starts, self.holdout_ratio, self.pairs_per_step = (
+            ordered_starts,
+            holdout_ratio,
+            pairs_per_step,
+        )
         self._device = torch.device("cpu")
         self._train: list[Demonstration] = []
         self._held_out: list[Demonstration] = []
@@ -121,7 +129,7 @@ class RankedReward(CompanionModel):
         self.adopt(self.network, Adam(self.network.parameters(), self.learning_rate), "reward model")
 
     def _snippets(self, episodes: list[Demonstration]) -> Snippets:
-        return Snippets(episodes, self.snippet_lengths, self.snippet_stride)
+        return Snippets(episodes, self.snippet_lengths, self.snippet_stride, self.ordered_starts)
 
     def _make_learner(self, compiled: bool) -> PairLearner:
         snippets = self._snippets(self._train)

@@ -39,6 +39,13 @@ def test_pairs_differ_in_rank_stay_inside_their_episodes_and_start_in_order(extr
     assert torch.equal(inside.sum(-1), (pairs.lengths + 1) // 2)
 
 
+def test_without_ordered_starts_neither_snippet_tends_to_be_the_later():
+    snippets = Snippets(episodes((0, 100), (1, 100)), (30, 100), 2, ordered_starts=False)
+    pairs = snippets.draw(4000, torch.Generator())
+    assert (pairs.starts + pairs.lengths[:, None]).max() == 100
+    assert pairs.starts.diff().float().mean().item() == pytest.approx(0, abs=1)
+
+
 def test_ranks_are_drawn_evenly_and_one_short_episode_shortens_only_its_own_pairs():
     pairs = Snippets(episodes((0, 35), (1, 200), *[(2, 200)] * 5), (30, 100), 2).draw(6000, torch.Generator())
     assert (pairs.episodes == 0).any(1).float().mean().item() == pytest.approx(2 / 3, abs=0.03)
