@@ -31,6 +31,7 @@ class Signal(Callback):
         name, steps, _ = os.environ.get("TEST_SIGNAL", "::").split(":")
         if steps == "start":
             del os.environ["TEST_SIGNAL"]
+            signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell would ignore it
             os.kill(os.getpid(), getattr(signal, name))
 
     def on_train_batch_start(self, trainer, pl_module, *_):
