@@ -71,9 +71,10 @@ def find_config(name: str) -> Path:
     if Path(name).is_file():
         return Path(name)
     short = name.removeprefix("configs/").removesuffix(".yaml")
-    if short in presets():
-        return presets()[short]
-    nearest = difflib.get_close_matches(short, presets(), n=1)
+    known = presets()
+    if short in known:
+        return known[short]
+    nearest = difflib.get_close_matches(short, known, n=1)
     raise RollforgeError(f"there is no config {name}" + "".join(f": did you mean {x}?" for x in nearest))
 
 

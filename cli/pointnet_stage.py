@@ -7,7 +7,7 @@ from typing import Any
 
 from rollforge.cli.parser import InlineConfig, RollforgeCLI
 from rollforge.cli.run_folder import RunFolder
-from rollforge.common.errors import Stopped, log, require
+from rollforge.common.errors import log, require
 from rollforge.modules.ddpg import DDPG
 from rollforge.modules.pointnet_pretraining import POSES
 from rollforge.plugins import checkpoint_io
@@ -72,14 +72,7 @@ class PointNetStage:
     def run(self) -> None:
         if not self._run:
             return
-        self._folder.enter_stage("pointnet")
-        log.info("== Stage: pointnet")
-        if not self._run.finished:
-            self._run.cli.activate()
-            try:
-                self._run.train()
-            except Stopped as stop:
-                raise Stopped(stop.number, self._folder.path / "checkpoints" / "last.ckpt") from None
+        self._folder.train_stage("pointnet", self._run)
         self._load(self._last)
         log.info("== Stage: policy")
         self._cli.activate()

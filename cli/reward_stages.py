@@ -17,7 +17,7 @@ from rollforge.cli.parser import InlineConfig, RollforgeCLI
 from rollforge.cli.run_folder import RunFolder
 from rollforge.cli.stored_config import changed_settings, modules_named
 from rollforge.cli.trainer import as_list
-from rollforge.common.errors import Stopped, log, require
+from rollforge.common.errors import log, require
 from rollforge.common.seeds import seed_for
 from rollforge.datamodules.demonstrations.episode import Demonstration
 from rollforge.datamodules.demonstrations.files import read_demonstrations, write_folder
@@ -144,14 +144,8 @@ class RewardStages:
         log.info(f"== Stage: {stage}")
 
     def _train_demonstrator(self) -> None:
-        self._enter("demonstrator")
         run = self._demonstrator_run
-        if not run.finished:
-            run.cli.activate()
-            try:
-                run.train()
-            except Stopped as stop:
-                raise Stopped(stop.number, self._folder.path / "checkpoints" / "last.ckpt") from None
+        self._folder.train_stage("demonstrator", run)
         imported = [word for module in modules_named(run.cli.resolved) for word in ("--run.trust", module)]
         self._demonstrator = self._load_demonstrator(self._trained, imported)
         self._cli.activate()

@@ -20,7 +20,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 
 import rollforge
 from rollforge.cli.parser import RollforgeCLI
-from rollforge.common.errors import RollforgeError, log, require
+from rollforge.common.errors import RollforgeError, Stopped, log, require
 from rollforge.common.files import replacing, write_text
 from rollforge.common.metrics_file import read_metrics
 from rollforge.modules.callbacks.base import algorithm_of, data_of
@@ -155,6 +155,17 @@ class RunFolder(Callback):
         marker: dict[str, Any] = {}
         checkpoint_io.header(marker).update(stage=stage, env_steps=0, **self._header)
         checkpoint_io.save(marker, self.path / "checkpoints" / "last.ckpt")
+
+    def train_stage(self, stage: str, run: Any) -> None:
+        """Enter a stage that is a run of its own, and finish it. A stop names our checkpoint, not its."""
+        self.enter_stage(stage)
+        log.info(f"== Stage: {stage}")
+        if not run.finished:
+            run.cli.activate()
+            try:
+                run.train()
+            except Stopped as stop:
+                raise Stopped(stop.number, self.path / "checkpoints" / "last.ckpt") from None
 
     def _write_config(self) -> None:
         self._config["run"]["dir"] = os.fspath(self.path)

@@ -1,4 +1,4 @@
-"""Vector envs behind one NumPy interface. Imports neither torch nor the rest of rollforge."""
+"""Vector envs behind one NumPy interface. Imports no torch, and of rollforge only its errors."""
 
 import gymnasium as gym
 

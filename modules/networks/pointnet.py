@@ -40,7 +40,7 @@ class PointNet(nn.Module):
         self.linears = nn.ModuleList(nn.Linear(*pair) for pair in itertools.pairwise(sizes))
         self.norms = nn.ModuleList(nn.BatchNorm1d(size) for size in sizes[1:])
         self.outputs = Standardizer(feature_size)
-        """The spread of the features on the training objects. Policies learn faster without it."""
+        """Standardises the features as on the training objects, so that policies learn faster."""
 
     def pooled(self, clouds: Tensor, batch_statistics: bool = False) -> Tensor:
         """Return [N, features]. Only `batch_statistics` moves the BatchNorms, whatever the module's mode."""
