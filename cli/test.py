@@ -12,7 +12,6 @@ from rollforge.cli.stored_config import changed_settings
 from rollforge.cli.trainer import accelerator_of, as_list
 from rollforge.cli.videos import film
 from rollforge.common.errors import require
-from rollforge.datamodules.protocols import EnvStepHook
 from rollforge.modules.callbacks.curiosity import Curiosity
 from rollforge.plugins.checkpoint_io import header
 from rollforge.plugins.tensorboard_logger import TensorBoardEvents
@@ -44,7 +43,7 @@ def restore_policy(command: str, arguments: Sequence[str]) -> RollforgeCLI:
             stored = cli.checkpoint["callbacks"].get(callback.state_key)
             require(stored, f"{cli.checkpoint_path} has no {callback.state_key}")
             callback.load_state_dict(stored)
-    cli.datamodule.step_hooks = [each for each in (cli.model, *callbacks) if isinstance(each, EnvStepHook)]
+    cli.datamodule.show_steps_to(cli.model, *callbacks)
     return cli
 
 

@@ -10,6 +10,7 @@ from lightning.pytorch.loggers import Logger
 
 from rollforge.cli.parser import RollforgeCLI
 from rollforge.common.errors import RollforgeError, require
+from rollforge.modules.algorithm import require_supported_precision
 from rollforge.plugins.checkpoint_io import AtomicCheckpointIO
 from rollforge.plugins.strategy import FlatAllReduceStrategy
 
@@ -68,10 +69,7 @@ def make_trainer(cli: RollforgeCLI, callbacks: list[Callback], loggers: list[Log
         flags.strategy in ("auto", "ddp"),
         f"trainer.strategy {flags.strategy} is not supported: leave it out, and set trainer.devices",
     )
-    require(
-        str(flags.precision) in ("None", "32", "32-true", "bf16", "bf16-mixed"),
-        f"trainer.precision {flags.precision} is not supported: use 32-true or bf16-mixed",
-    )
+    require_supported_precision(flags.precision)  # before Lightning swaps one for another
     own = as_list(flags.callbacks)
     for callback in own:
         require(

@@ -68,22 +68,23 @@ class HindsightDataModule(ReplayDataModule):
         self.factory.compute_reward(*np.zeros((2, 1, self.spec.goal_size)))  # a faulty one is named now
         super().check(ranks_on_this_machine)
 
-    def setup(self, stage: str) -> None:
-        for callback in getattr(self.trainer, "callbacks", []):
-            require(
-                not (hasattr(callback, "learned_reward") or hasattr(callback, "reward_weight")),
-                f"{type(callback).__name__} does not apply: hindsight takes its rewards from the env",
-            )
-        super().setup(stage)
+    def _collect(self) -> TensorDict:
+        chunk = super()._collect()
+        self._env_reward = chunk["reward"].clone()
+        return chunk
 
     def _store(self, chunk: TensorDict) -> int:
+        require(
+            torch.equal(chunk["reward"].cpu(), self._env_reward),
+            "one of trainer.callbacks changes the reward, which has no effect: hindsight takes its rewards "
+            "from the env's compute_reward",
+        )
         self.replay.extend(chunk)
         return len(self.replay)
 
     @property
-    def steps_to_learn_from(self) -> int:
-        steps = super().steps_to_learn_from
-        return steps if steps and all(ranks.gather(bool(self.replay.filled.all()))) else 0
+    def _can_sample(self) -> bool:
+        return bool(self.replay.filled.all())
 
     def new_observations(self, generator: torch.Generator) -> Tensor:
         observations: Tensor = self.replay.sample_newest(generator)["observation"]

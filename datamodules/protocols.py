@@ -43,12 +43,6 @@ class EnvStepHook(Protocol):
         """See each step, in training and in evaluation. An algorithm may implement this too."""
 
 
-class Stateful(Protocol):
-    def state_dict(self) -> dict[str, Any]: ...
-
-    def load_state_dict(self, state: dict[str, Any]) -> None: ...
-
-
 @runtime_checkable
 class HoldsReplay(Protocol):
     """An owner of state so large that only `last.ckpt` carries it."""

@@ -10,9 +10,7 @@ from torch import Tensor
 from rollforge.common import ranks
 from rollforge.common.errors import log, require, require_non_negative, require_positive
 from rollforge.datamodules.buffer import ReplayBuffer, available_memory
-from rollforge.datamodules.protocols import Stateful
 from rollforge.datamodules.rollout import RolloutDataModule
-from rollforge.envs.wrappers import Wrapper
 
 _STORED = ("observation", "action", "reward", "next_observation", "terminated")
 
@@ -25,35 +23,22 @@ class ReplayDataModule(RolloutDataModule):
     def __init__(
         self,
         env_id: str,
-        env_kwargs: dict[str, Any] | None = None,
         num_envs: int = 1,
         chunk_steps: int = 10,
         capacity: int = 1_000_000,
         warmup_steps: int = 1_000,
-        num_eval_envs: int = 10,
-        num_workers: int | None = None,
-        wrappers: list[Wrapper] | None = None,
-        worker_timeout: float | None = 300.0,
+        **kwargs: Any,
     ) -> None:
         """
         Args:
             env_id: Any Gymnasium id. `my_module:MyEnv-v0` imports `my_module` first.
-            env_kwargs: Arguments for `gymnasium.make`, such as `max_episode_steps`.
             num_envs: Training envs on each rank.
             chunk_steps: Steps that each env takes between rounds of updates. The update ratio does not
                 depend on it.
             capacity: Transitions that each rank's replay holds.
             warmup_steps: Env steps before the first update.
-            num_eval_envs: The most envs that evaluation plays at once.
-            num_workers: Run Gymnasium's own env in this many processes (0: in this one).
-                Null chooses the fastest back end.
-            wrappers: Gymnasium wrappers, the innermost first. Each is a class's path, or a mapping of
-                `wrapper` to that path and of the class's arguments to their values.
-            worker_timeout: Seconds that a worker's step may take before the run ends. Null waits for ever.
         """
-        super().__init__(
-            env_id, env_kwargs, num_envs, chunk_steps, num_eval_envs, num_workers, wrappers, worker_timeout
-        )
+        super().__init__(env_id, num_envs=num_envs, chunk_steps=chunk_steps, **kwargs)
         require_positive(capacity=capacity)
         require_non_negative(warmup_steps=warmup_steps)
         self.capacity, self.warmup_steps = capacity, warmup_steps
@@ -64,8 +49,8 @@ class ReplayDataModule(RolloutDataModule):
         return ReplayBuffer(self.capacity)
 
     @property
-    def _buffer(self) -> Stateful:
-        return self.replay
+    def _can_sample(self) -> bool:
+        return True
 
     @property
     def _row_bytes(self) -> int:
@@ -92,7 +77,8 @@ class ReplayDataModule(RolloutDataModule):
     @property
     def steps_to_learn_from(self) -> int:
         """How many of this rank's steps in the latest chunk earn updates: those after the replay's fill."""
-        return max(0, min(self.chunk_size, self._stored - self.warmup_steps // ranks.world_size()))
+        steps = max(0, min(self.chunk_size, self._stored - self.warmup_steps // ranks.world_size()))
+        return steps if steps and all(ranks.gather(self._can_sample)) else 0
 
     def _store(self, chunk: TensorDict) -> int:
         """Put a chunk in the replay, and return the replay's size in env steps."""
@@ -111,11 +97,11 @@ class ReplayDataModule(RolloutDataModule):
         return observations
 
     def replay_state_dict(self) -> dict[str, Any]:
-        return {**self._buffer.state_dict(), "stored": self._stored}
+        return {**self.replay.state_dict(), "stored": self._stored}
 
     def load_replay_state_dict(self, state: dict[str, Any] | None) -> None:
         if state is not None:
-            self._buffer.load_state_dict(state)
+            self.replay.load_state_dict(state)
         self._stored = min(ranks.gather(state["stored"] if state else 0))
         if self.env_steps and not self._stored:
             log.info(

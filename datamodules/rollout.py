@@ -80,7 +80,6 @@ class RolloutDataModule(LightningDataModule):
         """Steps taken so far, summed over envs and ranks."""
         self.meter = Meter()
         self.step_hooks: list[EnvStepHook] = []
-        """A Trainer's algorithm and callbacks are found in `setup`. Without one, set this."""
         self._collector: Collector | None = None
         self._evaluator: Collector | None = None
 
@@ -123,10 +122,13 @@ class RolloutDataModule(LightningDataModule):
         cores = ranks.cores_per_rank(self.trainer.num_devices if self.trainer else 1)
         return self.factory.make(num_envs, Resources(cores, self.num_workers, self.worker_timeout), held_out)
 
+    def show_steps_to(self, *candidates: object) -> None:
+        """Call `on_env_step` of those that have it: the algorithm first, and then the callbacks."""
+        self.step_hooks = [each for each in candidates if isinstance(each, EnvStepHook)]
+
     def setup(self, stage: str) -> None:
         if self.trainer:
-            candidates = [self.trainer.lightning_module, *self.trainer.callbacks]  # type: ignore[attr-defined]
-            self.step_hooks = [each for each in candidates if isinstance(each, EnvStepHook)]
+            self.show_steps_to(self.trainer.lightning_module, *self.trainer.callbacks)  # type: ignore[attr-defined]
         if stage == "fit" and self._collector is None:
             envs = self.make_envs(self.num_envs)
             self._collector = Collector(envs, seed_for("envs", ranks.rank()), self.step_hooks)

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from tensordict import TensorDict
 
-from rollforge.common import ranks
 from rollforge.common.errors import require, require_fraction, require_non_negative, require_positive
 from rollforge.datamodules.replay import ReplayDataModule
 from rollforge.datamodules.sequence_buffer import SequenceBuffer, frame_size
@@ -50,13 +49,13 @@ class SequenceDataModule(ReplayDataModule):
         self.importance_exponent, self.importance_updates = importance_exponent, importance_updates
 
     @functools.cached_property
-    def sequences(self) -> SequenceBuffer:
+    def replay(self) -> SequenceBuffer:  # type: ignore[override]
         shape = self.burn_in, self.length, self.period
         return SequenceBuffer(self.spec, self.num_envs, self.capacity, *shape, self.priority_exponent)
 
     @property
-    def _buffer(self) -> SequenceBuffer:
-        return self.sequences
+    def _can_sample(self) -> bool:
+        return len(self.replay) > 0
 
     @property
     def _row_bytes(self) -> int:
@@ -70,18 +69,13 @@ class SequenceDataModule(ReplayDataModule):
         )
 
     def _store(self, chunk: TensorDict) -> int:
-        self.sequences.extend(chunk)
-        return self.sequences.stored_steps
-
-    @property
-    def steps_to_learn_from(self) -> int:
-        steps = super().steps_to_learn_from
-        return steps if steps and all(ranks.gather(len(self.sequences))) else 0
+        self.replay.extend(chunk)
+        return self.replay.stored_steps
 
     def sample(self, count: int, updates_so_far: int, generator: torch.Generator) -> TensorDict:
         share = min(1.0, updates_so_far / self.importance_updates) if self.importance_updates else 0.0
         correction = self.importance_exponent + share * (1 - self.importance_exponent)
-        return self.sequences.sample(count, correction, generator)
+        return self.replay.sample(count, correction, generator)
 
     def sample_recent(self, count: int, within: int, generator: torch.Generator) -> TensorDict:
-        return self.sequences.recent(count, within, generator)
+        return self.replay.recent(count, within, generator)

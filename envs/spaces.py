@@ -17,12 +17,13 @@ MAX_JOINT_ACTIONS = 4096
 GOAL_KEYS = ("observation", "achieved_goal", "desired_goal")
 
 
-def _leaves(space: Space) -> Iterator[Space]:
+def named_leaves(space: Space, name: str = "") -> Iterator[tuple[str, Space]]:
+    """Yield the parts of nested spaces, in order, each with its dotted path from `name`."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        for part in space.spaces.values() if isinstance(space, spaces.Dict) else space.spaces:
-            yield from _leaves(part)
+        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+            yield from named_leaves(part, f"{name}.{key}")
     else:
-        yield space
+        yield name, space
 
 
 def goal_size(space: Space) -> int:
@@ -60,11 +61,18 @@ def choices_of(space: Space) -> tuple[Array, Array] | None:
     return None
 
 
+def joint_choices(space: Space) -> tuple[list[int], list[int]]:
+    """Return `choices_of` for all the whole-numbered entries of a nested space, flat."""
+    choices = [each for _, leaf in named_leaves(space) if (each := choices_of(leaf))]
+    starts, sizes = ([int(x) for each in choices for x in np.ravel(each[part])] for part in (0, 1))
+    return starts, sizes
+
+
 def _describe_actions(space: Space) -> dict[str, Any]:
-    leaves = list(_leaves(space))
-    choices = [each for each in map(choices_of, leaves) if each is not None]
-    if len(choices) == len(leaves):
-        count = math.prod(int(n) for _, sizes in choices for n in np.ravel(sizes))
+    leaves = [leaf for _, leaf in named_leaves(space)]
+    discrete = [choices_of(leaf) is not None for leaf in leaves]
+    if all(discrete):
+        count = math.prod(joint_choices(space)[1])
         if count > MAX_JOINT_ACTIONS and not isinstance(space, spaces.Discrete):
             raise EnvError(
                 f"the action space {space} has more than {MAX_JOINT_ACTIONS:,} combinations, and each would "
@@ -72,7 +80,7 @@ def _describe_actions(space: Space) -> dict[str, Any]:
             )
         return {"action_size": count, "discrete": True}
     boxes = [leaf for leaf in leaves if isinstance(leaf, spaces.Box)]
-    if choices or len(boxes) < len(leaves):
+    if any(discrete) or len(boxes) < len(leaves):
         raise EnvError(
             f"the action space {space} is not supported: all its parts must be discrete, or all float Boxes"
         )
@@ -84,7 +92,7 @@ def _describe_actions(space: Space) -> dict[str, Any]:
 def describe(env: gym.Env[Any, Any]) -> EnvSpec:
     """Return an env's spec, or refuse its spaces by name."""
     space = env.observation_space
-    for leaf in _leaves(space):
+    for _, leaf in named_leaves(space):
         if not isinstance(leaf, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
             raise EnvError(
                 f"{type(leaf).__name__} observations are not supported: drop them with data.wrappers"
@@ -125,9 +133,8 @@ def shape_action(space: Space, action: Array) -> Any:
     if isinstance(space, spaces.Box) and action.ndim:
         return np.array(action, dtype=space.dtype).reshape(space.shape)
     if not action.ndim:
-        choices = [each for each in map(choices_of, _leaves(space)) if each is not None]
-        starts, sizes = (np.concatenate([np.ravel(each[part]) for each in choices]) for part in (0, 1))
-        action = starts + np.unravel_index(int(action), sizes.tolist())
+        starts, sizes = joint_choices(space)
+        action = np.add(starts, np.unravel_index(int(action), sizes))
     return _fill(space, iter(action.tolist()))
 
 

@@ -48,15 +48,12 @@ class A2C(Algorithm):
     def greedy(self, observation: Tensor) -> Tensor:
         return self.actor.forward(observation).argmax(-1)  # type: ignore[no-any-return]
 
-    @torch.no_grad()
-    def act(self, inputs: dict[str, Any], memory: dict[str, Any], explore: bool) -> dict[str, Any]:
-        observation = torch.from_numpy(inputs["observation"]).to(self.device)
-        if explore:  # `self.generator` is checkpointed, and differs between ranks
-            probabilities = self.actor(observation).softmax(-1).cpu()
-            action = torch.multinomial(probabilities, 1, generator=self.generator)[:, 0]
-        else:
-            action = self.greedy(observation).cpu()
-        return {"env_action": action.numpy(), "action": action.numpy()}
+    def exploration_noise(self, envs: int) -> Tensor:
+        # `self.generator` is checkpointed, and differs between ranks.
+        return torch.empty(envs, self.spec.action_size).exponential_(generator=self.generator)
+
+    def explore(self, observation: Tensor, noise: Tensor) -> dict[str, Tensor]:
+        return {"action": (self.actor(observation) - noise.log()).argmax(-1)}  # the Gumbel-max trick
 
     def learn(self, chunk: TensorDict) -> None:
         with torch.no_grad():

@@ -19,6 +19,7 @@ from rollforge.datamodules.collector import LearnedReward
 from rollforge.datamodules.protocols import Arrays
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
+from rollforge.modules.compiled import Compiled
 from rollforge.modules.compiler import has_compiler
 from rollforge.modules.networks.distributions import ActionScaler
 from rollforge.modules.optimizer import Adam
@@ -31,14 +32,23 @@ UPDATES_WORTH_COMPILING = 20_000
 """Compiling takes about 30 s, and saves about 1.5 ms a step."""
 
 
+def require_supported_precision(precision: object) -> None:
+    require(
+        str(precision) in ("None", "32", "32-true", "bf16", "bf16-mixed"),
+        f"trainer.precision {precision} is not supported: use 32-true or bf16-mixed",
+    )
+
+
 class Algorithm(LightningModule):
     """One Lightning step is one iteration: a chunk of experience, then all of its gradient steps.
 
-    A subclass implements `build`, `configure_optimizers`, `act`, `learn` and `update`.
+    A subclass implements `build`, `configure_optimizers`, `explore`, `greedy`, `learn` and `update`.
     """
 
     fixed_settings: ClassVar[tuple[str, ...]] = ()
     """Settings that a resume cannot change, since they shape the weights or their meaning."""
+    counters: ClassVar[tuple[str, ...]] = ()
+    """Buffers that count this run's progress, and so are not taken from another's weights."""
     weighs_bonus: ClassVar[bool] = False
     """Whether it reads a chunk's `bonus` itself. Otherwise curiosity callbacks add it to the reward."""
 
@@ -54,6 +64,7 @@ class Algorithm(LightningModule):
         """The env steps that schedules span. The run's budget sets it."""
         self.generator = torch.Generator()
         """This rank's source of exploration noise and minibatches."""
+        self.explorer = Compiled("policy", torch.no_grad()(self.explore), self.update_state, enabled=False)
         self._built = False
 
     def build(self, spec: EnvSpec) -> None:
@@ -64,19 +75,35 @@ class Algorithm(LightningModule):
         """Refuse settings that do not fit the data module's."""
 
     def act(self, inputs: Arrays, memory: Arrays, explore: bool) -> Arrays:
-        """See `datamodules.protocols.Policy`."""
+        """See `datamodules.protocols.Policy`. A policy without memory needs only `explore` and `greedy`."""
+        observation = torch.from_numpy(inputs["observation"]).to(self.device)
+        if explore:
+            noise = self.exploration_noise(len(observation)).to(observation.device)
+            results = self.explorer(observation=observation, noise=noise)
+        else:
+            with torch.no_grad():
+                results = {"action": self.greedy(observation)}
+        row = {name: values.numpy(force=True) for name, values in results.items()}
+        return row | {"env_action": self.to_env(row["action"])}
+
+    def explore(self, observation: Tensor, noise: Tensor) -> dict[str, Tensor]:
+        """Return raw actions as `action`, and whatever else to store. It is compiled with `update`."""
         raise NotImplementedError
 
+    def exploration_noise(self, envs: int) -> Tensor:
+        """Return the random numbers for one call of `explore`."""
+        return torch.randn(envs, self.spec.action_size, generator=self.generator)
+
     def greedy(self, observation: Tensor) -> Tensor:
-        """Return the deterministic policy's raw actions, which `to_env` scales. `export` needs this."""
-        raise RollforgeError(f"{type(self).__name__} cannot be exported, since it has no method greedy")
+        """Return the deterministic policy's raw actions, which `to_env` scales."""
+        raise RollforgeError(f"{type(self).__name__} has no method greedy, which evaluation and export need")
 
     def learn(self, chunk: TensorDict) -> None:
         """Do one iteration's gradient steps, each by calling `self.updater(**tensors)`."""
         raise NotImplementedError
 
     def update(self, *args: Any, **tensors: Any) -> dict[str, Tensor]:
-        """Take one gradient step, and return its metrics. `Updater` says what it may do."""
+        """Take one gradient step, and return its metrics. `Compiled` says what it may do."""
         raise NotImplementedError
 
     def updates_per_transition(self, data: RolloutDataModule) -> float:
@@ -158,18 +185,15 @@ class Algorithm(LightningModule):
         for name in sorted(own.keys() | theirs.keys()):
             shapes = [list(each[name].shape) if name in each else "missing" for each in (theirs, own)]
             require(shapes[0] == shapes[1], f"{name} is {shapes[0]} in {path}, but {shapes[1]} in this run")
-        self.load_state_dict(theirs | {name: own[name] for name in own if name.startswith("update")})
+        self.load_state_dict(theirs | {name: own[name] for name in self.counters})
 
     def setup(self, stage: str) -> None:
-        precision = self.trainer.precision
-        require(
-            precision in ("32-true", "bf16-mixed"),
-            f"trainer.precision {precision} is not supported: use 32-true or bf16-mixed",
-        )
+        require_supported_precision(self.trainer.precision)
         self.attach(self.trainer.datamodule)  # type: ignore[attr-defined]
         self.generator = generator_for("algorithm", ranks.rank())
         self._hooks: dict[Any, list[Any]] = {}
         self.updater = Updater(self.update, self.update_state, self._should_compile())
+        self.explorer.enabled = self.updater.compiled
 
     def _should_compile(self) -> bool:
         wanted = self._compile

@@ -21,12 +21,14 @@ from filelock import FileLock
 from torch import Tensor
 from torch.fx import GraphModule
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.graph import CodeGen
 
 from rollforge.common.errors import log
 
-Graph = Callable[[list[Tensor]], Tensor]
+Graph = Callable[[list[Tensor]], list[Tensor]]
 
 _INDUCTOR_OPTIONS = {"cpp.use_decompose_tanh": True, "aot_inductor.compile_wrapper_opt_level": "O1"}
+_NARROW = 16
 
 
 class CompileError(Exception):
@@ -42,7 +44,7 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rollforge"
 
 
-def compile_graph(step: Graph, state: list[Tensor], arguments: list[Tensor]) -> Graph:
+def compile_graph(name: str, step: Graph, state: list[Tensor], arguments: list[Tensor]) -> Graph:
     """Return a fast equivalent of `step`, for arguments like these. `step` updates `state` in place."""
     if arguments[0].is_cuda:
         return _capture_cuda_graph(step, state, arguments)
@@ -53,9 +55,38 @@ def compile_graph(step: Graph, state: list[Tensor], arguments: list[Tensor]) -> 
         except RuntimeError as error:
             raise CompileError(_first_line(error)) from error
     _check_self_contained(traced)
-    inputs = [tensor.detach() for tensor in state]
-    library = _load_library(traced, inputs + arguments)
-    return lambda tensors: library(inputs + tensors)[0]
+    inputs = _drop_unused(traced, state)
+    _turn_narrow_products(traced)
+    traced.recompile()
+    library = _load_library(name, traced, inputs + arguments)
+    return lambda tensors: library(inputs + tensors)
+
+
+def _drop_unused(traced: GraphModule, state: list[Tensor]) -> list[Tensor]:
+    """Return the state that a trace touches, and make it take no other: each input costs time."""
+    graph, used = traced.graph, []
+    graph.set_codegen(CodeGen())  # plain positional inputs
+    for node, tensor in zip(graph.find_nodes(op="placeholder"), state, strict=False):
+        if node.users:
+            used.append(tensor.detach())
+        else:
+            graph.erase_node(node)
+    return used
+
+
+def _turn_narrow_products(traced: GraphModule) -> None:
+    """Compute a product with few columns as its transpose, which MKL does two to four times faster."""
+    graph, aten = traced.graph, torch.ops.aten
+    for node in list(graph.nodes):
+        if node.target in (aten.mm.default, aten.bmm.default):
+            rows, columns = node.meta["val"].shape[-2:]
+            if 1 < columns < _NARROW < rows:
+                with graph.inserting_before(node):
+                    left, right = (graph.call_function(aten.transpose.int, (x, -1, -2)) for x in node.args)
+                    product = graph.call_function(node.target, (right, left))
+                    turned = graph.call_function(aten.transpose.int, (product, -1, -2))
+                    node.replace_all_uses_with(graph.call_function(aten.contiguous.default, (turned,)))
+                graph.erase_node(node)
 
 
 @contextlib.contextmanager
@@ -91,14 +122,14 @@ def _fingerprint(traced: GraphModule, inputs: list[Tensor]) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 
-def _load_library(traced: GraphModule, inputs: list[Tensor]) -> Callable[[list[Tensor]], list[Tensor]]:
+def _load_library(name: str, traced: GraphModule, inputs: list[Tensor]) -> Graph:
     path = cache_folder() / f"{_fingerprint(traced, inputs)}.pt2"
     try:
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(path.with_suffix(".lock")):  # ranks and sweeps ask for one graph at once
                 if not path.exists():
-                    log.info("Compiling the update. This takes up to a minute, once; later runs reuse it.")
+                    log.info(f"Compiling the {name}. This takes up to a minute, once; later runs reuse it.")
                     _build(traced, inputs, path)
         loader = torch._C._aoti.AOTIModelPackageLoader(str(path), "model", True, 1, -1)
     except Exception as error:
@@ -139,14 +170,14 @@ def _capture_cuda_graph(step: Graph, state: list[Tensor], arguments: list[Tensor
                     step(arguments)
             torch.cuda.current_stream().wait_stream(side)
             with torch.cuda.graph(graph):
-                output = step(arguments)
+                outputs = step(arguments)
         except RuntimeError as error:
             raise CompileError(_first_line(error)) from error
 
-    def replay(tensors: list[Tensor]) -> Tensor:
+    def replay(tensors: list[Tensor]) -> list[Tensor]:
         torch._foreach_copy_(arguments, tensors)
         graph.replay()
-        return output.clone()
+        return [output.clone() for output in outputs]
 
     return replay
 

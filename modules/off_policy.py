@@ -38,6 +38,7 @@ class OffPolicyAlgorithm(Algorithm):
     """Turns env steps into replay batches, at any ratio."""
 
     data_class: ClassVar[type[ReplayDataModule]] = ReplayDataModule
+    counters: ClassVar[tuple[str, ...]] = ("update_credit",)
     update_credit: Tensor
     """The fraction of an update that has been earned and not yet made."""
 

@@ -13,7 +13,6 @@ from rollforge.common import ranks
 from rollforge.common.errors import require, require_fraction, require_non_negative, require_positive
 from rollforge.common.seeds import generator_for
 from rollforge.datamodules.episode_store import EpisodeStore
-from rollforge.datamodules.protocols import Arrays
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
 from rollforge.modules.algorithm import Algorithm
@@ -215,15 +214,14 @@ class PPO(Algorithm):
     def greedy(self, observation: Tensor) -> Tensor:
         return self.distribution.mode(self.actor(self.trunk(self.normalizer(observation))))
 
-    @torch.inference_mode()
-    def act(self, inputs: Arrays, memory: Arrays, explore: bool) -> Arrays:
-        observation = torch.from_numpy(inputs["observation"]).to(self.device)
-        if not explore:
-            action = self.greedy(observation).cpu().numpy()
-            return {"env_action": self.to_env(action), "action": action}
-        output = self.actor(self.trunk(self.normalizer(observation)))
-        action, log_prob = (x.cpu().numpy() for x in self.distribution.sample(output, self.generator))
-        return {"env_action": self.to_env(action), "action": action, "log_prob": log_prob}
+    def explore(self, observation: Tensor, noise: Tensor) -> dict[str, Tensor]:
+        action, log_prob = self.distribution.sample(
+            self.actor(self.trunk(self.normalizer(observation))), noise
+        )
+        return {"action": action, "log_prob": log_prob}
+
+    def exploration_noise(self, envs: int) -> Tensor:
+        return self.distribution.noise((envs, self.spec.action_size), self.generator)
 
     def learn(self, chunk: TensorDict) -> None:
         learning_rate = scheduled(self.learning_rate, self.learning_rate_schedule, self.progress)
@@ -271,9 +269,10 @@ class PPO(Algorithm):
     def targets(self, chunk: TensorDict, observation: Tensor, next_observation: Tensor) -> dict[str, Tensor]:
         """Return the advantages and the critic's targets, [N], from normalised observations."""
         scale = self.returns.scale.clone()
-        value, next_value = (
-            scale * self.critic(self.trunk(x))[..., 0] for x in (observation, next_observation)
-        )
+        value = scale * self.critic(self.trunk(observation))[..., 0]
+        next_value, unseen = value.roll(-1, dims=1), chunk["terminated"] | chunk["truncated"]
+        unseen[:, -1] = True  # every other next observation is the following step's
+        next_value[unseen] = scale * self.critic(self.trunk(next_observation[unseen]))[..., 0]
         steps = (
             self.reward_scale * chunk["reward"],
             value,

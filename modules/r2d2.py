@@ -33,6 +33,7 @@ class R2D2(OffPolicyAlgorithm):
 
     fixed_settings = ("arms", "conv_channels", "hidden_sizes", "lstm_size", "recurrent", "value_rescale")
     data_class = SequenceDataModule
+    counters = (*OffPolicyAlgorithm.counters, "updates")
     weighs_bonus = True
     updates: Tensor
     betas: Tensor
@@ -222,7 +223,7 @@ class R2D2(OffPolicyAlgorithm):
                 hook.on_sample(self, batch)
             priority = torch.empty_like(batch["weight"])
             self.updater(priority=priority, **dict(batch.items()))
-            self.data.sequences.prioritize(batch["slot"].cpu().numpy(), priority.cpu().numpy())
+            self.data.replay.prioritize(batch["slot"].cpu().numpy(), priority.cpu().numpy())
             self.updates += 1
             if self.updates % self.target_every == 0:
                 move_target(self.target_network, self.network, self.target_rate)

@@ -110,17 +110,16 @@ class SAC(OffPolicyAlgorithm):
     def greedy(self, observation: Tensor) -> Tensor:
         return self.actor.forward(self.normalizer(observation))[0].tanh()
 
-    @torch.inference_mode()
+    def explore(self, observation: Tensor, noise: Tensor) -> dict[str, Tensor]:
+        mean, log_std = self.actor(self.normalizer(observation))
+        return {"action": (mean + log_std.exp() * noise).tanh()}
+
     def act(self, inputs: Arrays, memory: Arrays, explore: bool) -> Arrays:
-        observation = torch.from_numpy(inputs["observation"]).to(self.device)
-        shape = (len(observation), self.spec.action_size)
         if explore and self.uniform_warmup and self.data.warming_up:
-            action = 2 * torch.rand(shape, generator=self.generator) - 1
-        else:
-            mean, log_std = self.actor(self.normalizer(observation))
-            action = (mean + log_std.exp() * self.randn(*shape) if explore else mean).tanh()
-        raw = action.cpu().numpy()
-        return {"env_action": self.to_env(raw), "action": raw}
+            shape = (len(inputs["observation"]), self.spec.action_size)
+            action = (2 * torch.rand(shape, generator=self.generator) - 1).numpy()
+            return {"env_action": self.to_env(action), "action": action}
+        return super().act(inputs, memory, explore)
 
     def learn(self, chunk: TensorDict) -> None:
         if isinstance(self.normalizer, ObservationNormalizer):

@@ -3,22 +3,13 @@
 import math
 from collections.abc import Iterator
 
-import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from rollforge.envs.spaces import GOAL_KEYS, Space, channels_last, choices_of, image_shape
+from rollforge.envs.spaces import GOAL_KEYS, Space, channels_last, image_shape, joint_choices, named_leaves
 from rollforge.modules.algorithm import Algorithm
 from rollforge.modules.r2d2 import R2D2
-
-
-def _named_leaves(space: Space, name: str) -> Iterator[tuple[str, Space]]:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
-            yield from _named_leaves(part, f"{name}.{key}")
-    else:
-        yield name, space
 
 
 def _input_type(space: Space) -> torch.dtype:
@@ -30,7 +21,7 @@ def _input_type(space: Space) -> torch.dtype:
 def _flatten(space: Space, values: Tensor) -> Tensor:
     """The same as `envs.spaces.flatten_observation`, for one part of a batch."""
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        starts, sizes = (np.ravel(each).tolist() for each in choices_of(space) or ())
+        starts, sizes = joint_choices(space)
         columns = values.reshape(-1, len(sizes), 1).unbind(1)
         parts = zip(columns, starts, sizes, strict=True)
         return torch.cat([x == torch.arange(start, start + size) for x, start, size in parts], 1).float()
@@ -49,7 +40,7 @@ class StandalonePolicy(nn.Module):
         super().__init__()
         self.algorithm, self._spec = algorithm, algorithm.spec
         observations, actions = algorithm.data.factory.spaces
-        self._observed = dict(_named_leaves(observations, "observation"))
+        self._observed = dict(named_leaves(observations, "observation"))
         if self._spec.goal_size:
             order = [f"observation.{key}" for key in (*GOAL_KEYS, "task")]
             self._observed = {
@@ -58,7 +49,7 @@ class StandalonePolicy(nn.Module):
                 for name, space in self._observed.items()
                 if f"{name}.".startswith(f"{key}.")
             }
-        self._actions = dict(_named_leaves(actions, "action"))
+        self._actions = dict(named_leaves(actions, "action"))
         self.examples = {
             name: torch.zeros(2, *(space.shape or ()), dtype=_input_type(space))
             for name, space in self._observed.items()
@@ -73,8 +64,7 @@ class StandalonePolicy(nn.Module):
     def _shape(self, action: Tensor) -> Iterator[Tensor]:
         """The same as `envs.spaces.shape_action`."""
         if self._spec.discrete:
-            choices = [each for each in map(choices_of, self._actions.values()) if each]
-            starts, sizes = ([int(x) for each in choices for x in np.ravel(each[part])] for part in (0, 1))
+            starts, sizes = joint_choices(self.algorithm.data.factory.spaces[1])
             strides = [math.prod(sizes[place + 1 :]) for place in range(len(sizes))]
             action = action[:, None] // torch.tensor(strides) % torch.tensor(sizes) + torch.tensor(starts)
         shapes = [space.shape or () for space in self._actions.values()]

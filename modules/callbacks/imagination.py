@@ -7,7 +7,7 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from rollforge.common.errors import require_fraction, require_positive
-from rollforge.datamodules.protocols import Policy
+from rollforge.modules.algorithm import Algorithm
 from rollforge.modules.protocols import WorldModel
 
 
@@ -32,13 +32,13 @@ class Imagination:
 
 @torch.no_grad()
 def roll_out(
-    model: WorldModel, policy: Policy, observation: Tensor, generator: torch.Generator
+    model: WorldModel, policy: Algorithm, observation: Tensor, generator: torch.Generator
 ) -> TensorDict:
     """Return `model.horizon` steps from each observation, on the CPU. Terminated rows drop out."""
     steps = []
     for _ in range(model.horizon):
-        inputs = {"observation": observation.cpu().numpy()}
-        action = torch.from_numpy(policy.act(inputs, {}, explore=True)["action"]).to(observation.device)
+        noise = policy.exploration_noise(len(observation)).to(observation.device)
+        action = policy.explore(observation, noise)["action"]  # eagerly, since the number of rows varies
         draw = torch.rand((), generator=generator).to(observation.device)
         reward, next_observation, terminated = model.step(observation, action, draw)
         step = {

@@ -29,10 +29,13 @@ class Gaussian(nn.Module):
     def mode(self, mean: Tensor) -> Tensor:
         return mean
 
-    def sample(self, mean: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+    def noise(self, shape: tuple[int, int], generator: torch.Generator) -> Tensor:
+        """Return the random numbers that `sample` needs for outputs of this shape."""
+        return torch.randn(shape, generator=generator)
+
+    def sample(self, mean: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """Return actions and their log-probabilities."""
-        noise, log_std = torch.randn(mean.shape, generator=generator).to(mean.device), self.log_std
-        return torch.addcmul(mean, noise, log_std.exp()), gaussian_log_prob(noise, log_std)
+        return torch.addcmul(mean, noise, self.log_std.exp()), gaussian_log_prob(noise, self.log_std)
 
     def log_prob(self, mean: Tensor, action: Tensor) -> Tensor:
         return gaussian_log_prob((action - mean) * (-self.log_std).exp(), self.log_std)
@@ -48,9 +51,11 @@ class Categorical(nn.Module):
     def mode(self, logits: Tensor) -> Tensor:
         return logits.argmax(-1)
 
-    def sample(self, logits: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-        race = torch.empty(logits.shape).exponential_(generator=generator).to(logits.device)
-        action = (logits - race.log()).argmax(-1)  # the Gumbel-max trick
+    def noise(self, shape: tuple[int, int], generator: torch.Generator) -> Tensor:
+        return torch.empty(shape).exponential_(generator=generator)
+
+    def sample(self, logits: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        action = (logits - noise.log()).argmax(-1)  # the Gumbel-max trick
         return action, self.log_prob(logits, action)
 
     def log_prob(self, logits: Tensor, action: Tensor) -> Tensor:

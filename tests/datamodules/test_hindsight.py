@@ -90,10 +90,14 @@ def test_a_reward_that_takes_no_batch_is_called_by_row_and_a_false_one_is_refuse
         ("--model.gamma 1", "below 1"),
         ("--model.updates_per_chunk null --model.samples_per_step 0.1", "earns no update"),
         ("--model.point_cloud.num_points 8", "need an env with objects"),
-        ("--trainer.callbacks+ RND --trainer.callbacks.reward_weight 1", "RND does not apply"),
         ("--trainer.callbacks+ EnsembleWorldModel", "cannot learn from hindsight"),
         ('--data.env_id rollforge/Spin-v0 --data.env_kwargs {"train":3}', "multiple of the 3 training tasks"),
     ],
 )
 def test_a_bad_setting(refusal, flags, message):
     assert message in refusal("fit", TINY["her"], flags)
+
+
+def test_a_changed_reward_is_refused_rather_than_ignored(refusal):
+    flags = "--trainer.callbacks+ RND --trainer.callbacks.reward_weight 1"
+    assert "changes the reward, which has no effect" in refusal("fit", TINY["her"], flags, writes=True)

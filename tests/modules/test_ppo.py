@@ -23,7 +23,9 @@ def test_losses_agree_with_torchrl(env_id):
     ppo.configure_optimizers()
     observation = torch.randn(64, ppo.spec.observation_size)
     with torch.no_grad():
-        action, log_prob = ppo.distribution.sample(ppo.actor(observation), ppo.generator)
+        action, log_prob = ppo.distribution.sample(
+            ppo.actor(observation), ppo.exploration_noise(len(observation))
+        )
     old_log_prob = log_prob + 0.3 * torch.randn(64)
     advantage, old_value, target = torch.randn(3, 64)
 

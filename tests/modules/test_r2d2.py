@@ -24,7 +24,7 @@ def played():
         chunk, episodes = Collector(data.make_envs(2), 0, [agent]).collect(agent, 60)
     assert len(episodes) > 2
     data.accept(chunk)
-    batch = dict(data.sequences.read(np.flatnonzero(data.sequences._slots["mass"])).items())
+    batch = dict(data.replay.read(np.flatnonzero(data.replay._slots["mass"])).items())
     return agent, batch | {"weight": torch.ones(len(batch["arm"]))}, seen
 
 

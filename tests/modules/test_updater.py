@@ -41,7 +41,8 @@ def test_the_compiled_update_agrees_with_the_eager_one(tmp_path, algorithm, devi
     fit(tmp_path / "eager", flags)
     run = fit(tmp_path / "compiled", flags, "--model.compile true --run.checkpoint_every 60")
     assert run.cli.model.updater.compiled
-    assert run.cli.model.updater._graphs
+    assert run.cli.model.updater.step.graphs
+    assert bool(run.cli.model.explorer.graphs) == (algorithm != "dex")
     eager, compiled = learned(tmp_path / "eager"), learned(tmp_path / "compiled")
     torch.testing.assert_close(compiled[0], eager[0], atol=1e-4, rtol=1e-3)
     torch.testing.assert_close(compiled[2], eager[2], atol=1e-4, rtol=1e-3)

@@ -26,7 +26,9 @@ def test_squashed_log_density_is_exact_where_tanh_saturates(raw, expected):
 
 def test_categorical_samples_follow_the_logits():
     logits = torch.tensor([0.1, 0.3, 0.6]).log().expand(20_000, 3)
-    action, log_prob = Categorical().sample(logits, torch.Generator().manual_seed(0))
+    action, log_prob = Categorical().sample(
+        logits, Categorical().noise(logits.shape, torch.Generator().manual_seed(0))
+    )
     assert (action.bincount() / 20_000).tolist() == pytest.approx([0.1, 0.3, 0.6], abs=0.01)
     torch.testing.assert_close(log_prob, torch.distributions.Categorical(logits=logits).log_prob(action))
 
