@@ -1,10 +1,11 @@
 """The entry point: one command, and what its ending looks like to a shell."""
 
+import gc
 import importlib
 import shlex
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from rollforge.cli.console import prepare_console
@@ -28,7 +29,7 @@ def _usage() -> str:
     return "\n".join(["usage: rollforge COMMAND [flags]", "", *lines, "", "COMMAND --help lists its flags."])
 
 
-def run(arguments: Sequence[str]) -> int:
+def run(arguments: Sequence[str], after_imports: Callable[[], None] = lambda: None) -> int:
     """Run a command line, and return its exit status."""
     if not arguments or arguments[0] in ("-h", "--help"):
         print(_usage())
@@ -38,6 +39,7 @@ def run(arguments: Sequence[str]) -> int:
         if command not in COMMANDS:
             raise RollforgeError(f"unknown command {command!r}: use {', '.join(COMMANDS)}")
         module = importlib.import_module(f"rollforge.cli.{command}")
+        after_imports()
         prepare_console()
         result = getattr(module, command)(flags)
     except RollforgeError as error:
@@ -59,6 +61,12 @@ def run(arguments: Sequence[str]) -> int:
     return result if isinstance(result, int) else 0
 
 
+def _collect_only_new_objects() -> None:
+    gc.freeze()
+    gc.enable()
+
+
 def main() -> None:
+    gc.disable()  # the libraries' objects are never garbage, and each search through them takes 0.1 s
     sys.path.insert(0, str(Path.cwd()))  # for the user's own envs and classes
-    sys.exit(run(sys.argv[1:]))
+    sys.exit(run(sys.argv[1:], after_imports=_collect_only_new_objects))
