@@ -1,14 +1,13 @@
-# PPO on Hopper, tuned to reach a return of 3000 early.
+# PPO on Hopper, tuned for the best return at 1M steps.
 seed_everything: 1
 model:
   class_path: rollforge.PPO
   init_args:
-    learning_rate: 6e-4
+    learning_rate: 4e-4
     learning_rate_schedule: linear
-    gamma: 0.995
+    gamma: 0.99  # at 0.995, some seeds settle for standing still
     gae_lambda: 0.97
     batch_size: 128
-    entropy_weight: 0.003  # without it, some seeds settle for standing still
 data:
   class_path: rollforge.RolloutDataModule
   init_args:
