@@ -3,11 +3,12 @@ seed_everything: 1
 model:
   class_path: rollforge.PPO
   init_args:
-    learning_rate: 4e-4
+    learning_rate: 6e-4
     learning_rate_schedule: linear
-    gamma: 0.99  # at 0.995, some seeds settle for standing still
+    gamma: 0.993  # some seeds settle for standing still at 0.995, and for a dive at 0.99
     gae_lambda: 0.97
     batch_size: 128
+    entropy_weight: 0.004
 data:
   class_path: rollforge.RolloutDataModule
   init_args:
