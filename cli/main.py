@@ -10,6 +10,7 @@ from pathlib import Path
 
 from rollforge.cli.console import prepare_console
 from rollforge.common.errors import RollforgeError, Stopped, log
+from rollforge.common.heap import keep_freed_memory
 from rollforge.common.launch import is_first_process
 
 COMMANDS = {
@@ -68,5 +69,6 @@ def _collect_only_new_objects() -> None:
 
 def main() -> None:
     gc.disable()  # the libraries' objects are never garbage, and each search through them takes 0.1 s
+    keep_freed_memory()
     sys.path.insert(0, str(Path.cwd()))  # for the user's own envs and classes
     sys.exit(run(sys.argv[1:], after_imports=_collect_only_new_objects))

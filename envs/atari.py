@@ -74,7 +74,7 @@ class _Game:
         self._held = self._steps = 0
 
     def _frame(self) -> Array:
-        frame: Array = cv2.resize(self._screens.max(0), (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
+        frame: Array = cv2.resize(np.maximum(*self._screens), (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
         return frame
 
     def reset(self, seed: int | None = None) -> None:
