@@ -180,7 +180,7 @@ class RunFolder(Callback):
     def _note_config(self, trainer: Trainer) -> None:
         settings = self._config["model"].get("init_args", {})
         if "compile" in settings:
-            settings["compile"] = algorithm_of(trainer).updater.compiled
+            settings["compile"] = algorithm_of(trainer).compiles
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._note_config(trainer)

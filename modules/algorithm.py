@@ -51,6 +51,8 @@ class Algorithm(LightningModule):
     """Buffers that count this run's progress, and so are not taken from another's weights."""
     weighs_bonus: ClassVar[bool] = False
     """Whether it reads a chunk's `bonus` itself. Otherwise curiosity callbacks add it to the reward."""
+    compiles_update: ClassVar[bool] = True
+    """False leaves `update` eager, even where acting is compiled."""
 
     def __init__(self, compile: bool | Literal["auto"] = "auto") -> None:
         """
@@ -86,8 +88,8 @@ class Algorithm(LightningModule):
         row = {name: values.numpy(force=True) for name, values in results.items()}
         return row | {"env_action": self.to_env(row["action"])}
 
-    def explore(self, observation: Tensor, noise: Tensor) -> dict[str, Tensor]:
-        """Return raw actions as `action`, and whatever else to store. It is compiled with `update`."""
+    def explore(self, *args: Any, **tensors: Any) -> dict[str, Tensor]:
+        """From `observation` and `noise`, return raw actions as `action`, and whatever else to store."""
         raise NotImplementedError
 
     def exploration_noise(self, envs: int) -> Tensor:
@@ -192,8 +194,13 @@ class Algorithm(LightningModule):
         self.attach(self.trainer.datamodule)  # type: ignore[attr-defined]
         self.generator = generator_for("algorithm", ranks.rank())
         self._hooks: dict[Any, list[Any]] = {}
-        self.updater = Updater(self.update, self.update_state, self._should_compile())
-        self.explorer.enabled = self.updater.compiled
+        self.explorer.enabled = self._should_compile()
+        self.updater = Updater(self.update, self.update_state, self.explorer.enabled and self.compiles_update)
+
+    @property
+    def compiles(self) -> bool:
+        """What `compile` has come to mean in this run."""
+        return self.updater.compiled if self.compiles_update else self.explorer.enabled
 
     def _should_compile(self) -> bool:
         wanted = self._compile

@@ -16,6 +16,7 @@ from rollforge.common.errors import require, require_fraction, require_non_negat
 from rollforge.common.seeds import seed_for
 from rollforge.datamodules.collector import LearnedReward
 from rollforge.datamodules.protocols import Arrays, StepContext
+from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.datamodules.sequence_replay import SequenceDataModule
 from rollforge.envs.base import Array, EnvSpec
 from rollforge.modules.losses import r2d2 as maths
@@ -35,6 +36,7 @@ class R2D2(OffPolicyAlgorithm):
     data_class = SequenceDataModule
     counters = (*OffPolicyAlgorithm.counters, "updates")
     weighs_bonus = True
+    compiles_update = False  # the tracer cannot take an LSTM
     updates: Tensor
     betas: Tensor
     gammas: Tensor
@@ -65,6 +67,7 @@ class R2D2(OffPolicyAlgorithm):
         hidden_sizes: tuple[int, ...] = (512,),
         lstm_size: int = 512,
         recurrent: bool = True,
+        compile: bool | Literal["auto"] = "auto",
     ) -> None:
         """
         Args:
@@ -92,8 +95,9 @@ class R2D2(OffPolicyAlgorithm):
             hidden_sizes: Linear layers before the LSTM.
             lstm_size: Width of the LSTM, and of each duelling branch.
             recurrent: False clears the LSTM's state before every step.
+            compile: Compile acting, curiosity included. `auto` does so on runs long enough to repay it.
         """
-        super().__init__(batch_size, updates_per_step, compile=False)  # the tracer cannot take an LSTM
+        super().__init__(batch_size, updates_per_step, compile)
         require_positive(learning_rate=learning_rate, n_step=n_step, value_rescale=value_rescale, arms=arms)
         require_positive(target_every=target_every, target_rate=target_rate, max_grad_norm=max_grad_norm)
         require_positive(adam_eps=adam_eps, epsilon_steps=epsilon_steps, lstm_size=lstm_size)
@@ -140,7 +144,15 @@ class R2D2(OffPolicyAlgorithm):
         rungs = np.linspace(0, 1, envs * ranks.world_size())[ranks.rank() :: ranks.world_size()]
         return np.asarray(base ** (1 + self.epsilon_spread * rungs))
 
-    @torch.inference_mode()
+    def updates_per_transition(self, data: RolloutDataModule) -> float:
+        return 1 / data.num_envs  # it is the steps of acting that compiling speeds up
+
+    def explore(self, arm: Tensor, state: Tensor, **step: Tensor) -> dict[str, Tensor]:
+        """Return each arm's best action and the next state, from one step's `_INPUTS`, [B]."""
+        q, state = self.network({name: value[:, None] for name, value in step.items()}, arm, state)
+        return {"action": q[:, 0].argmax(-1), "state": state}
+
+    @torch.no_grad()
     def act(self, inputs: Arrays, memory: Arrays, explore: bool) -> Arrays:
         first = inputs["is_first"]
         if "state" not in memory:
@@ -160,16 +172,20 @@ class R2D2(OffPolicyAlgorithm):
         state = np.where(first[:, None, None], np.float32(0), memory["state"])
         none = np.zeros(len(first), np.float32)
         known = {
+            "arm": memory["arm"],
+            "state": state,
             "previous_action": np.full(len(first), -1),
             "previous_reward": none,
             "previous_bonus": none,
         } | inputs
 
-        steps = {name: torch.from_numpy(known[name])[:, None].to(self.device) for name in _INPUTS}
-        q, after = self.network(steps, *(torch.from_numpy(x).to(self.device) for x in (memory["arm"], state)))
-        memory["state"] = after.cpu().numpy()
-        greedy, random = q[:, 0].argmax(-1).cpu().numpy(), (dice[1] * self.spec.action_size).astype(np.int64)
-        action = np.where(dice[0] < epsilon, random, greedy)
+        step = {name: torch.from_numpy(known[name]).to(self.device) for name in ("arm", "state", *_INPUTS)}
+        best = self.explorer(**step) if explore else self.explore(**step)
+        memory["state"], random = (
+            best["state"].cpu().numpy(),
+            (dice[1] * self.spec.action_size).astype(np.int64),
+        )
+        action = np.where(dice[0] < epsilon, random, best["action"].cpu().numpy())
         return {"env_action": action, "action": action, "state": state, "arm": memory["arm"]}
 
     def greedy_step(
@@ -181,10 +197,9 @@ class R2D2(OffPolicyAlgorithm):
         """
         previous = state[:, -1].long() - 1
         values = observation, previous, reward * (previous >= 0), bonus * (previous >= 0)
-        steps = {name: value[:, None] for name, value in zip(_INPUTS, values, strict=True)}
         arm = torch.full_like(previous, (self.arms - 1) * (self.eval_arm == "explore"))
-        q, after = self.network(steps, arm, state[:, :-1].unflatten(1, (2, -1)))
-        action = q[:, 0].argmax(-1)
+        step = dict(zip(_INPUTS, values, strict=True))
+        action, after = self.explore(arm, state[:, :-1].unflatten(1, (2, -1)), **step).values()
         return action, torch.cat([after.flatten(1), action[:, None] + 1.0], dim=1)
 
     def on_env_step(self, context: StepContext) -> None:

@@ -34,16 +34,15 @@ run:
   total_steps: 200_000
   eval_every: null
   eval_episodes: 1
-  checkpoint_every: 20_000
 trainer:
   accelerator: cpu
   callbacks:
     - class_path: rollforge.EpisodicNovelty
       init_args:
-        conv_channels: [8, 16, 16]
+        conv_channels: [8, 8]
         kernel_eps: 1e-3
     - class_path: rollforge.RND
       init_args:
         form: multiplier
-        conv_channels: [8, 16, 16]
+        conv_channels: [8, 8]
     - class_path: rollforge.Coverage

@@ -11,11 +11,12 @@ from torch import Tensor, nn
 from rollforge.common import ranks
 from rollforge.common.errors import require, require_non_negative, require_positive
 from rollforge.common.seeds import seeded_weights
-from rollforge.datamodules.protocols import StepContext
+from rollforge.datamodules.protocols import Arrays, StepContext
 from rollforge.envs.base import Array, EnvSpec
 from rollforge.modules.algorithm import Algorithm
 from rollforge.modules.callbacks.base import algorithm_of, data_of
 from rollforge.modules.callbacks.companion import CompanionModel
+from rollforge.modules.compiled import Compiled
 from rollforge.modules.optimizer import Adam
 from rollforge.modules.updater import Updater
 
@@ -72,6 +73,10 @@ class Curiosity(CompanionModel):
         """Return the novelty of the states just reached, [B]. It may change nothing but `context`."""
         raise NotImplementedError
 
+    def examine(self, *args: Any, **tensors: Any) -> dict[str, Tensor]:
+        """The networks' part of `score`, which calls it through `examined`. It may be `Compiled`."""
+        raise NotImplementedError
+
     def update(self, observation: Tensor, action: Tensor, next_observation: Tensor) -> dict[str, Tensor]:
         raise NotImplementedError
 
@@ -90,13 +95,22 @@ class Curiosity(CompanionModel):
         self.adopt(network, Adam(trained, self.learning_rate), name)
         self._device, self._on_sequences = device, bool(self.last_steps and algorithm.weighs_bonus)
         self._updater = Updater(self.update, self.tensors, compiled=False)
+        self.examiner = Compiled(f"{name} score", self.examine, self.tensors, enabled=False)
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         algorithm_of(trainer).attach(data_of(trainer))
         self.attach(algorithm_of(trainer), trainer.strategy.root_device)
 
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.examiner.enabled = algorithm_of(trainer).compiles
+
     def tensor(self, values: Array) -> Tensor:
         return torch.from_numpy(values).to(self._device)
+
+    def examined(self, context: StepContext, **arrays: Array) -> Arrays:
+        examine = self.examiner if context.training else self.examine
+        results = examine(**{name: self.tensor(values) for name, values in arrays.items()})
+        return {name: values.cpu().numpy() for name, values in results.items()}
 
     def on_env_step(self, context: StepContext) -> None:
         if not context.training and self.reward_weight is not None:

@@ -88,19 +88,16 @@ class EpisodicNovelty(Curiosity):
         )
         sizes = [*self.hidden_sizes, self.embedding_size]
         self.encoder = Encoder(spec, self.conv_channels, sizes, activate_output=False)
+        self._weight_names = [name for name, _ in self.encoder.named_parameters()]
         self.classifier = MLP([2 * self.embedding_size, self.classifier_size, spec.action_size], "relu")
         self.parts = nn.ModuleDict({"encoder": self.encoder, "classifier": self.classifier})
         self.parts.register_buffer("distances", torch.zeros(2, dtype=torch.float64))  # their sum and count
         return self.parts
 
-    def _embed(self, memory: Arrays, observation: Array) -> Array:
-        """Each env uses the weights that its episode began with, so its distances stay comparable."""
-        weights = {
-            name: self.tensor(memory[f"encoder.{name}"]) for name, _ in self.encoder.named_parameters()
-        }
+    def examine(self, observation: Tensor, **weights: Tensor) -> dict[str, Tensor]:
+        """Embed with the weights that each env's episode began with, so its distances stay comparable."""
         embed = torch.vmap(lambda own, x: torch.func.functional_call(self.encoder, own, x))
-        embedding: Array = embed(weights, self.tensor(observation)).cpu().numpy()
-        return embedding
+        return {"embedding": embed(weights, observation)}
 
     def _begin_episodes(self, memory: Arrays, first: Array, observation: Array) -> None:
         if "embedded" not in memory:
@@ -119,7 +116,8 @@ class EpisodicNovelty(Curiosity):
     def score(self, context: StepContext) -> Array:
         step, memory = context.transition, context.memory
         self._begin_episodes(memory, step["is_first"], step["observation"])
-        embedding = self._embed(memory, step["next_observation"])
+        weights = {name: memory[f"encoder.{name}"] for name in self._weight_names}
+        embedding = self.examined(context, observation=step["next_observation"], **weights)["embedding"]
         distances = nearest(memory, embedding, self.neighbours)
         remember(memory, np.arange(len(embedding)), embedding, self.memory_size)
         found = ~np.isinf(distances)

@@ -37,15 +37,19 @@ class RND(Curiosity):
     def error(self, observation: Tensor) -> Tensor:
         return (self.predictor.forward(observation) - self.target.forward(observation)).square().sum(-1)
 
-    def score(self, context: StepContext) -> Array:
-        error = self.error(self.tensor(context.transition["next_observation"]))
-        context.transition["rnd_error"] = error.cpu().numpy()
+    def examine(self, observation: Tensor) -> dict[str, Tensor]:
+        error = self.error(observation)
         excess = (error - self.errors.shift) / self.errors.scale
         known = self.errors.count >= 1  # in the first chunk, nothing says what a large error is
         score = (
             known * error / self.errors.scale if self.form == "bonus" else (1 + known * excess).clamp(1, 5)
         )
-        return score.cpu().numpy()
+        return {"error": error, "score": score}
+
+    def score(self, context: StepContext) -> Array:
+        results = self.examined(context, observation=context.transition["next_observation"])
+        context.transition["rnd_error"] = results["error"]
+        return results["score"]
 
     def on_chunk(self, algorithm: Algorithm, chunk: TensorDict) -> None:
         super().on_chunk(algorithm, chunk)

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from rollforge.modules.networks.encoder import Encoder
 from rollforge.modules.networks.mlp import MLP
@@ -30,12 +29,16 @@ class RecurrentQNetwork(nn.Module):
         action = steps["previous_action"]
         parts = [
             self.encoder(steps["observation"]),
-            functional.one_hot(action + 1, self._actions + 1)[..., 1:],
+            action[..., None] == torch.arange(self._actions, device=action.device),
             steps["previous_reward"][..., None],
             steps["previous_bonus"][..., None],
-            functional.one_hot(arm, self._arms)[:, None].expand(*action.shape, -1),
+            arm[:, None, None].expand(*action.shape, 1) == torch.arange(self._arms, device=arm.device),
         ]
         inputs = torch.cat(parts, dim=-1)
+        if action.shape[1] == 1:  # unlike the whole LSTM, its cell can be compiled
+            before = (state * self._recurrent).unbind(1)
+            hidden, cell = torch.lstm_cell(inputs[:, 0], before, *self.lstm.parameters())
+            return hidden[:, None], torch.stack([hidden, cell], dim=1).float()
         if not self._recurrent:  # every step starts afresh
             return self.lstm(inputs.flatten(0, 1)[:, None])[0].view(*action.shape, -1), state
         outputs, (hidden, cell) = self.lstm(inputs, tuple(state.transpose(0, 1).contiguous().split(1)))

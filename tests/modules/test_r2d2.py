@@ -104,6 +104,18 @@ def test_memory_needs_recurrence(tmp_path, recurrent, low, high):
     assert low <= summary(tmp_path)["eval_success"] <= high
 
 
+def test_curiosity_finds_the_end_of_the_baited_corridor(tmp_path):
+    fit(tmp_path, "--config ngu/corridor --run.stop_return 20")
+    assert summary(tmp_path)["eval_success_explore"] == 1
+
+
+def test_without_its_bonus_no_episode_leaves_the_bait(tmp_path):
+    fit(tmp_path, "--config ngu/corridor --model.beta 0")
+    rows = read_metrics(tmp_path / "metrics.csv")
+    assert rows[-1]["env_steps"] == 48_000
+    assert {row[name] for row in rows for name in row if "success" in name} == {0}
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

@@ -3,7 +3,7 @@ import copy
 import pytest
 import torch
 from probes import Updates
-from running import TINY, assert_identical, fit, last, learned, load
+from running import TINY, TINY_R2D2, assert_identical, fit, last, learned, load
 from torch import nn
 
 from rollforge.modules.compiler import has_compiler
@@ -49,6 +49,24 @@ def test_the_compiled_update_agrees_with_the_eager_one(tmp_path, algorithm, devi
     if algorithm == "ppo":
         fit(tmp_path / "resumed", "--ckpt_path", tmp_path / "compiled/checkpoints/step-64.ckpt")
         assert_identical(learned(tmp_path / "resumed"), compiled)
+
+
+@pytest.mark.slow
+def test_ngu_acts_the_same_compiled_and_resumes_exactly(tmp_path):
+    flags = [f"--config ngu/montezuma_cpu {TINY_R2D2} --data.env_kwargs", {"max_episode_steps": 17}]
+    fit(tmp_path / "eager", *flags, "--run.total_steps 80")
+    run = fit(tmp_path / "compiled", *flags, "--run.total_steps 80 --model.compile true")
+    assert run.cli.model.explorer.graphs
+    assert [len(each.examiner.graphs) for each in run.trainer.callbacks if hasattr(each, "examiner")] == [
+        1,
+        1,
+    ]
+    torch.testing.assert_close(
+        *(learned(tmp_path / name)[0] for name in ("compiled", "eager")), atol=1e-4, rtol=1e-3
+    )
+    fit(tmp_path / "cut", *flags, "--run.total_steps 40 --model.compile true")
+    fit(None, "--run.total_steps 80 --ckpt_path", last(tmp_path / "cut"))
+    assert_identical(learned(tmp_path / "cut"), learned(tmp_path / "compiled"))
 
 
 def test_without_a_compiler_the_update_runs_eagerly_and_says_so(tmp_path, command, monkeypatch):

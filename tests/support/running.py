@@ -26,7 +26,7 @@ TINY_WORLD = (
     "--trainer.callbacks.horizons [1,3] --trainer.callbacks.horizon_steps [50,150]"
 )
 TINY_R2D2 = (
-    f"{QUIET} --data.num_envs 2 --data.chunk_steps 5 --data.warmup_steps 30 "
+    f"{QUICK} --data.num_envs 2 --data.chunk_steps 5 --data.warmup_steps 30 "
     "--data.capacity 120 --data.burn_in 2 --data.length 6 --data.period 3 --model.batch_size 3 "
     "--model.updates_per_step 0.15 --model.lstm_size 8 --model.hidden_sizes [8] "
     "--model.target_every 2 --run.threads 1"

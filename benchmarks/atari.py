@@ -1,0 +1,72 @@
+"""Montezuma's Revenge, without learning: `python benchmarks/atari.py PART`."""
+
+import argparse
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from rollforge.cli.console import prepare_console
+from rollforge.cli.fit import Run
+from rollforge.common.heap import keep_freed_memory
+from rollforge.datamodules.collector import Collector
+from rollforge.modules.callbacks.coverage import Place, count_visits
+from rollforge.modules.callbacks.curiosity import Curiosity
+from rollforge.modules.compiled import Compiled
+
+
+def prepared(preset: str) -> tuple[Run, Collector]:
+    """Return a run that has not started, and a collector that scores novelty as that run would."""
+    with tempfile.TemporaryDirectory() as folder:
+        run = Run(["--config", preset, "--run.dir", str(Path(folder, "run")), "--run.threads=1"])
+    model, data, callbacks = run.cli.model, run.cli.datamodule, run.cli.config_init.trainer.callbacks
+    for callback in callbacks:
+        if isinstance(callback, Curiosity):
+            callback.attach(model, torch.device("cpu"))
+            callback.examiner.enabled = True
+    model.explorer = Compiled("policy", model.explore, model.parameters, enabled=True)
+    data.show_steps_to(model, *callbacks)
+    return run, Collector(data.make_envs(data.num_envs), 1, data.step_hooks)
+
+
+def collection() -> None:
+    """Env steps per second of one core, by turns: with the CPU preset's networks, and with none."""
+    run, collector = prepared("ngu/montezuma_cpu")
+    count, steps = collector.envs.num_envs, run.cli.datamodule.chunk_steps
+    bare, dice = run.cli.datamodule.make_envs(count), np.random.default_rng(1)
+    bare.reset(1)
+    collector.collect(run.cli.model, 1)  # compiles
+    for _ in range(3):
+        seconds = np.zeros(2)
+        for _ in range(4):
+            started = time.perf_counter()
+            for action in dice.integers(bare.spec.action_size, size=(steps, count)):
+                bare.step(action)
+            between = time.perf_counter()
+            collector.collect(run.cli.model, steps)
+            seconds += between - started, time.perf_counter() - between
+        alone, ours = 4 * steps * count / seconds
+        print(f"emulators {alone:,.0f} env steps/s, collection {ours:,.0f}: {ours / alone:.0%}")
+
+
+def random_play() -> None:
+    """The places that uniformly random actions visit, in the CPU preset's budget."""
+    run, collector = prepared("ngu/montezuma_cpu")
+    envs, dice, places = collector.envs, np.random.default_rng(1), set[Place]()
+    for _ in range((run.cli.run.total_steps or 0) // envs.num_envs):
+        place = envs.step(dice.integers(envs.spec.action_size, size=envs.num_envs)).place
+        assert place is not None
+        places.update(map(tuple, place.tolist()))
+    print(count_visits(places))
+
+
+PARTS = {"collection": collection, "random-play": random_play}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=PARTS)
+    keep_freed_memory()
+    prepare_console()
+    PARTS[parser.parse_args().part]()
