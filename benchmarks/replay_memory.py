@@ -1,11 +1,13 @@
-"""The memory of a full replay of 1M Hopper transitions: `python benchmarks/replay_memory.py` (Linux)."""
+"""The memory of a preset's full replay: `python benchmarks/replay_memory.py PRESET` (Linux)."""
 
+import argparse
 import tempfile
 from pathlib import Path
 
 import psutil
 
-from rollforge import SAC, ReplayDataModule
+from rollforge import ReplayDataModule
+from rollforge.cli.parser import RollforgeCLI
 from rollforge.datamodules.collector import Collector
 from rollforge.plugins import checkpoint_io
 
@@ -16,11 +18,15 @@ def peak_bytes() -> int:
 
 
 def main() -> None:
-    data, policy = ReplayDataModule("Hopper-v5", num_envs=10, chunk_steps=100, capacity=1_000_000), SAC()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("preset")
+    cli = RollforgeCLI("fit", ["--config", parser.parse_args().preset, "--data.chunk_steps=100"])
+    data, policy = cli.datamodule, cli.model
+    assert isinstance(data, ReplayDataModule), "that preset has no replay"
     policy.attach(data)
     chunk, _ = Collector(data.make_envs(data.num_envs), seed=0).collect(policy, data.chunk_steps)
     empty = psutil.Process().memory_info().rss
-    while len(data.replay) < data.capacity:
+    for _ in range(data.capacity // data.chunk_size + 1):
         data.accept(chunk)
     full = psutil.Process().memory_info().rss
     with tempfile.TemporaryDirectory() as folder:

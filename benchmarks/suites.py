@@ -109,6 +109,10 @@ SUITES = {
         {"ngu": arm("ngu/corridor"), "no-bonus": arm("ngu/corridor", "--model.beta 0")},
         ("eval_success_explore", "eval_success_exploit"),
     ),
+    "minigrid": Suite(
+        {"ngu": arm("ngu/minigrid"), "no-bonus": arm("ngu/minigrid", "--model.beta 0")},
+        ("eval_success", "eval_success_explore", "wall_seconds"),
+    ),
     "reach": Suite(
         {"hindsight": arm("her/reach"), "no-hindsight": arm("her/reach", "--data.strategy none")},
         ("eval_success",),

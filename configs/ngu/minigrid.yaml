@@ -1,27 +1,27 @@
-# NGU on a sparse MiniGrid task, seen through the agent's 7 x 7 view. It needs the minigrid extra.
+# NGU in MiniGrid's four rooms, seen through the agent's 7 x 7 view. It needs the minigrid extra.
 seed_everything: 1
 model:
   class_path: rollforge.R2D2
   init_args:
-    learning_rate: 5e-4
+    learning_rate: 1e-3
+    adam_eps: 1e-6
     target_every: 25
     target_rate: 1
-    eval_epsilon: 0
     hidden_sizes: [128]
     lstm_size: 64
     batch_size: 32
     updates_per_step: 0.01
-    gamma: 0.98
-    explorer_gamma: 0.95
+    gamma: 0.97
+    explorer_gamma: 0.9
     n_step: 3
     epsilon_spread: 3
     arms: 2
-    beta: 0.01
+    beta: 0.02
     relabel_ratio: 0.5
 data:
   class_path: rollforge.SequenceDataModule
   init_args:
-    env_id: minigrid:MiniGrid-KeyCorridorS3R2-v0
+    env_id: minigrid:MiniGrid-MultiRoom-N4-S5-v1
     wrappers:
       - minigrid.wrappers.OneHotPartialObsWrapper
       - minigrid.wrappers.ImgObsWrapper
@@ -36,9 +36,9 @@ data:
     period: 16
     num_eval_envs: 50
 run:
-  total_steps: 1e6
-  eval_every: 100_000
-  eval_episodes: 50
+  total_steps: 600_000
+  eval_every: 300_000
+  eval_episodes: 100
 trainer:
   accelerator: cpu
   callbacks:

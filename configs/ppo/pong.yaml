@@ -7,7 +7,8 @@ model:
     learning_rate_schedule: linear
     epochs: 3
     batch_size: 128
-    ratio_clip: 0.15
+    gae_lambda: 0.9
+    ratio_clip: 0.2
     entropy_weight: 0.01
     recompute_advantages: false
     conv_channels: [16, 32, 32]
@@ -22,8 +23,8 @@ data:
     num_envs: 8
     chunk_steps: 128
 run:
-  total_steps: 1.5e6
-  eval_every: 250_000
-  eval_episodes: 4
+  total_steps: 700_000
+  eval_every: 350_000
+  eval_episodes: 5
   log_every: 10_000
   threads: null
