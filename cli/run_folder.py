@@ -190,6 +190,9 @@ class RunFolder(Callback):
             self._write_config()
             if self._source:
                 self._take_over(self._source)
+            else:  # trackers such as MLflow refuse to change a setting that they have
+                for logger in trainer.loggers:
+                    logger.log_hyperparams(self._config)
         self._evaluation.best = trainer.strategy.broadcast(self._evaluation.best)
         data, update = data_of(trainer), "compiled" if algorithm_of(trainer).updater.compiled else "eager"
         ranks = f" on each of {trainer.world_size} ranks" * (trainer.world_size > 1)

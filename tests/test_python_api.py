@@ -61,6 +61,9 @@ def test_lightnings_logger_and_early_stopping_work_from_the_config(tmp_path):
     fit(tmp_path / "a", TINY["ppo"], flags, "--trainer.logger", logger, "--trainer.callbacks", callbacks)
     assert summary(tmp_path / "a")["env_steps"] == 384
     assert "eval_return" in (tmp_path / "logs/lightning_logs/version_0/metrics.csv").read_text()
+    assert (
+        "env_id: toy_envs:Counter-v0" in (tmp_path / "logs/lightning_logs/version_0/hparams.yaml").read_text()
+    )
 
 
 def test_the_example_env_is_learned_unless_the_example_reward_makes_heat_too_dear(tmp_path):
