@@ -20,7 +20,7 @@ from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.datamodules.sequence_replay import SequenceDataModule
 from rollforge.envs.base import Array, EnvSpec
 from rollforge.modules.losses import r2d2 as maths
-from rollforge.modules.networks.encoder import Encoder
+from rollforge.modules.networks.encoder import Encoder, pixel_normalizer
 from rollforge.modules.networks.recurrent_q import RecurrentQNetwork
 from rollforge.modules.off_policy import OffPolicyAlgorithm, move_target
 from rollforge.modules.optimizer import Adam
@@ -32,7 +32,15 @@ _INPUTS = ("observation", "previous_action", "previous_reward", "previous_bonus"
 class R2D2(OffPolicyAlgorithm):
     """For discrete actions. Arm j learns from reward + beta_j * bonus; curiosity callbacks give the bonus."""
 
-    fixed_settings = ("arms", "conv_channels", "hidden_sizes", "lstm_size", "recurrent", "value_rescale")
+    fixed_settings = (
+        "arms",
+        "conv_channels",
+        "hidden_sizes",
+        "lstm_size",
+        "recurrent",
+        "value_rescale",
+        "standardize_pixels",
+    )
     data_class = SequenceDataModule
     counters = (*OffPolicyAlgorithm.counters, "updates")
     weighs_bonus = True
@@ -64,6 +72,7 @@ class R2D2(OffPolicyAlgorithm):
         relabel_ratio: float = 0.0,
         eval_arm: Literal["exploit", "explore"] = "exploit",
         conv_channels: tuple[int, ...] = (32, 64, 64),
+        standardize_pixels: bool = False,
         hidden_sizes: tuple[int, ...] = (512,),
         lstm_size: int = 512,
         recurrent: bool = True,
@@ -92,6 +101,7 @@ class R2D2(OffPolicyAlgorithm):
             relabel_ratio: The share of replayed sequences that a random arm learns from, not their own.
             eval_arm: The arm that `eval_return` and `eval_success` follow. Both ends are logged.
             conv_channels: Widths of the convolutions, if observations are images.
+            standardize_pixels: Scale each pixel by its running statistics, and not by 255.
             hidden_sizes: Linear layers before the LSTM.
             lstm_size: Width of the LSTM, and of each duelling branch.
             recurrent: False clears the LSTM's state before every step.
@@ -113,7 +123,7 @@ class R2D2(OffPolicyAlgorithm):
         self.final_epsilon, self.epsilon_steps = final_epsilon, epsilon_steps
         self.arms, self.relabel_ratio, self.eval_arm = arms, relabel_ratio, eval_arm
         self.conv_channels, self.hidden_sizes = conv_channels, hidden_sizes
-        self.lstm_size, self.recurrent = lstm_size, recurrent
+        self.lstm_size, self.recurrent, self.standardize_pixels = lstm_size, recurrent, standardize_pixels
         self.register_buffer("updates", torch.zeros((), dtype=torch.int64))
         self.register_buffer("betas", torch.tensor(maths.arm_betas(arms, beta)), persistent=False)
         self.register_buffer(
@@ -126,9 +136,11 @@ class R2D2(OffPolicyAlgorithm):
 
     def build(self, spec: EnvSpec) -> None:
         require(spec.discrete, "R2D2 needs discrete actions, but this env's are continuous: use SAC or PPO")
-        encoder = Encoder(spec, self.conv_channels, self.hidden_sizes)
+        self.pixels = pixel_normalizer(spec, self.standardize_pixels)
+        encoder = Encoder(spec, self.conv_channels, self.hidden_sizes, pixels=self.pixels)
         self.network = RecurrentQNetwork(encoder, spec.action_size, self.arms, self.lstm_size, self.recurrent)
-        self.target_network = copy.deepcopy(self.network).requires_grad_(False)
+        self.target_network = copy.deepcopy(self.network, {id(self.pixels): self.pixels})  # they share it
+        self.target_network.requires_grad_(False)
 
     def configure_optimizers(self) -> Adam:
         self.optimizer = Adam(
@@ -227,6 +239,8 @@ class R2D2(OffPolicyAlgorithm):
 
     def learn(self, chunk: TensorDict) -> None:
         self.record({"learning_rate": self.learning_rate, "epsilon": self.epsilons(len(chunk)).mean()})
+        if self.pixels:
+            self.pixels.observe(chunk["observation"])
         for _ in range(self.updates_due()):
             batch = self.data.sample(self.batch_size, int(self.updates), self.generator)
             relabelled = torch.rand(self.batch_size, generator=self.generator) < self.relabel_ratio

@@ -17,6 +17,7 @@ from rollforge.modules.algorithm import Algorithm
 from rollforge.modules.callbacks.base import algorithm_of, data_of
 from rollforge.modules.callbacks.companion import CompanionModel
 from rollforge.modules.compiled import Compiled
+from rollforge.modules.networks.encoder import Encoder, pixel_normalizer
 from rollforge.modules.optimizer import Adam
 from rollforge.modules.updater import Updater
 
@@ -24,12 +25,18 @@ from rollforge.modules.updater import Updater
 class Curiosity(CompanionModel):
     """Scores each step while acting. A step's `bonus` is the product of all such callbacks' scores."""
 
-    fixed_settings: ClassVar[tuple[str, ...]] = ("conv_channels", "hidden_sizes", "embedding_size")
+    fixed_settings: ClassVar[tuple[str, ...]] = (
+        "conv_channels",
+        "standardize_pixels",
+        "hidden_sizes",
+        "embedding_size",
+    )
 
     def __init__(
         self,
         reward_weight: float | None = None,
         conv_channels: tuple[int, ...] = (32, 64, 64),
+        standardize_pixels: bool = False,
         hidden_sizes: tuple[int, ...] = (),
         embedding_size: int = 32,
         learning_rate: float = 1e-3,
@@ -42,6 +49,7 @@ class Curiosity(CompanionModel):
         Args:
             reward_weight: Add this much of the bonus to the reward. PPO and SAC need it; R2D2 has beta.
             conv_channels: Widths of the encoder's convolutions, if observations are images.
+            standardize_pixels: Scale each pixel by its running statistics, and not by 255.
             hidden_sizes: Its hidden linear layers.
             embedding_size: Its outputs.
             learning_rate: Adam's rate.
@@ -58,16 +66,17 @@ class Curiosity(CompanionModel):
         require_positive(updates_per_step=updates_per_step, recent_steps=recent_steps)
         require_non_negative(reward_weight=reward_weight)
         self.reward_weight, self.learning_rate, self.last_steps = reward_weight, learning_rate, last_steps
-        self.conv_channels, self.hidden_sizes, self.embedding_size = (
-            conv_channels,
-            hidden_sizes,
-            embedding_size,
-        )
+        self.conv_channels, self.standardize_pixels = conv_channels, standardize_pixels
+        self.hidden_sizes, self.embedding_size = hidden_sizes, embedding_size
         self.batch_size, self.updates_per_step, self.recent_steps = batch_size, updates_per_step, recent_steps
 
     def build(self, spec: EnvSpec) -> nn.Module:
         """Return all networks and statistics. Those that require a gradient are trained."""
         raise NotImplementedError
+
+    def make_encoder(self, spec: EnvSpec) -> Encoder:
+        sizes = [*self.hidden_sizes, self.embedding_size]
+        return Encoder(spec, self.conv_channels, sizes, activate_output=False, pixels=self.pixels)
 
     def score(self, context: StepContext) -> Array:
         """Return the novelty of the states just reached, [B]. It may change nothing but `context`."""
@@ -89,6 +98,7 @@ class Curiosity(CompanionModel):
             )
         else:
             require(self.reward_weight is not None, f"with {other}, {name} needs a reward_weight")
+        self.pixels = pixel_normalizer(algorithm.spec, self.standardize_pixels)
         with seeded_weights(name):
             network = self.build(algorithm.spec).to(device)
         trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
@@ -126,6 +136,8 @@ class Curiosity(CompanionModel):
         require(chunk["bonus"].isfinite().all(), f"the bonus of {type(self).__name__} became NaN or infinite")
         means = {"reward/extrinsic": chunk["reward"].mean(), "reward/intrinsic": chunk["bonus"].mean()}
         algorithm.record({name: mean.item() for name, mean in means.items()})
+        if self.pixels:
+            self.pixels.observe(chunk["observation"])
         if self.reward_weight:
             chunk["reward"] = chunk["reward"] + self.reward_weight * chunk["bonus"]
 

@@ -14,7 +14,6 @@ from rollforge.datamodules.protocols import Arrays, StepContext
 from rollforge.envs.base import Array, EnvSpec
 from rollforge.modules.algorithm import Algorithm
 from rollforge.modules.callbacks.curiosity import Curiosity
-from rollforge.modules.networks.encoder import Encoder
 from rollforge.modules.networks.mlp import MLP
 
 
@@ -86,9 +85,10 @@ class EpisodicNovelty(Curiosity):
         require(
             spec.discrete, "EpisodicNovelty needs discrete actions, but this env's are continuous: use RND"
         )
-        sizes = [*self.hidden_sizes, self.embedding_size]
-        self.encoder = Encoder(spec, self.conv_channels, sizes, activate_output=False)
-        self._weight_names = [name for name, _ in self.encoder.named_parameters()]
+        self.encoder = self.make_encoder(spec)
+        self._weight_names = [
+            name for name, x in self.encoder.state_dict().items() if x.dtype == torch.float32
+        ]
         self.classifier = MLP([2 * self.embedding_size, self.classifier_size, spec.action_size], "relu")
         self.parts = nn.ModuleDict({"encoder": self.encoder, "classifier": self.classifier})
         self.parts.register_buffer("distances", torch.zeros(2, dtype=torch.float64))  # their sum and count
@@ -104,11 +104,11 @@ class EpisodicNovelty(Curiosity):
             first = np.ones_like(first)
             memory["embedded"] = np.zeros(len(first), np.int64)
             memory["embeddings"] = np.zeros((len(first), 1, self.embedding_size), np.float32)
-            for name, parameter in self.encoder.named_parameters():
-                memory[f"encoder.{name}"] = np.zeros((len(first), *parameter.shape), np.float32)
         if first.any():
-            for name, parameter in self.encoder.named_parameters():
-                memory[f"encoder.{name}"][first] = parameter.detach().cpu().numpy()
+            weights = self.encoder.state_dict()
+            for name in self._weight_names:
+                blank = np.zeros((len(first), *weights[name].shape), np.float32)
+                memory.setdefault(f"encoder.{name}", blank)[first] = weights[name].cpu().numpy()
             memory["embedded"][first] = 0
             start = self.encoder(self.tensor(observation[first])).cpu().numpy()
             remember(memory, np.flatnonzero(first), start, self.memory_size)

@@ -1,35 +1,40 @@
 """Lifelong novelty by random network distillation (Burda et al. 2019)."""
 
-import copy
 from typing import Any, Literal
 
 from tensordict import TensorDict
 from torch import Tensor, nn
 
+from rollforge.common.errors import require_positive
 from rollforge.datamodules.protocols import StepContext
 from rollforge.envs.base import Array, EnvSpec
 from rollforge.modules.algorithm import Algorithm
 from rollforge.modules.callbacks.curiosity import Curiosity
-from rollforge.modules.networks.encoder import Encoder
 from rollforge.modules.networks.normalizer import RunningMoments
 
 
 class RND(Curiosity):
     """A state is as novel as a trained predictor is wrong about a frozen random network's output."""
 
-    def __init__(self, form: Literal["bonus", "multiplier"] = "bonus", **kwargs: Any) -> None:
+    def __init__(
+        self,
+        form: Literal["bonus", "multiplier"] = "bonus",
+        statistics_steps: int | None = None,
+        **kwargs: Any,
+    ) -> None:
         """
         Args:
             form: `bonus` is the error over its running spread. `multiplier`, for NGU, is 1 plus the
                 standardised error, kept between 1 and 5.
+            statistics_steps: Env steps over which the error's mean and spread are taken. Null takes all, and
+                then the large errors of the start hide all others for much of a short run.
         """
         super().__init__(**kwargs)
-        self.form = form
+        require_positive(statistics_steps=statistics_steps)
+        self.form, self.statistics_steps = form, statistics_steps
 
     def build(self, spec: EnvSpec) -> nn.Module:
-        sizes = [*self.hidden_sizes, self.embedding_size]
-        self.predictor = Encoder(spec, self.conv_channels, sizes, activate_output=False)
-        self.target = copy.deepcopy(self.predictor).requires_grad_(False)
+        self.predictor, self.target = self.make_encoder(spec), self.make_encoder(spec).requires_grad_(False)
         self.target.init_orthogonal()  # with the default weights, its output would hardly depend on the state
         self.errors = RunningMoments()
         return nn.ModuleDict({"predictor": self.predictor, "target": self.target, "errors": self.errors})
@@ -54,6 +59,8 @@ class RND(Curiosity):
     def on_chunk(self, algorithm: Algorithm, chunk: TensorDict) -> None:
         super().on_chunk(algorithm, chunk)
         self.errors.update(chunk["rnd_error"])
+        if self.statistics_steps:
+            self.errors.count.clamp_(max=self.statistics_steps)
 
     def update(self, observation: Tensor, action: Tensor, next_observation: Tensor) -> dict[str, Tensor]:
         loss = self.error(next_observation).mean()

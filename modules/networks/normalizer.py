@@ -58,6 +58,22 @@ class ObservationNormalizer(RunningMoments):
         return ((observation - self.shift) / self.scale).clamp(-10.0, 10.0)
 
 
+class PixelNormalizer(RunningMoments):
+    """Standardises each pixel, so that a fixed background vanishes and a small sprite stands out."""
+
+    _LEAST_SPREAD, _CLIP, _SAMPLES = 16.0, 5.0, 64
+
+    def observe(self, images: Tensor) -> None:
+        """Merge in an even sample of a chunk's images."""
+        rows = images.flatten(0, -2)
+        self.update(rows[:: max(1, len(rows) // self._SAMPLES)])
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return ((pixels - self.shift) / self.scale.clamp(min=self._LEAST_SPREAD)).clamp(
+            -self._CLIP, self._CLIP
+        )
+
+
 class Standardizer(nn.Module):
     """Statistics that are refitted from scratch, where `RunningMoments` accumulates."""
 

@@ -121,6 +121,7 @@ def test_without_its_bonus_no_episode_leaves_the_bait(tmp_path):
     [
         ("--data.env_id Pendulum-v1", "use SAC or PPO"),
         ("--data.period 99", "data.period must be"),
+        ("--model.standardize_pixels true", "needs observations that are images"),
         ("--data.capacity 100", "two sequences per env"),
         ("--data.capacity 1e13", "lower data.capacity"),
         ("--data ReplayDataModule", "rollforge.SequenceDataModule"),

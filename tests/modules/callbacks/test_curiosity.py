@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -80,3 +82,15 @@ def test_rnd_adds_its_bonus_to_ppos_reward(tmp_path, refusal):
     assert (chunk["bonus"] > 0).all()
     torch.testing.assert_close(chunk["reward"], 1 + 0.1 * chunk["bonus"])
     assert "needs a reward_weight" in refusal("fit", TINY["ppo"], "--trainer.callbacks+ RND")
+
+
+def test_rnds_statistics_can_forget_the_errors_of_the_start():
+    means, quiet = [], SimpleNamespace(record=lambda _: None)
+    for steps in (None, 100):
+        rnd = attached(RND(statistics_steps=steps))
+        for error in [50.0] + [1.0] * 9:
+            rnd.on_chunk(
+                quiet, {name: torch.full((4, 25), error) for name in ("rnd_error", "bonus", "reward")}
+            )
+        means.append(rnd.errors.mean.item())
+    assert means == pytest.approx([5.9, 1 + 49 / 2**9], rel=1e-4)

@@ -9,7 +9,7 @@ from rollforge.envs.base import EnvSpec
 from rollforge.modules.networks.distributions import ActionScaler, Categorical, Gaussian
 from rollforge.modules.networks.encoder import Convolutions
 from rollforge.modules.networks.ensemble import EnsembleMLP
-from rollforge.modules.networks.normalizer import RunningMoments
+from rollforge.modules.networks.normalizer import PixelNormalizer, RunningMoments
 from rollforge.modules.networks.squashed import squashed_sample
 
 
@@ -71,3 +71,10 @@ def test_convolutions_see_each_channel_of_the_image_in_its_place(shape):
     convolutions, images = Convolutions(shape, (4, 4)), torch.randint(256, (6, *shape), dtype=torch.uint8)
     expected = convolutions.layers(images / 255).reshape(2, 3, -1)
     torch.testing.assert_close(convolutions(images.reshape(2, 3, -1)), expected)
+
+
+def test_standardised_pixels_lose_their_background_and_keep_a_sprite():
+    normalizer, background = PixelNormalizer(6), torch.tensor([0, 40, 80, 120, 160, 200], dtype=torch.uint8)
+    normalizer.observe(background.expand(4, 50, 6))
+    sprite = torch.tensor([200, 32, 0, 0, 0, 0], dtype=torch.uint8)
+    assert normalizer(background + sprite).tolist() == pytest.approx([5, 2, 0, 0, 0, 0], abs=1e-3)
