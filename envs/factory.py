@@ -110,9 +110,8 @@ class _GymnasiumFactory(EnvFactory):
         parameters = inspect.signature(type(env.unwrapped)).parameters
         settings = {name: value.default for name, value in parameters.items() if name != "xml_file"}
         lacking = [name for name in recipe.kwargs if name not in settings]
-        lacking += [wrapper.name for wrapper in recipe.additional_wrappers] + ["wrappers"] * bool(
-            self._wrappers
-        )
+        lacking += [wrapper.name for wrapper in recipe.additional_wrappers]
+        lacking += ["wrappers"] if self._wrappers else []
         if lacking:
             log.info(f"Batched MuJoCo lacks {', '.join(lacking)}, so Gymnasium's own, slower env is used.")
             return None

@@ -120,9 +120,8 @@ class InProcessEnvs(VectorEnv):
         observation = next_observation.copy()
         info = {"success": np.full(self.num_envs, np.nan), "distance": np.full(self.num_envs, np.nan)}
         for i in np.flatnonzero(terminated | truncated):
-            info["success"][i] = np.asarray(
-                infos[i].get("is_success", infos[i].get("success", np.nan))
-            ).item()
+            success = infos[i].get("is_success", infos[i].get("success", np.nan))
+            info["success"][i] = np.asarray(success).item()
             info["distance"][i] = infos[i].get("x_position", np.nan)
             observation[i] = self._envs[i].reset()
         return Step(next_observation, reward, terminated, truncated, observation, info)

@@ -111,9 +111,8 @@ class WorkerEnvs(VectorEnv):
         for pipe, own in zip(self._pipes, arguments, strict=True):
             with contextlib.suppress(ConnectionError):  # `_receive` reports a dead worker
                 pipe.send((method, own))
-        return self._receive(
-            None if method == "load_state_dict" else self._timeout
-        )  # it replays whole episodes
+        replays_episodes = method == "load_state_dict"
+        return self._receive(None if replays_episodes else self._timeout)
 
     def reset(self, seed: int) -> Array:
         return np.concatenate(self._call("reset", [(seed + chunk.start,) for chunk in self._chunks]))

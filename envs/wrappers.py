@@ -50,10 +50,5 @@ class SuccessIfRewarded(gym.Wrapper[Any, Any, Any, Any]):
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        return (
-            observation,
-            reward,
-            terminated,
-            truncated,
-            {"is_success": terminated and float(reward) > 0, **info},
-        )
+        info = {"is_success": terminated and float(reward) > 0, **info}
+        return observation, reward, terminated, truncated, info
