@@ -2,7 +2,7 @@
 
 Every algorithm of the conformance suite takes its turn. A run is killed and started again with the
 same command until it finishes. It must then equal one that was left alone, in all that it has
-learned and in every logged metric. The tiny runs save after each iteration, so many kills hit a save.
+learned and in every logged metric. Each run's first kill is a SIGKILL in the middle of a save.
 """
 
 import argparse
@@ -28,17 +28,22 @@ running = importlib.import_module("running")
 importlib.import_module("torchrl.data")  # so that the forked runs spend no time on imports
 
 FLAGS = "--run.total_steps 400 --run.checkpoint_every 1 --run.eval_every 200 --run.log_every 20"
+PROBE = "--trainer.callbacks+ probes.Signal"
 
 
-def _train(arguments: list[str]) -> None:
+def _train(arguments: list[str], in_save: int) -> None:
+    os.environ["TEST_KILL_IN_SAVE"] = str(in_save)
     sys.stdout = Path(os.devnull).open("w")  # noqa: SIM115
     sys.exit(run(arguments))
 
 
-def attempt(name: str, folder: Path, number: int = 0, after: float | None = None) -> bool:
-    """Run in a new process, signal it `after` some seconds, and return whether it finished first."""
-    arguments = running.words("fit", running.TINY[name], FLAGS, "--run.resume auto --run.dir", folder)
-    process = multiprocessing.get_context("fork").Process(target=_train, args=(arguments,))
+def attempt(name: str, folder: Path, number: int = 0, after: float | None = None, in_save: int = 0) -> bool:
+    """Run in a new process, and return whether it finished before a signal.
+
+    That comes `after` some seconds or, as SIGKILL, halfway through the save numbered `in_save`.
+    """
+    arguments = running.words("fit", running.TINY[name], FLAGS, PROBE, "--run.resume auto --run.dir", folder)
+    process = multiprocessing.get_context("fork").Process(target=_train, args=(arguments, in_save))
     process.start()
     process.join(after)
     if process.exitcode is None and process.pid:
@@ -58,7 +63,7 @@ def main() -> None:
     dice, kills = random.Random(options.seed), collections.Counter[str]()
     work, seconds, torn = Path(tempfile.mkdtemp(prefix="rollforge-faults-")), {}, 0
     for turn, name in enumerate(itertools.cycle(running.TINY)):
-        if kills.total() >= options.kills:
+        if kills.total() >= options.kills and turn >= len(running.TINY):
             break
         whole, cut = work / name, work / f"{name}-{turn}"
         if name not in seconds:
@@ -67,7 +72,11 @@ def main() -> None:
             seconds[name] = time.perf_counter() - started
         for tries in itertools.count(1):
             number = dice.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
-            if attempt(name, cut, number, dice.uniform(0, seconds[name] * max(0.6, tries / 10))):
+            if tries == 1:
+                number = signal.SIGKILL
+                if attempt(name, cut, number, in_save=dice.randint(1, 5)):
+                    sys.exit(f"{name} was not killed in a save")
+            elif attempt(name, cut, number, dice.uniform(0, seconds[name] * max(0.6, tries / 10))):
                 break
             kills[number.name] += 1
             torn += any(cut.rglob("*.partial"))

@@ -30,6 +30,13 @@ def _usage() -> str:
     return "\n".join(["usage: rollforge COMMAND [flags]", "", *lines, "", "COMMAND --help lists its flags."])
 
 
+def _began_as_interrupt(error: BaseException | None) -> bool:
+    """Outside our own handlers, a library that Ctrl-C interrupts may raise something else."""
+    return error is not None and (
+        isinstance(error, KeyboardInterrupt) or _began_as_interrupt(error.__context__)
+    )
+
+
 def run(arguments: Sequence[str], after_imports: Callable[[], None] = lambda: None) -> int:
     """Run a command line, and return its exit status."""
     if not arguments or arguments[0] in ("-h", "--help"):
@@ -51,12 +58,10 @@ def run(arguments: Sequence[str], after_imports: Callable[[], None] = lambda: No
         log.info(f"Stopped by {signal.Signals(stop.number).name}, and saved. Resume with: {resume}")
         # Lightning kills every rank as soon as one that it launched exits with an error.
         return 128 + stop.number if is_first_process() else 0
-    except KeyboardInterrupt:
-        return 128 + signal.SIGINT
-    except SystemExit as stop:  # outside our own handlers, Lightning ends with 1 on Ctrl-C and 0 on SIGTERM
-        if isinstance(stop.__context__, KeyboardInterrupt):
+    except BaseException as error:
+        if _began_as_interrupt(error):
             return 128 + signal.SIGINT
-        if type(stop).__name__ == "SIGTERMException":
+        if type(error).__name__ == "SIGTERMException":  # Lightning's, whose status would be 0
             return 128 + signal.SIGTERM
         raise
     return result if isinstance(result, int) else 0

@@ -24,6 +24,7 @@ from running import (
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from rollforge.cli.config_files import read_config
+from rollforge.cli.main import run
 from rollforge.common.metrics_file import read_metrics
 
 PRESETS = sorted(f"{path.parent.name}/{path.stem}" for path in (ROOT / "configs").glob("*/*.yaml"))
@@ -126,3 +127,17 @@ def test_nested_observations_and_actions_that_start_at_minus_one_learn_in_worker
     flags = "--data.env_id toy_envs:Spaces-v0 --data.num_workers 1 --run.total_steps 2500"
     fit(tmp_path, TINY["ppo"], flags, "--data.env_kwargs", {"observations": "nested"})
     assert summary(tmp_path)["eval_return"] == 10
+
+
+def test_ctrl_c_that_a_library_turns_into_another_error_still_ends_as_ctrl_c(monkeypatch):
+    def broken_clean_up(_):
+        try:
+            raise KeyboardInterrupt
+        finally:
+            raise AttributeError
+
+    monkeypatch.setattr("rollforge.cli.configs.configs", broken_clean_up)
+    assert run(["configs"]) == 130
+    monkeypatch.setattr("rollforge.cli.configs.configs", lambda _: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        run(["configs"])
