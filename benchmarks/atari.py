@@ -26,7 +26,9 @@ def prepared(preset: str) -> tuple[Run, Collector]:
         if isinstance(callback, Curiosity):
             callback.attach(model, torch.device("cpu"))
             callback.examiner.enabled = True
-    model.explorer = Compiled("policy", model.explore, model.parameters, enabled=True)
+    model.explorer = Compiled(
+        "policy", model.explore, lambda: [*model.parameters(), *model.buffers()], enabled=True
+    )
     data.show_steps_to(model, *callbacks)
     return run, Collector(data.make_envs(data.num_envs), 1, data.step_hooks)
 
