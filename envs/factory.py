@@ -16,7 +16,7 @@ from rollforge.envs.base import Array, EnvError, EnvSpec, VectorEnv
 from rollforge.envs.goals import GoalReward
 from rollforge.envs.in_process import InProcessEnvs, check_interface
 from rollforge.envs.mujoco_tasks import TASKS, Task
-from rollforge.envs.rendering import choose_opengl
+from rollforge.envs.rendering import choose_opengl, follow_the_robot
 from rollforge.envs.spaces import GOAL_KEYS, Space, describe, flatten_observation
 from rollforge.envs.workers import Maker, WorkerEnvs
 from rollforge.envs.wrappers import Wrapper, wrap
@@ -117,16 +117,14 @@ class _GymnasiumFactory(EnvFactory):
             return None
         return TASKS[entry_point](env.unwrapped.model, settings | recipe.kwargs)  # type: ignore[attr-defined]
 
-    def _maker(self, recipe: Registered) -> Maker:
-        return functools.partial(InProcessEnvs, functools.partial(lookup.make_again, recipe, self._wrappers))
-
     def make(self, num_envs: int, resources: Resources = _ONE_CORE, held_out: bool = False) -> VectorEnv:
         if resources.num_workers is None and self._task:
             from rollforge.envs.mujoco_batch import BatchedMujoco
 
             return BatchedMujoco(self._task, self.spec, num_envs, resources.cores)
         cheap = str(self._recipe.entry_point).startswith(_CHEAP_ENVS)
-        return _spread(self._maker(self._recipe), num_envs, resources, "Gymnasium", cheap)
+        make_one = functools.partial(lookup.make_again, self._recipe, self._wrappers)
+        return _spread(functools.partial(InProcessEnvs, make_one), num_envs, resources, "Gymnasium", cheap)
 
     def make_filmed(self, index: int) -> VectorEnv:
         if "rgb_array" not in self._metadata.get("render_modes", ()):
@@ -134,7 +132,10 @@ class _GymnasiumFactory(EnvFactory):
         if self._is_mujoco:
             choose_opengl()
         kwargs = self._recipe.kwargs | {"render_mode": "rgb_array"}
-        envs = self._maker(dataclasses.replace(self._recipe, kwargs=kwargs))(1)
+        env = lookup.make_again(dataclasses.replace(self._recipe, kwargs=kwargs), self._wrappers)
+        if self._is_mujoco:
+            follow_the_robot(env.unwrapped)
+        envs = InProcessEnvs(lambda: env, 1)
         envs.frame_rate = self._metadata.get("render_fps") or envs.frame_rate
         return envs
 

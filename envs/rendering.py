@@ -4,6 +4,7 @@ import functools
 import os
 import subprocess
 import sys
+from typing import Any
 
 from rollforge.envs.base import EnvError
 
@@ -32,3 +33,11 @@ def choose_opengl() -> None:
         f"MuJoCo cannot draw with {' or '.join(backends)}. On Debian or Ubuntu, install libosmesa6, "
         "or libegl1, libegl-mesa0 and libgl1-mesa-dri"
     )
+
+
+def follow_the_robot(env: Any) -> None:
+    """Use the model's tracking camera unless another was chosen. Gymnasium's default stays behind."""
+    names = [env.model.camera(index).name for index in range(env.model.ncam)]
+    chosen = [getattr(env, setting, None) for setting in ("camera_name", "camera_id")]
+    if "track" in names and chosen == [None, None]:
+        env.mujoco_renderer.camera_id = names.index("track")

@@ -1,10 +1,12 @@
 import av
+import gymnasium as gym
 import numpy as np
 import pytest
 from running import TINY, assert_identical, fit, last, learned, summary
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from rollforge.envs import rendering
+from rollforge.envs.rendering import follow_the_robot
 
 SHORT = ["--data.env_kwargs", {"max_episode_steps": 6}, "--run.total_steps 64"]
 
@@ -50,3 +52,11 @@ def test_training_goes_on_where_nothing_can_be_drawn(tmp_path, command, monkeypa
     monkeypatch.setattr(rendering, "_works", lambda backend: False)
     assert remedy in command("fit", TINY["ppo"], *SHORT, "--run.videos 1 --run.dir a --data.env_id", env_id)
     assert summary(tmp_path / "a")["env_steps"] == 64
+
+
+@pytest.mark.parametrize(("options", "camera"), [({}, 0), ({"camera_id": -1}, -1)])
+def test_the_camera_follows_the_robot_unless_another_is_chosen(options, camera):
+    env = gym.make("HalfCheetah-v5", **options).unwrapped
+    follow_the_robot(env)
+    assert env.model.camera(0).name == "track"
+    assert env.mujoco_renderer.camera_id == camera
