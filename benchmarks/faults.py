@@ -88,7 +88,9 @@ def main() -> None:
         if results[0] != results[1]:
             sys.exit(f"the metrics of {cut} differ from those of {whole}")
         print(f"{name}: identical after {tries - 1} kills and moves", flush=True)
-    print(f"{kills.total()} kills {dict(kills)}, of which {torn} left a half-written file. Nothing was lost.")
+    print(
+        f"{kills.total()} kills {dict(kills)}, after {torn} of which a half-written file lay there. Nothing was lost."
+    )
     shutil.rmtree(work)
 
 
