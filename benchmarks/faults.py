@@ -89,7 +89,8 @@ def main() -> None:
             sys.exit(f"the metrics of {cut} differ from those of {whole}")
         print(f"{name}: identical after {tries - 1} kills and moves", flush=True)
     print(
-        f"{kills.total()} kills {dict(kills)}, after {torn} of which a half-written file lay there. Nothing was lost."
+        f"{kills.total()} kills {dict(kills)}. A half-written file lay there after {torn}.",
+        "Nothing was lost.",
     )
     shutil.rmtree(work)
 
