@@ -16,7 +16,7 @@ from rollforge.envs.base import Array, EnvError, EnvSpec, VectorEnv
 from rollforge.envs.goals import GoalReward
 from rollforge.envs.in_process import InProcessEnvs, check_interface
 from rollforge.envs.mujoco_tasks import TASKS, Task
-from rollforge.envs.rendering import choose_opengl, follow_the_robot
+from rollforge.envs.rendering import choose_opengl, follow_the_robot, silence_pygame
 from rollforge.envs.spaces import GOAL_KEYS, Space, describe, flatten_observation
 from rollforge.envs.workers import Maker, WorkerEnvs
 from rollforge.envs.wrappers import Wrapper, wrap
@@ -131,6 +131,7 @@ class _GymnasiumFactory(EnvFactory):
             raise EnvError(f"{self._recipe.id} has no render mode rgb_array")
         if self._is_mujoco:
             choose_opengl()
+        silence_pygame()
         kwargs = self._recipe.kwargs | {"render_mode": "rgb_array"}
         env = lookup.make_again(dataclasses.replace(self._recipe, kwargs=kwargs), self._wrappers)
         if self._is_mujoco:

@@ -1,4 +1,4 @@
-"""Drawing MuJoCo without a display."""
+"""Drawing envs without a display."""
 
 import functools
 import os
@@ -41,3 +41,10 @@ def follow_the_robot(env: Any) -> None:
     chosen = [getattr(env, setting, None) for setting in ("camera_name", "camera_id")]
     if "track" in names and chosen == [None, None]:
         env.mujoco_renderer.camera_id = names.index("track")
+
+
+def silence_pygame() -> None:
+    """Keep it from searching aloud for a screen and speakers where there are none."""
+    if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+        os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
