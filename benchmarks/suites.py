@@ -132,6 +132,10 @@ SUITES = {
         },
         ("eval_success", "eval_success_held_out"),
     ),
+    "block": Suite(
+        {"hindsight": arm("dex/block_z"), "no-hindsight": arm("dex/block_z", "--data.strategy none")},
+        ("eval_success", "eval_return", "wall_seconds"),
+    ),
     "trex-hopper": trex("hopper"),
     "trex-half_cheetah": trex("half_cheetah"),
 }

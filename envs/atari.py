@@ -10,7 +10,6 @@ import numpy as np
 
 from rollforge.envs.base import Array, EnvError, EnvSpec, Step, VectorEnv, pack, unpack
 
-_SIDE = 84
 _PLACE_IN_RAM = {"montezuma_revenge": [3, 42, 43]}
 """The addresses of the room, x and y."""
 
@@ -22,6 +21,7 @@ class AtariSettings:
     game: str
     frameskip: int = 4
     frame_stack: int = 4
+    screen_size: int = 84
     noop_max: int = 30
     repeat_action_probability: float = 0.0
     full_action_space: bool = False
@@ -37,7 +37,7 @@ class AtariSettings:
         for name, value in env_kwargs.items():
             if name not in names[1:]:
                 raise EnvError(f"Atari has no option {name!r}: env_kwargs takes {', '.join(names[1:])}")
-            least = 1 if name.startswith(("frame", "max")) else 0
+            least = 1 if name.startswith(("frame", "max", "screen")) else 0
             if name == "repeat_action_probability":
                 if not (isinstance(value, int | float) and 0 <= value <= 1):
                     raise EnvError(f"{name} must be between 0 and 1, but is {value}")
@@ -69,12 +69,13 @@ class _Game:
         self.ale.reset_game()
         self._power_on = self.ale.cloneState(include_rng=True)
         self._screens = np.zeros((2, *self.ale.getScreenDims()), np.uint8)
-        self.stack = np.zeros((settings.frame_stack, _SIDE, _SIDE), np.uint8)
+        self.stack = np.zeros((settings.frame_stack, settings.screen_size, settings.screen_size), np.uint8)
         self._generator = np.random.default_rng(0)
         self._held = self._steps = 0
 
     def _frame(self) -> Array:
-        frame: Array = cv2.resize(np.maximum(*self._screens), (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
+        size = self.stack.shape[1:]
+        frame: Array = cv2.resize(np.maximum(*self._screens), size, interpolation=cv2.INTER_AREA)
         return frame
 
     def reset(self, seed: int | None = None) -> None:
@@ -118,7 +119,7 @@ class _Game:
 
 
 class AtariEnvs(VectorEnv):
-    """Observations are the latest grey 84 x 84 frames, oldest first."""
+    """Observations are the latest grey frames, oldest first."""
 
     backend = "Atari emulators, in process"
 
@@ -135,7 +136,7 @@ class AtariEnvs(VectorEnv):
             discrete=True,
             max_episode_steps=settings.max_episode_steps
             or -(-settings.max_num_frames_per_episode // settings.frameskip),
-            image_shape=(settings.frame_stack, _SIDE, _SIDE),
+            image_shape=(settings.frame_stack, settings.screen_size, settings.screen_size),
             stacked_frames=settings.frame_stack,
         )
 

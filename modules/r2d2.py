@@ -100,7 +100,7 @@ class R2D2(OffPolicyAlgorithm):
             explorer_gamma: The discount of the last arm.
             relabel_ratio: The share of replayed sequences that a random arm learns from, not their own.
             eval_arm: The arm that `eval_return` and `eval_success` follow. Both ends are logged.
-            conv_channels: Widths of the convolutions, if observations are images.
+            conv_channels: Widths of the convolutions, if observations are images. [] has none.
             standardize_pixels: Scale each pixel by its running statistics, and not by 255.
             hidden_sizes: Linear layers before the LSTM.
             lstm_size: Width of the LSTM, and of each duelling branch.

@@ -1,4 +1,4 @@
-# DDPG with hindsight on the hand, which turns one block about z. It takes hours of CPU.
+# DDPG with hindsight on the hand, which turns one block about z.
 seed_everything: 1
 model:
   class_path: rollforge.DDPG
@@ -8,7 +8,7 @@ model:
     reward_range: [-1, 0]
     action_penalty: 1
     hidden_sizes: [256, 256, 256]
-    align_quaternions: true
+    goal_as_turn: true
 data:
   class_path: rollforge.HindsightDataModule
   init_args:
@@ -20,8 +20,8 @@ data:
     warmup_steps: 0
     num_eval_envs: 50
 run:
-  total_steps: 1e7
-  eval_every: 200_000
+  total_steps: 600_000
+  eval_every: 100_000
   eval_episodes: 100
   log_every: 20_000
   threads: null

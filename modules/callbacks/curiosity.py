@@ -48,7 +48,7 @@ class Curiosity(CompanionModel):
         """
         Args:
             reward_weight: Add this much of the bonus to the reward. PPO and SAC need it; R2D2 has beta.
-            conv_channels: Widths of the encoder's convolutions, if observations are images.
+            conv_channels: Widths of the encoder's convolutions, if observations are images. [] has none.
             standardize_pixels: Scale each pixel by its running statistics, and not by 255.
             hidden_sizes: Its hidden linear layers.
             embedding_size: Its outputs.

@@ -27,7 +27,7 @@ class Convolutions(nn.Module):
         normalizer: PixelNormalizer | None = None,
     ) -> None:
         super().__init__()
-        require(1 <= len(channels) <= 3, f"conv_channels takes one to three widths, but is {channels}")
+        require(len(channels) <= 3, f"conv_channels takes up to three widths, but is {channels}")
         self._shape, self.normalizer, self.layers = image_shape, normalizer, nn.Sequential()
         width, *sides = image_shape
         geometry = _DQN_LAYERS if min(sides) >= _DQN_MIN_SIDE else _SMALL_LAYERS
@@ -37,7 +37,9 @@ class Convolutions(nn.Module):
         self.size = width * math.prod(sides)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        scaled = self.normalizer(pixels) if self.normalizer else pixels * (1 / 255)
+        scaled: Tensor = self.normalizer(pixels) if self.normalizer else pixels * (1 / 255)
+        if not self.layers:
+            return scaled
         # With the channels last in memory, learning takes a third of the time on a CPU.
         images = torch.stack(scaled.reshape(-1, *self._shape).unbind(1), dim=-1).permute(0, 3, 1, 2)
         features: Tensor = self.layers(images)

@@ -12,20 +12,26 @@ from rollforge.modules.networks.normalizer import RunningMoments
 from rollforge.modules.networks.pointnet import PointNet
 
 
+def turn_between(start: Tensor, end: Tensor) -> Tensor:
+    """Return the shorter turn from one quaternion to another, in the world's frame. All have w first."""
+    w = (start * end).sum(-1, keepdim=True)
+    axis = start[..., :1] * end[..., 1:] - end[..., :1] * start[..., 1:]
+    turn = torch.cat([w, axis + torch.linalg.cross(start[..., 1:], end[..., 1:])], dim=-1)
+    return torch.where(w < 0, -turn, turn)
+
+
 class GoalNormalizer(RunningMoments):
     """Takes the state and the desired goal from an observation, clips, standardises and clips again."""
 
-    def __init__(self, spec: EnvSpec, raw_limit: float, limit: float, align_quaternions: bool) -> None:
-        self.size = spec.state_size + spec.goal_size
+    def __init__(self, spec: EnvSpec, raw_limit: float, limit: float, goal_as_turn: bool) -> None:
+        self.size = spec.state_size + (4 if goal_as_turn else spec.goal_size)
         super().__init__(self.size)
-        self._spec, self._raw_limit, self._limit, self._align = spec, raw_limit, limit, align_quaternions
+        self._spec, self._raw_limit, self._limit, self._as_turn = spec, raw_limit, limit, goal_as_turn
 
     def select(self, observation: Tensor) -> Tensor:
         state, goal = observation[..., : self._spec.state_size], observation[..., self._spec.desired_goal]
-        if self._align:  # q and -q are one orientation: show the one nearer to the object's
-            achieved = observation[..., self._spec.achieved_goal]
-            opposed = (achieved[..., -4:] * goal[..., -4:]).sum(-1, keepdim=True) < 0
-            goal = torch.cat([goal[..., :-4], torch.where(opposed, -goal[..., -4:], goal[..., -4:])], dim=-1)
+        if self._as_turn:
+            goal = turn_between(observation[..., self._spec.achieved_goal][..., -4:], goal[..., -4:])
         return torch.cat([state, goal], dim=-1).clamp(-self._raw_limit, self._raw_limit)
 
     def forward(self, observation: Tensor) -> Tensor:

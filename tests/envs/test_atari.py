@@ -9,10 +9,12 @@ from rollforge.envs.base import EnvError
 from rollforge.envs.factory import factory_for
 
 
-@pytest.mark.parametrize("env_id", ["PongNoFrameskip-v4", "ALE/Pong-v5"])
-def test_either_id_matches_gymnasiums_preprocessing(env_id):
-    envs = factory_for(env_id, {"noop_max": 0, "repeat_action_probability": 0}).make(1)
-    oracle = FrameStackObservation(AtariPreprocessing(gym.make("PongNoFrameskip-v4"), noop_max=0), 4)
+@pytest.mark.parametrize(
+    ("env_id", "size"), [("PongNoFrameskip-v4", {}), ("ALE/Pong-v5", {"screen_size": 42})]
+)
+def test_either_id_matches_gymnasiums_preprocessing(env_id, size):
+    envs = factory_for(env_id, {"noop_max": 0, "repeat_action_probability": 0} | size).make(1)
+    oracle = FrameStackObservation(AtariPreprocessing(gym.make("PongNoFrameskip-v4"), noop_max=0, **size), 4)
     oracle.reset(seed=0)
     np.testing.assert_equal(envs.reset(0)[0], oracle.reset()[0].ravel())
     total = 0
