@@ -20,12 +20,12 @@ from rollforge.common.metrics_file import read_metrics
 HERE = Path(__file__).resolve().parent
 
 
-def train(arm: Arm, seed: int, folder: Path) -> bool:
+def train(arm: Arm, seed: int, folder: Path, meshes: Path | None) -> bool:
     if (folder / "summary.json").exists():
         return True
-    flags = [
-        flag.replace("{suite}", str(folder.parents[1])).replace("{seed}", str(seed)) for flag in arm.flags
-    ]
+    flags = arm.flags
+    for name, value in {"{suite}": folder.parents[1], "{seed}": seed, "{meshes}": meshes}.items():
+        flags = [flag.replace(name, str(value)) for flag in flags]
     flags += [f"--seed_everything={seed}", f"--run.dir={folder}", "--run.resume=auto", "--run.threads=1"]
     folder.parent.mkdir(parents=True, exist_ok=True)
     search_path = os.pathsep.join(filter(None, [str(HERE), os.environ.get("PYTHONPATH")]))
@@ -68,16 +68,22 @@ def main() -> None:
     parser.add_argument("--arms", nargs="*", help="train only these; with none, only print the table")
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time")
     parser.add_argument("--out", type=Path, default=Path("runs/benchmarks"))
+    parser.add_argument("--meshes", type=Path, help="the folder of YCB meshes, for the ycb suites")
     options = parser.parse_args()
     suite, out = SUITES[options.suite], options.out / options.suite
     if unknown := set(options.arms or []) - set(suite.arms):
         parser.error(f"{options.suite} has no arm {', '.join(unknown)}, only {', '.join(suite.arms)}")
+    if not options.meshes and any("{meshes}" in arm.flags for arm in suite.arms.values()):
+        parser.error(f"{options.suite} needs --meshes: docs/hindsight.md says where to get them")
 
     succeeded = True
     for name, arm in suite.arms.items():  # in turn, since a control may read an earlier arm's folder
         if options.arms is None or name in options.arms:
             with ThreadPoolExecutor(options.jobs) as pool:
-                jobs = [pool.submit(train, arm, seed, out / name / f"seed{seed}") for seed in options.seeds]
+                jobs = [
+                    pool.submit(train, arm, seed, out / name / f"seed{seed}", options.meshes)
+                    for seed in options.seeds
+                ]
             succeeded &= all(job.result() for job in jobs)
 
     print(f"\nSeeds {' / '.join(map(str, options.seeds))} (**median**)\n")

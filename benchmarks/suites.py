@@ -1,6 +1,10 @@
-"""What `learning.py` runs. In a flag, {suite} is the suite's folder and {seed} the run's seed."""
+"""What `learning.py` runs.
+
+In a flag, {suite} is the suite's folder, {seed} the run's seed, and {meshes} the folder of `--meshes`.
+"""
 
 import json
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from rollforge.cli.config_files import read_config
@@ -19,6 +23,11 @@ class Suite(NamedTuple):
 
 def arm(preset: str, flags: str = "", target: float | None = None) -> Arm:
     return Arm(["--config", preset, *flags.split()], target)
+
+
+def on_meshes(config: str, flags: str = "") -> Arm:
+    path = Path(__file__).resolve().parent / "configs" / f"{config}.yaml"
+    return arm(str(path), f"--data.env_kwargs.mesh_folder {{meshes}} {flags}")
 
 
 def control(preset: str, callback: str, target: float | None = None, **changes: Any) -> Arm:
@@ -135,6 +144,17 @@ SUITES = {
     "block": Suite(
         {"hindsight": arm("dex/block_z"), "no-hindsight": arm("dex/block_z", "--data.strategy none")},
         ("eval_success", "eval_return", "wall_seconds"),
+    ),
+    "ycb-pointnet": Suite(
+        {"pointnet": on_meshes("ycb_pointnet")}, ("eval_accuracy", "eval_degrees", "eval_degrees_held_out")
+    ),
+    "ycb-hand": Suite(
+        {
+            "cloud": on_meshes("ycb_hand"),
+            "no-cloud": on_meshes("ycb_hand", "--model.point_cloud null"),
+            "wrong-cloud": on_meshes("ycb_hand", f"--model controls.WrongCloud {SAME_ENCODER}"),
+        },
+        ("eval_success", "eval_success_held_out", "eval_return", "wall_seconds"),
     ),
     "trex-hopper": trex("hopper"),
     "trex-half_cheetah": trex("half_cheetah"),
