@@ -10,6 +10,7 @@ model:
     action_penalty: 1
     hidden_sizes: [256, 256, 256]
     goal_as_turn: true
+    compile: true
     point_cloud:
       num_points: 32
       feature_size: 128
