@@ -152,7 +152,9 @@ class DDPG(OffPolicyAlgorithm):
             observation[:, part][:, -4:] for part in (self.spec.achieved_goal, self.spec.desired_goal)
         )
         clouds = posed_clouds(surfaces[observation[:, -1].long()], current, goal)
-        return [self.normalizer(observation), self.encoder(clouds) if self.encoder else clouds]
+        if self.encoder:
+            clouds = self.encoder(clouds) if points is None else self.encoder.in_blocks(clouds)
+        return [self.normalizer(observation), clouds]
 
     def greedy(self, observation: Tensor) -> Tensor:
         return self.actor.forward(*self.inputs(observation)).tanh()

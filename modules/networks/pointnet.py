@@ -8,6 +8,9 @@ from torch.nn import functional
 
 from rollforge.modules.networks.normalizer import Standardizer
 
+_POINTS_AT_ONCE = 2**18
+"""At 512 features, a layer's output then takes 0.5 GB. That of geometry-dex's whole batch would take 5.7."""
+
 
 def rotation_matrix(quaternion: Tensor) -> Tensor:
     """Map unit quaternions [..., 4], w first, to [..., 3, 3]."""
@@ -51,6 +54,10 @@ class PointNet(nn.Module):
 
     def forward(self, clouds: Tensor) -> Tensor:
         return self.outputs.forward(self.pooled(clouds))
+
+    def in_blocks(self, clouds: Tensor) -> Tensor:
+        """The same in bounded memory, but not for an exported graph, whose number of rows is free."""
+        return torch.cat([self.forward(block) for block in clouds.split(_POINTS_AT_ONCE // clouds.shape[1])])
 
 
 def batch_norm(norm: nn.Module, x: Tensor, batch_statistics: bool) -> Tensor:

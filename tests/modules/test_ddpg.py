@@ -87,6 +87,15 @@ def test_rotations_agree_with_mujoco_and_a_quarter_turn_costs_its_angle():
     assert predicted.grad.isfinite().all()
 
 
+def test_many_clouds_are_encoded_in_blocks_with_the_same_features():
+    encoder, clouds, rows = PointNet(8), torch.randn(130, 2048, 12), []
+    encoder.linears[0].register_forward_hook(lambda _, __, output: rows.append(len(output)))
+    with torch.no_grad():
+        features = encoder.in_blocks(clouds)
+        assert rows == [128 * 2048, 2 * 2048]
+        torch.testing.assert_close(features[126:], encoder(clouds[126:]))
+
+
 def test_clouds_follow_both_orientations_and_their_order_does_not_matter():
     surface, turn = torch.randn(3, 16, 6), torch.nn.functional.normalize(torch.randn(3, 4))
     clouds, encoder = posed_clouds(surface, turn, turn), PointNet(8)
