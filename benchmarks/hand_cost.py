@@ -20,7 +20,7 @@ from rollforge.modules.updater import Updater
 PRESET = "--config dex/geometry_dex --run.threads 1 --trainer.accelerator cpu"
 SHORTENED = (
     "--run.total_steps 42500 --run.eval_every null --model.updates_per_chunk 2 --model.compile true "
-    '--model.point_cloud.pretraining {"run":{"total_steps":1280,"eval_every":null,"eval_episodes":1},'
+    '--model.point_cloud.pretraining {"run":{"total_steps":1280,"eval_episodes":1},'
     '"data":{"init_args":{"chunk_steps":16}}}'
 )
 

@@ -18,6 +18,7 @@ from lightning.pytorch.cli import ArgsType, LightningArgumentParser, LightningCL
 import rollforge
 from rollforge.cli.config_files import PRESETS, find_config, plain_number, read_config
 from rollforge.cli.explain import explain, settings_of
+from rollforge.cli.null_flags import restore_nulls
 from rollforge.cli.settings import RunSettings
 from rollforge.cli.stored_config import Config, modules_named, stored_config, trusted_config
 from rollforge.common import ranks
@@ -125,6 +126,7 @@ class RollforgeCLI(LightningCLI):
             self.config = parser.parse_args(args)
         except ArgumentError as error:
             raise RollforgeError(explain(str(error), (action.dest for action in parser._actions))) from error
+        restore_nulls(self.config, args)
         require(not self.config.ckpt_path, "give ckpt_path as the flag --ckpt_path, not in a config")
         require(self.config.model and self.config.data, "give --config (such as ppo/hopper) or --ckpt_path")
         seed = self.config.seed_everything
