@@ -26,6 +26,7 @@ class DDPG(OffPolicyAlgorithm):
         "hidden_sizes",
         "observation_limit",
         "normalized_limit",
+        "align_quaternions",
         "goal_as_turn",
         "point_cloud",
     )
@@ -47,6 +48,7 @@ class DDPG(OffPolicyAlgorithm):
         hidden_sizes: tuple[int, ...] = (256, 256, 256),
         observation_limit: float = 200.0,
         normalized_limit: float = 5.0,
+        align_quaternions: bool = False,
         goal_as_turn: bool = False,
         point_cloud: PointCloud | None = None,
         compile: bool | Literal["auto"] = "auto",
@@ -67,7 +69,8 @@ class DDPG(OffPolicyAlgorithm):
             hidden_sizes: Hidden layers of the actor, and of the critic.
             observation_limit: Clip observations to within this of 0, before they are standardised.
             normalized_limit: The same, afterwards.
-            goal_as_turn: Goals end in a quaternion: show only the turn that is left to it, the shorter way.
+            align_quaternions: Goals end in a quaternion: show it with the sign nearer to the achieved one.
+            goal_as_turn: Show only the turn that is left to that quaternion, the shorter way.
             point_cloud: Settings of the PointNet. Null has none.
             compile: Compile the gradient step. `auto` does so on runs long enough to repay it.
         """
@@ -88,7 +91,8 @@ class DDPG(OffPolicyAlgorithm):
         self.action_penalty, self.action_noise = action_penalty, action_noise
         self.random_action_ratio, self.hidden_sizes = random_action_ratio, hidden_sizes
         self.observation_limit, self.normalized_limit = observation_limit, normalized_limit
-        self.goal_as_turn, self.point_cloud = goal_as_turn, point_cloud
+        self.align_quaternions, self.goal_as_turn = align_quaternions, goal_as_turn
+        self.point_cloud = point_cloud
 
     def updates_in_chunk(self, data: RolloutDataModule) -> int:
         batches = int(data.chunk_size * self.samples_per_step / self.batch_size + 1e-9)
@@ -114,10 +118,11 @@ class DDPG(OffPolicyAlgorithm):
     def build(self, spec: EnvSpec) -> None:
         require_bounded_actions(spec, "DDPG")
         require(
-            spec.goal_size >= 4 or not self.goal_as_turn, "goal_as_turn needs goals that end in a quaternion"
+            spec.goal_size >= 4 or not (self.align_quaternions or self.goal_as_turn),
+            "align_quaternions and goal_as_turn need goals that end in a quaternion",
         )
         limits = self.observation_limit, self.normalized_limit
-        self.normalizer = GoalNormalizer(spec, *limits, self.goal_as_turn)
+        self.normalizer = GoalNormalizer(spec, *limits, self.align_quaternions, self.goal_as_turn)
         inputs, features, cloud = [self.normalizer.size], None, self.point_cloud
         if cloud:
             self.register_buffer("surfaces", torch.from_numpy(self.data.factory.surfaces), persistent=False)

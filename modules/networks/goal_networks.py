@@ -23,15 +23,22 @@ def turn_between(start: Tensor, end: Tensor) -> Tensor:
 class GoalNormalizer(RunningMoments):
     """Takes the state and the desired goal from an observation, clips, standardises and clips again."""
 
-    def __init__(self, spec: EnvSpec, raw_limit: float, limit: float, goal_as_turn: bool) -> None:
-        self.size = spec.state_size + (4 if goal_as_turn else spec.goal_size)
+    def __init__(
+        self, spec: EnvSpec, raw_limit: float, limit: float, align: bool = False, as_turn: bool = False
+    ) -> None:
+        self.size = spec.state_size + (4 if as_turn else spec.goal_size)
         super().__init__(self.size)
-        self._spec, self._raw_limit, self._limit, self._as_turn = spec, raw_limit, limit, goal_as_turn
+        self._spec, self._raw_limit, self._limit = spec, raw_limit, limit
+        self._align, self._as_turn = align, as_turn
 
     def select(self, observation: Tensor) -> Tensor:
         state, goal = observation[..., : self._spec.state_size], observation[..., self._spec.desired_goal]
+        achieved, desired = observation[..., self._spec.achieved_goal][..., -4:], goal[..., -4:]
         if self._as_turn:
-            goal = turn_between(observation[..., self._spec.achieved_goal][..., -4:], goal[..., -4:])
+            goal = turn_between(achieved, desired)
+        elif self._align:  # q and -q are one orientation: show the one nearer to the object's
+            opposed = (achieved * desired).sum(-1, keepdim=True) < 0
+            goal = torch.cat([goal[..., :-4], torch.where(opposed, -desired, desired)], dim=-1)
         return torch.cat([state, goal], dim=-1).clamp(-self._raw_limit, self._raw_limit)
 
     def forward(self, observation: Tensor) -> Tensor:

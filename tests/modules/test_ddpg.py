@@ -60,14 +60,17 @@ def test_the_losses_agree_with_torchrl(tmp_path):
     assert ours["loss/actor"].item() == pytest.approx(expected["loss_actor"].item(), rel=1e-5)
 
 
-def test_the_normalisers_worked_numbers():
+def test_the_normaliser_and_the_goals_sign():
     normalizer = GoalNormalizer(EnvSpec(1, 1, False), 200, 5, False)
     normalizer.update(torch.tensor([[1.0], [2], [3]]))
     assert normalizer(torch.tensor([[4.0], [100]]))[:, 0].tolist() == pytest.approx([2.449, 5], abs=1e-3)
+    aligning = GoalNormalizer(EnvSpec(8, 1, False, goal_size=4), 200, 5, align=True)
+    shown = aligning.select(torch.tensor([1, 0, 0, 0, -0.6, 0, 0, 0.8]))
+    assert shown.tolist() == pytest.approx([0.6, 0, 0, -0.8])
 
 
 def test_a_goal_shown_as_a_turn_is_mujocos_turn_the_shorter_way():
-    normalizer = GoalNormalizer(EnvSpec(14, 1, False, goal_size=7), 200, 5, True)
+    normalizer = GoalNormalizer(EnvSpec(14, 1, False, goal_size=7), 200, 5, as_turn=True)
     for achieved, desired in np.random.default_rng(0).normal(size=(20, 2, 7)):
         inverse, turn = np.zeros((2, 4))
         mujoco.mju_negQuat(inverse, achieved[3:])
