@@ -33,10 +33,10 @@ class GoalNormalizer(RunningMoments):
 
     def select(self, observation: Tensor) -> Tensor:
         state, goal = observation[..., : self._spec.state_size], observation[..., self._spec.desired_goal]
-        achieved, desired = observation[..., self._spec.achieved_goal][..., -4:], goal[..., -4:]
         if self._as_turn:
-            goal = turn_between(achieved, desired)
+            goal = turn_between(observation[..., self._spec.achieved_goal][..., -4:], goal[..., -4:])
         elif self._align:  # q and -q are one orientation: show the one nearer to the object's
+            achieved, desired = observation[..., self._spec.achieved_goal][..., -4:], goal[..., -4:]
             opposed = (achieved * desired).sum(-1, keepdim=True) < 0
             goal = torch.cat([goal[..., :-4], torch.where(opposed, -desired, desired)], dim=-1)
         return torch.cat([state, goal], dim=-1).clamp(-self._raw_limit, self._raw_limit)

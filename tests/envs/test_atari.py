@@ -10,7 +10,8 @@ from rollforge.envs.factory import factory_for
 
 
 @pytest.mark.parametrize(
-    ("env_id", "size"), [("PongNoFrameskip-v4", {}), ("ALE/Pong-v5", {"screen_size": 42})]
+    ("env_id", "size"),
+    [("PongNoFrameskip-v4", {}), ("ALE/Pong-v5", {}), ("ALE/Pong-v5", {"screen_size": 42})],
 )
 def test_either_id_matches_gymnasiums_preprocessing(env_id, size):
     envs = factory_for(env_id, {"noop_max": 0, "repeat_action_probability": 0} | size).make(1)
