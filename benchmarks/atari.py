@@ -1,4 +1,4 @@
-"""Montezuma's Revenge, without learning: `python benchmarks/atari.py PART`."""
+"""Atari, without learning: `python benchmarks/atari.py PART`."""
 
 import argparse
 import tempfile
@@ -12,6 +12,7 @@ from rollforge.cli.console import prepare_console
 from rollforge.cli.fit import Run
 from rollforge.common.heap import keep_freed_memory
 from rollforge.datamodules.collector import Collector
+from rollforge.envs.factory import factory_for
 from rollforge.modules.callbacks.coverage import Place, count_visits
 from rollforge.modules.callbacks.curiosity import Curiosity
 from rollforge.modules.compiled import Compiled
@@ -64,7 +65,18 @@ def random_play() -> None:
     print(count_visits(places))
 
 
-PARTS = {"collection": collection, "random-play": random_play}
+def random_pong() -> None:
+    """The scores of uniformly random actions in ten games of Pong."""
+    envs, dice, scores = factory_for("PongNoFrameskip-v4", {}).make(1), np.random.default_rng(1), [0.0]
+    envs.reset(1)
+    while len(scores) <= 10:
+        step = envs.step(dice.integers(envs.spec.action_size, size=1))
+        scores[-1] += step.reward.item()
+        scores += [0.0] * step.terminated.item()
+    print(f"{scores[:10]}: a mean of {np.mean(scores[:10]):.1f}")
+
+
+PARTS = {"collection": collection, "random-play": random_play, "random-pong": random_pong}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -39,8 +39,10 @@ def train(arm: Arm, seed: int, folder: Path, meshes: Path | None) -> bool:
 def results_of(folder: Path, target: float | None) -> dict[str, Any]:
     if not (folder / "summary.json").exists():
         return {}
-    results: dict[str, Any] = json.loads((folder / "summary.json").read_text())
-    curve = [row for row in read_metrics(folder / "metrics.csv") if "eval_return" in row]
+    rows = read_metrics(folder / "metrics.csv")
+    results: dict[str, Any] = {name: value for row in rows for name, value in row.items()}  # the latest
+    results |= json.loads((folder / "summary.json").read_text())
+    curve = [row for row in rows if "eval_return" in row]
     results["mean_of_curve"] = statistics.mean(row["eval_return"] for row in curve)
     reached = [row["env_steps"] for row in curve if target is not None and row["eval_return"] >= target]
     results["steps_to_target"] = reached[0] if reached else "never"

@@ -122,6 +122,10 @@ SUITES = {
         {"ngu": arm("ngu/minigrid"), "no-bonus": arm("ngu/minigrid", "--model.beta 0")},
         ("eval_success", "eval_success_explore", "wall_seconds"),
     ),
+    "montezuma": Suite(
+        {"ngu": arm("ngu/montezuma_cpu"), "no-bonus": arm("ngu/montezuma_cpu", "--model.beta 0")},
+        ("rooms_visited", "cells_visited", "positions_visited", "eval_return", "eval_return_explore"),
+    ),
     "reach": Suite(
         {"hindsight": arm("her/reach"), "no-hindsight": arm("her/reach", "--data.strategy none")},
         ("eval_success",),

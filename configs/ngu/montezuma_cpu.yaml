@@ -3,51 +3,63 @@ seed_everything: 1
 model:
   class_path: rollforge.R2D2
   init_args:
-    learning_rate: 1e-3
+    learning_rate: 3e-4
     adam_eps: 1e-6
     batch_size: 16
-    updates_per_step: 0.02
-    gamma: 0.99
+    updates_per_step: 0.04
+    gamma: 0.98
     explorer_gamma: 0.97
     n_step: 5
     target_every: 25
     target_rate: 1
-    epsilon_spread: 2
+    epsilon: 0.25
+    epsilon_spread: 1.5
     arms: 4
-    beta: 0.1
+    beta: 0.5
     relabel_ratio: 0.5
-    conv_channels: [8, 16, 16]
+    conv_channels: []
     standardize_pixels: true
     hidden_sizes: [128]
-    lstm_size: 128
+    lstm_size: 64
 data:
   class_path: rollforge.SequenceDataModule
   init_args:
     env_id: MontezumaRevengeNoFrameskip-v4
-    env_kwargs: {frame_stack: 1, max_episode_steps: 1_000}
-    num_envs: 8
-    chunk_steps: 50
-    capacity: 200_000
+    env_kwargs: {frameskip: 8, frame_stack: 1, screen_size: 42, max_episode_steps: 500}
+    num_envs: 16
+    chunk_steps: 25
+    capacity: 100_000
     warmup_steps: 2_000
-    burn_in: 4
-    length: 20
-    period: 20
+    burn_in: 2
+    length: 16
+    period: 8
+    priority_exponent: 0.9
+    importance_exponent: 0.3
 run:
-  total_steps: 200_000
+  total_steps: 300_000
   eval_every: null
-  eval_episodes: 1
+  log_every: 5_000
+  checkpoint_every: 50_000
 trainer:
   accelerator: cpu
   callbacks:
     - class_path: rollforge.EpisodicNovelty
       init_args:
-        conv_channels: [8, 8]
+        conv_channels: []
         standardize_pixels: true
-        kernel_eps: 0.01
+        embedding_size: 16
+        neighbours: 40
+        kernel_eps: 0.3
+        weight_penalty: 1e-3
     - class_path: rollforge.RND
       init_args:
-        form: multiplier
-        statistics_steps: 2_000
-        conv_channels: [8, 8]
+        form: excess
+        statistics_steps: 800
+        conv_channels: []
         standardize_pixels: true
+        learning_rate: 3e-4
+        last_steps: null  # replayed sequences favour rare states, which would then stop seeming new
+        batch_size: 128
+        updates_per_step: 0.01
+        recent_steps: 100_000
     - class_path: rollforge.Coverage

@@ -2,6 +2,7 @@
 
 from typing import Any, Literal
 
+import torch
 from tensordict import TensorDict
 from torch import Tensor, nn
 
@@ -18,14 +19,15 @@ class RND(Curiosity):
 
     def __init__(
         self,
-        form: Literal["bonus", "multiplier"] = "bonus",
+        form: Literal["bonus", "multiplier", "excess"] = "bonus",
         statistics_steps: int | None = None,
         **kwargs: Any,
     ) -> None:
         """
         Args:
             form: `bonus` is the error over its running spread. `multiplier`, for NGU, is 1 plus the
-                standardised error, kept between 1 and 5.
+                standardised error, kept between 1 and 5. `excess` is the standardised error, kept between
+                0 and 8, so that familiar states pay nothing.
             statistics_steps: Env steps over which the error's mean and spread are taken. Null takes all, and
                 then the large errors of the start hide all others for much of a short run.
         """
@@ -46,10 +48,13 @@ class RND(Curiosity):
         error = self.error(observation)
         excess = (error - self.errors.shift) / self.errors.scale
         known = self.errors.count >= 1  # in the first chunk, nothing says what a large error is
-        score = (
-            known * error / self.errors.scale if self.form == "bonus" else (1 + known * excess).clamp(1, 5)
-        )
-        return {"error": error, "score": score}
+        if self.form == "bonus":
+            return {"error": error, "score": known * error / self.errors.scale}
+        if self.form == "multiplier":
+            return {"error": error, "score": (1 + known * excess).clamp(1, 5)}
+        # Uncapped, the errors of one new room would raise the statistics until nothing else seemed new.
+        cap = torch.where(known, self.errors.shift + 4 * self.errors.scale, torch.inf)
+        return {"error": torch.minimum(error, cap), "score": known * excess.clamp(0, 8)}
 
     def score(self, context: StepContext) -> Array:
         results = self.examined(context, observation=context.transition["next_observation"])

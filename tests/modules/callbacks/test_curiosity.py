@@ -67,6 +67,17 @@ def test_rnd_scores_unseen_states_higher_and_multiplies_by_one_to_five():
     assert (bonus.min(), np.median(bonus), bonus[-1]) == (1, 1, 5)
 
 
+def test_rnds_excess_pays_nothing_for_familiar_states_and_outlasts_an_outlier():
+    rnd = attached(RND(form="excess"))
+    rnd.error = lambda observation: observation[:, 0]
+    errors = np.array([[1.0], [2], [4], [1e6]], np.float32)
+    assert not score(rnd, {}, errors, errors, [False] * 4)["bonus"].any()  # nothing is known yet
+    rnd.errors.update(torch.tensor([1.0, 3.0] * 500))  # a mean of 2, and a spread of 1
+    step = score(rnd, {}, errors, errors, [False] * 4)
+    assert step["bonus"] == pytest.approx([0, 0, 2, 8], abs=1e-3)
+    assert step["rnd_error"] == pytest.approx([1, 2, 4, 6], abs=1e-3)
+
+
 def test_the_last_reward_of_an_episode_can_be_rescaled():
     novelty = attached(EpisodicNovelty(rescale_last_reward=True, last_reward_weight=10, last_steps=None))
     terminated = torch.tensor([[False, False, True], [False] * 3])
