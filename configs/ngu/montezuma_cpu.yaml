@@ -15,7 +15,7 @@ model:
     epsilon: 0.25
     epsilon_spread: 1.5
     arms: 4
-    beta: 0.5
+    beta: 1.2
     relabel_ratio: 0.5
     conv_channels: []
     standardize_pixels: true
@@ -36,7 +36,7 @@ data:
     priority_exponent: 0.9
     importance_exponent: 0.3
 run:
-  total_steps: 300_000
+  total_steps: 200_000
   eval_every: null
   log_every: 5_000
   checkpoint_every: 50_000
@@ -49,12 +49,13 @@ trainer:
         standardize_pixels: true
         embedding_size: 16
         neighbours: 40
-        kernel_eps: 0.3
+        kernel_eps: 5  # a narrow kernel pays most for moving fast, which means falling
         weight_penalty: 1e-3
     - class_path: rollforge.RND
       init_args:
         form: excess
         statistics_steps: 800
+        weight_penalty: 0.03
         conv_channels: []
         standardize_pixels: true
         learning_rate: 3e-4

@@ -6,7 +6,7 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor, nn
 
-from rollforge.common.errors import require_positive
+from rollforge.common.errors import require_non_negative, require_positive
 from rollforge.datamodules.protocols import StepContext
 from rollforge.envs.base import Array, EnvSpec
 from rollforge.modules.algorithm import Algorithm
@@ -21,6 +21,7 @@ class RND(Curiosity):
         self,
         form: Literal["bonus", "multiplier", "excess"] = "bonus",
         statistics_steps: int | None = None,
+        weight_penalty: float = 0.0,
         **kwargs: Any,
     ) -> None:
         """
@@ -30,10 +31,13 @@ class RND(Curiosity):
                 0 and 8, so that familiar states pay nothing.
             statistics_steps: Env steps over which the error's mean and spread are taken. Null takes all, and
                 then the large errors of the start hide all others for much of a short run.
+            weight_penalty: Weight of the predictor's squared norm in its loss. It keeps the error of a
+                rare state high, where a small predictor would in time fit every state that it has seen.
         """
         super().__init__(**kwargs)
         require_positive(statistics_steps=statistics_steps)
-        self.form, self.statistics_steps = form, statistics_steps
+        require_non_negative(weight_penalty=weight_penalty)
+        self.form, self.statistics_steps, self.weight_penalty = form, statistics_steps, weight_penalty
 
     def build(self, spec: EnvSpec) -> nn.Module:
         self.predictor, self.target = self.make_encoder(spec), self.make_encoder(spec).requires_grad_(False)
@@ -68,5 +72,9 @@ class RND(Curiosity):
             self.errors.count.clamp_(max=self.statistics_steps)
 
     def update(self, observation: Tensor, action: Tensor, next_observation: Tensor) -> dict[str, Tensor]:
-        loss = self.error(next_observation).mean()
-        return {"rnd/loss": loss, "rnd/grad_norm": self.optimizer.minimize(loss)}
+        penalised = loss = self.error(next_observation).mean()
+        if self.weight_penalty:
+            penalised = loss + self.weight_penalty * sum(
+                x.square().sum() for x in self.predictor.parameters()
+            )
+        return {"rnd/loss": loss, "rnd/grad_norm": self.optimizer.minimize(penalised)}

@@ -78,6 +78,19 @@ def test_rnds_excess_pays_nothing_for_familiar_states_and_outlasts_an_outlier():
     assert step["rnd_error"] == pytest.approx([1, 2, 4, 6], abs=1e-3)
 
 
+def test_a_weight_penalty_keeps_rnds_error_high_on_rare_states():
+    states = torch.eye(4).repeat_interleave(torch.tensor([60, 30, 9, 1]), dim=0)
+    shares = []
+    for penalty in (0, 0.02):
+        rnd = attached(RND(weight_penalty=penalty, learning_rate=1e-2))
+        before = rnd.error(torch.eye(4))
+        for _ in range(300):
+            rnd.update(states, None, states)
+        shares.append((rnd.error(torch.eye(4)) / before).tolist())
+    assert max(shares[0]) < 1e-3
+    assert shares[1] == sorted(shares[1]) and shares[1][-1] > 0.1
+
+
 def test_the_last_reward_of_an_episode_can_be_rescaled():
     novelty = attached(EpisodicNovelty(rescale_last_reward=True, last_reward_weight=10, last_steps=None))
     terminated = torch.tensor([[False, False, True], [False] * 3])
