@@ -100,7 +100,7 @@ def checkpoints() -> None:
         "ppo/hopper": "--run.total_steps 20480 --model.compile true",
         "sac/hopper": "--run.total_steps 1200 --data.warmup_steps 10 --model.compile true",
         "mbsac/hopper": "--run.total_steps 1000 --data.warmup_steps 10 --model.compile true",
-        "ngu/montezuma_cpu": "--run.total_steps 2400 --data.env_kwargs.max_episode_steps 200",
+        "ngu/montezuma_cpu": "--run.total_steps 2800 --data.env_kwargs.max_episode_steps 200",
         "dex/block_z": "--run.total_steps 4800 --data.num_eval_envs 1",
     }.items():
         marks, seconds, every = watched(
