@@ -89,6 +89,12 @@ class Curiosity(CompanionModel):
     def update(self, observation: Tensor, action: Tensor, next_observation: Tensor) -> dict[str, Tensor]:
         raise NotImplementedError
 
+    def minimize(self, loss: Tensor, weight_penalty: float) -> Tensor:
+        """Step down a loss plus that much of the trained weights' squared norm. Return the gradient norm."""
+        if weight_penalty:
+            loss = loss + weight_penalty * sum(x.square().sum() for x in self.optimizer.parameters)
+        return self.optimizer.minimize(loss)
+
     def attach(self, algorithm: Algorithm, device: torch.device) -> None:
         name, other = type(self).__name__, type(algorithm).__name__
         if algorithm.weighs_bonus:

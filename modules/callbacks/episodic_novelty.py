@@ -141,9 +141,8 @@ class EpisodicNovelty(Curiosity):
             torch.cat([self.encoder(observation), self.encoder(next_observation)], dim=-1)
         )
         loss = functional.cross_entropy(logits, action)
-        penalty = sum(parameter.square().sum() for parameter in self.parts.parameters())
         return {
-            "episodic/grad_norm": self.optimizer.minimize(loss + self.weight_penalty * penalty),
+            "episodic/grad_norm": self.minimize(loss, self.weight_penalty),
             "episodic/inverse_loss": loss,
             "episodic/inverse_accuracy": (logits.argmax(-1) == action).float().mean(),
         }

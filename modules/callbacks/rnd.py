@@ -72,9 +72,5 @@ class RND(Curiosity):
             self.errors.count.clamp_(max=self.statistics_steps)
 
     def update(self, observation: Tensor, action: Tensor, next_observation: Tensor) -> dict[str, Tensor]:
-        penalised = loss = self.error(next_observation).mean()
-        if self.weight_penalty:
-            penalised = loss + self.weight_penalty * sum(
-                x.square().sum() for x in self.predictor.parameters()
-            )
-        return {"rnd/loss": loss, "rnd/grad_norm": self.optimizer.minimize(penalised)}
+        loss = self.error(next_observation).mean()
+        return {"rnd/loss": loss, "rnd/grad_norm": self.minimize(loss, self.weight_penalty)}
