@@ -3,6 +3,7 @@
 Settings keep Gymnasium's names, and take their defaults from its own env classes.
 """
 
+import functools
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
@@ -11,10 +12,6 @@ import numpy as np
 from rollforge.envs.base import Array
 
 Bounds = dict[int, tuple[float, float]]
-
-
-def _inside(values: Array, bounds: tuple[float, float]) -> Array:
-    return (bounds[0] < values) & (values < bounds[1])
 
 
 class Task:
@@ -43,22 +40,28 @@ class Task:
     def cost(self, data: Any, action: Array) -> Array:
         return np.asarray(self.settings.ctrl_cost_weight * np.square(action).sum(1))
 
-    def healthy_positions(self) -> Bounds:
-        """Return the healthy range of entries of qpos, by index."""
+    def healthy_ranges(self) -> Bounds:
+        """Return the open ranges of a healthy state, by index into qpos and then qvel."""
         return {}
 
+    @functools.cached_property
+    def _limits(self) -> tuple[Array, Array, Array]:
+        ranges = self.healthy_ranges()
+        low, high = np.reshape(list(ranges.values()), (-1, 2)).T
+        return np.fromiter(ranges, np.intp), low.copy(), high.copy()
+
     def healthy(self, data: Any) -> Array:
-        healthy = np.ones(len(data.qpos), dtype=bool)
-        for index, bounds in self.healthy_positions().items():
-            healthy &= _inside(data.qpos[:, index], bounds)
-        return healthy
+        indices, low, high = self._limits
+        state = np.concatenate([data.qpos, data.qvel], axis=1).take(indices, axis=1)
+        return np.asarray(((low < state) & (state < high)).all(1))
 
     def alive_bounds(self, observation_size: int) -> Array:
         """Return the termination rule as (low, high) on the observation, [2, O]."""
         bounds = np.tile([[-np.inf], [np.inf]], observation_size)
         if self.settings.terminate_when_unhealthy:
-            for index, limits in self.healthy_positions().items():
-                bounds[:, index - self.first] = limits
+            for index, limits in self.healthy_ranges().items():
+                if index >= self.first:
+                    bounds[:, index - self.first] = limits
         return bounds
 
 
@@ -72,23 +75,18 @@ class Swimmer(Task):
 
 class Walker2d(Task):
     def observe(self, data: Any) -> list[Array]:
-        return [data.qpos[:, self.first :], data.qvel.clip(-10, 10)]
+        return [data.qpos[:, self.first :], np.minimum(np.maximum(data.qvel, -10.0), 10.0)]
 
-    def healthy_positions(self) -> Bounds:
+    def healthy_ranges(self) -> Bounds:
         return {1: self.settings.healthy_z_range, 2: self.settings.healthy_angle_range}
 
 
 class Hopper(Walker2d):
-    def healthy(self, data: Any) -> Array:
-        state = np.concatenate([data.qpos[:, 2:], data.qvel], axis=1)
-        return np.asarray(super().healthy(data) & _inside(state, self.settings.healthy_state_range).all(1))
-
-    def alive_bounds(self, observation_size: int) -> Array:
-        bounds = super().alive_bounds(observation_size)
-        if self.settings.terminate_when_unhealthy:
-            state = bounds[:, 2 - self.first :]
-            state[:] = state.clip(*self.settings.healthy_state_range)
-        return bounds
+    def healthy_ranges(self) -> Bounds:
+        low, high = self.settings.healthy_state_range
+        ranges = dict.fromkeys(range(2, self.model.nq + self.model.nv), (low, high))
+        least, most = self.settings.healthy_angle_range
+        return ranges | {1: self.settings.healthy_z_range, 2: (max(low, least), min(high, most))}
 
 
 class Ant(Task):
@@ -111,13 +109,10 @@ class Ant(Task):
         contact = self.settings.contact_cost_weight * np.square(self._contact_forces(data)).sum((1, 2))
         return np.asarray(super().cost(data, action) + contact)
 
-    def healthy_positions(self) -> Bounds:
+    def healthy_ranges(self) -> Bounds:
         low, high = self.settings.healthy_z_range  # this range alone includes its ends
-        return {2: (np.nextafter(low, -np.inf), np.nextafter(high, np.inf))}
-
-    def healthy(self, data: Any) -> Array:
-        finite = np.isfinite(data.qpos).all(1) & np.isfinite(data.qvel).all(1)
-        return np.asarray(super().healthy(data) & finite)
+        finite = dict.fromkeys(range(self.model.nq + self.model.nv), (-np.inf, np.inf))
+        return finite | {2: (np.nextafter(low, -np.inf), np.nextafter(high, np.inf))}
 
 
 class Humanoid(Task):
@@ -140,7 +135,7 @@ class Humanoid(Task):
         contact = self.settings.contact_cost_weight * np.square(data.cfrc_ext).sum((1, 2))
         return np.asarray(super().cost(data, data.ctrl) + contact.clip(*self.settings.contact_cost_range))
 
-    def healthy_positions(self) -> Bounds:
+    def healthy_ranges(self) -> Bounds:
         return {2: self.settings.healthy_z_range}
 
 

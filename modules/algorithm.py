@@ -78,14 +78,13 @@ class Algorithm(LightningModule):
 
     def act(self, inputs: Arrays, memory: Arrays, explore: bool) -> Arrays:
         """See `datamodules.protocols.Policy`. A policy without memory needs only `explore` and `greedy`."""
-        observation = torch.from_numpy(inputs["observation"]).to(self.device)
+        observation = inputs["observation"]
         if explore:
-            noise = self.exploration_noise(len(observation)).to(observation.device)
-            results = self.explorer(observation=observation, noise=noise)
+            noise = self.exploration_noise(len(observation))
+            row = self.explorer.on_host(self.device, observation=torch.from_numpy(observation), noise=noise)
         else:
             with torch.no_grad():
-                results = {"action": self.greedy(observation)}
-        row = {name: values.numpy(force=True) for name, values in results.items()}
+                row = {"action": self.greedy(torch.from_numpy(observation).to(self.device)).numpy(force=True)}
         return row | {"env_action": self.to_env(row["action"])}
 
     def explore(self, *args: Any, **tensors: Any) -> dict[str, Tensor]:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from rollforge.common.errors import log
+from rollforge.envs.base import Array
 from rollforge.modules.compiler import CompileError, Graph, compile_graph
 
 Key = TypeVar("Key")
@@ -48,6 +49,13 @@ class Compiled(Generic[Key]):
             return self._function(**tensors)
         graph, keys = self.graphs[signature]
         return dict(zip(keys, graph([tensor.contiguous() for tensor in tensors.values()]), strict=True))
+
+    def on_host(self, device: torch.device, **tensors: Tensor) -> dict[Key, Array]:
+        """Run on `device`, from CPU tensors to arrays. Acting is so short that even an idle move shows."""
+        if device.type == "cpu" and self.enabled:
+            return {key: values.numpy() for key, values in self(**tensors).items()}
+        results = self(**{name: tensor.to(device) for name, tensor in tensors.items()})
+        return {key: values.numpy(force=True) for key, values in results.items()}
 
     @torch.inference_mode(False)
     def _compile(self, tensors: dict[str, Tensor]) -> tuple[Graph, list[Key]]:

@@ -81,12 +81,15 @@ class ActionScaler:
         self._bounded = spec.bounded
         low, high = np.where(spec.bounded, self._low, -1), np.where(spec.bounded, self._high, 1)
         self._centre, self._radius = (high + low) / 2, (high - low) / 2
+        self._unit = bool((low == -1).all() and (high == 1).all() and spec.bounded.all())
 
     def __call__(self, raw: Array) -> Array:
         if self._bound == "discrete":
             return raw
         if self._bound == "tanh":
             raw = np.where(self._bounded, np.tanh(raw), raw)
+        if self._unit and self._bound == "clip":  # the usual case, in a third of the time
+            return np.asarray(np.minimum(np.maximum(raw, -1.0), 1.0))
         action: Array = self._centre + self._radius * raw
         return action if self._bound == "none" else np.minimum(np.maximum(action, self._low), self._high)
 

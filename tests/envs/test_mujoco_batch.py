@@ -9,6 +9,7 @@ TASKS = ["Hopper-v5", "Walker2d-v5", "HalfCheetah-v5", "Swimmer-v5", "Ant-v5", "
 OPTIONS = [
     ("Hopper-v5", {"ctrl_cost_weight": 0.01, "exclude_current_positions_from_observation": False}),
     ("Hopper-v5", {"healthy_state_range": [-3, 3], "frame_skip": 2}),
+    ("Hopper-v5", {"healthy_state_range": [-0.1, 9], "healthy_angle_range": [-1, 0.05]}),
     ("Walker2d-v5", {"terminate_when_unhealthy": False, "healthy_reward": 0.5}),
     ("Ant-v5", {"include_cfrc_ext_in_observation": False, "healthy_z_range": [0.45, 0.9], "main_body": 2}),
     ("Humanoid-v5", {"include_cfrc_ext_in_observation": False, "include_cvel_in_observation": False}),

@@ -78,3 +78,10 @@ def test_standardised_pixels_lose_their_background_and_keep_a_sprite():
     normalizer.observe(background.expand(4, 50, 6))
     sprite = torch.tensor([200, 32, 0, 0, 0, 0], dtype=torch.uint8)
     assert normalizer(background + sprite).tolist() == pytest.approx([5, 2, 0, 0, 0, 0], abs=1e-3)
+
+
+@pytest.mark.parametrize("bound", ["clip", "tanh", "none"])
+def test_actions_from_minus_one_to_one_are_scaled_as_in_an_exported_graph(bound):
+    scaler = ActionScaler(EnvSpec(1, 2, False, action_low=(-1, -1), action_high=(1, 1)), bound)
+    raw = torch.tensor([[-3.0, 0.25], [1.0, 1.5]])
+    torch.testing.assert_close(torch.from_numpy(scaler(raw.numpy())), scaler.of_tensor(raw))
