@@ -146,10 +146,12 @@ class DDPG(OffPolicyAlgorithm):
         self.critic_optimizer = Adam(self.critic.parameters(), self.critic_learning_rate)
         return [self.actor_optimizer, self.critic_optimizer]
 
-    def inputs(self, observation: Tensor, points: Tensor | None = None) -> list[Tensor]:
-        """Return what the networks read. `points` chooses among the surface's, and defaults to the first."""
-        if not self.point_cloud:
-            return [self.normalizer(observation)]
+    def view(self, observation: Tensor, points: Tensor | None = None) -> Tensor:
+        """Return the posed clouds, or a frozen encoder's features of them.
+
+        `points` chooses among the surface's points, and defaults to the first.
+        """
+        assert self.point_cloud is not None
         surfaces = (
             self.surfaces[:, : self.point_cloud.num_points] if points is None else self.surfaces[:, points]
         )
@@ -157,9 +159,15 @@ class DDPG(OffPolicyAlgorithm):
             observation[:, part][:, -4:] for part in (self.spec.achieved_goal, self.spec.desired_goal)
         )
         clouds = posed_clouds(surfaces[observation[:, -1].long()], current, goal)
-        if self.encoder:
-            clouds = self.encoder(clouds) if points is None else self.encoder.in_blocks(clouds)
-        return [self.normalizer(observation), clouds]
+        if not self.encoder:
+            return clouds
+        return self.encoder.forward(clouds) if points is None else self.encoder.in_blocks(clouds)
+
+    def inputs(self, observation: Tensor, view: Tensor | None = None) -> list[Tensor]:
+        """Return what the networks read."""
+        if not self.point_cloud:
+            return [self.normalizer(observation)]
+        return [self.normalizer(observation), self.view(observation) if view is None else view]
 
     def greedy(self, observation: Tensor) -> Tensor:
         return self.actor.forward(*self.inputs(observation)).tanh()
@@ -181,9 +189,11 @@ class DDPG(OffPolicyAlgorithm):
         )
         self.record({"learning_rate": self.learning_rate})
         for batch in self.batches():
-            if self.point_cloud:
+            if self.point_cloud:  # outside the update, whose trace would unroll the encoder's many blocks
                 order = torch.randperm(self.surfaces.shape[1], generator=self.generator)
-                batch["points"] = order[: self.point_cloud.num_points].to(self.device)
+                points = order[: self.point_cloud.num_points].to(self.device)
+                batch["view"] = self.view(batch["observation"], points)
+                batch["next_view"] = self.view(batch["next_observation"], points)
             self.updater(**batch)
         move_target(self.target_actor, self.actor, self.target_rate)
         move_target(self.target_critic, self.critic, self.target_rate)
@@ -202,11 +212,12 @@ class DDPG(OffPolicyAlgorithm):
         reward: Tensor,
         next_observation: Tensor,
         terminated: Tensor,
-        points: Tensor | None = None,
+        view: Tensor | None = None,
+        next_view: Tensor | None = None,
     ) -> dict[str, Tensor]:
-        seen = self.inputs(observation, points)
+        seen = self.inputs(observation, view)
         with torch.no_grad():
-            next_seen = self.inputs(next_observation, points)
+            next_seen = self.inputs(next_observation, next_view)
             next_q = self.target_critic(*next_seen, self.target_actor(*next_seen).tanh())[:, 0]
             target = self.q_target(reward, next_q, terminated)
         q = self.critic(*seen, action)[:, 0]

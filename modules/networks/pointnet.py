@@ -10,6 +10,8 @@ from rollforge.modules.networks.normalizer import Standardizer
 
 _POINTS_AT_ONCE = 2**18
 """At 512 features, a layer's output then takes 0.5 GB. That of geometry-dex's whole batch would take 5.7."""
+_POINTS_IN_CACHE = 2**11
+"""At 512 features, the layers' outputs then stay in a CPU's cache, which triples the speed."""
 
 
 def rotation_matrix(quaternion: Tensor) -> Tensor:
@@ -48,16 +50,31 @@ class PointNet(nn.Module):
     def pooled(self, clouds: Tensor, batch_statistics: bool = False) -> Tensor:
         """Return [N, features]. Only `batch_statistics` moves the BatchNorms, whatever the module's mode."""
         x = clouds.flatten(0, 1)
-        for depth, (linear, norm) in enumerate(zip(self.linears, self.norms, strict=True)):
-            x = batch_norm(norm, linear(x.relu() if depth else x), batch_statistics)
-        return x.reshape(*clouds.shape[:2], -1).amax(1).float()
+        if batch_statistics:
+            for depth, (linear, norm) in enumerate(zip(self.linears, self.norms, strict=True)):
+                x = batch_norm(norm, linear(x.relu() if depth else x), batch_statistics)
+            return x.reshape(*clouds.shape[:2], -1).amax(1).float()
+        *hidden, (weight, bias) = map(folded, self.linears, self.norms)
+        for layer in hidden:
+            x = functional.linear(x, *layer).relu_()
+        return (x @ weight.T).reshape(*clouds.shape[:2], -1).amax(1) + bias
 
     def forward(self, clouds: Tensor) -> Tensor:
         return self.outputs.forward(self.pooled(clouds))
 
     def in_blocks(self, clouds: Tensor) -> Tensor:
         """The same in bounded memory, but not for an exported graph, whose number of rows is free."""
-        return torch.cat([self.forward(block) for block in clouds.split(_POINTS_AT_ONCE // clouds.shape[1])])
+        narrower = max(1, 512 // len(self.outputs.shift))
+        points = narrower * _POINTS_IN_CACHE if clouds.is_cpu else _POINTS_AT_ONCE
+        return torch.cat([self.forward(block) for block in clouds.split(points // clouds.shape[1])])
+
+
+def folded(linear: nn.Module, norm: nn.Module) -> tuple[Tensor, Tensor]:
+    """Return the weight and bias of one layer that equals a linear one and the fixed BatchNorm after it."""
+    assert isinstance(linear, nn.Linear) and isinstance(norm, nn.BatchNorm1d)
+    assert norm.running_mean is not None and norm.running_var is not None
+    gain = norm.weight * (norm.running_var + norm.eps).rsqrt()
+    return gain[:, None] * linear.weight, gain * (linear.bias - norm.running_mean) + norm.bias
 
 
 def batch_norm(norm: nn.Module, x: Tensor, batch_statistics: bool) -> Tensor:

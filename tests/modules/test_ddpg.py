@@ -91,12 +91,28 @@ def test_rotations_agree_with_mujoco_and_a_quarter_turn_costs_its_angle():
 
 
 def test_many_clouds_are_encoded_in_blocks_with_the_same_features():
-    encoder, clouds, rows = PointNet(8), torch.randn(130, 2048, 12), []
-    encoder.linears[0].register_forward_hook(lambda _, __, output: rows.append(len(output)))
-    with torch.no_grad():
-        features = encoder.in_blocks(clouds)
-        assert rows == [128 * 2048, 2 * 2048]
-        torch.testing.assert_close(features[126:], encoder(clouds[126:]))
+    encoder, clouds, rows = PointNet(256), torch.randn(70, 128, 12), []
+    whole = encoder(clouds)
+    encoder.pooled = lambda block, pooled=encoder.pooled: rows.append(len(block)) or pooled(block)
+    torch.testing.assert_close(encoder.in_blocks(clouds), whole)
+    assert rows == [32, 32, 6]
+
+
+def test_folded_batch_norms_give_the_features_and_gradients_of_torchs_layers():
+    encoder, clouds = PointNet(8).double().eval(), torch.randn(5, 16, 12).double()
+    for norm in encoder.norms:
+        for tensor in (norm.weight, norm.bias, norm.running_mean):
+            torch.nn.init.normal_(tensor)
+        norm.running_var.uniform_(0.01, 2)
+    x = clouds.flatten(0, 1)
+    for depth, (linear, norm) in enumerate(zip(encoder.linears, encoder.norms, strict=True)):
+        x = norm(linear(x.relu() if depth else x))
+    ours, theirs = encoder.pooled(clouds), x.view(5, 16, 8).amax(1)
+    torch.testing.assert_close(ours, theirs)
+    weights = list(encoder.parameters())
+    torch.testing.assert_close(
+        *(torch.autograd.grad(each.square().sum(), weights) for each in (ours, theirs))
+    )
 
 
 def test_clouds_follow_both_orientations_and_their_order_does_not_matter():
