@@ -1,8 +1,9 @@
 """Config files and numbers, as people type them."""
 
 import difflib
+import itertools
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from rollforge.common.errors import RollforgeError, require
 
 PRESETS = Path(__file__).resolve().parent.parent / "configs"
 
+CONFIG_FLAGS = ("--config", "-c")
 MAX_BYTES = 1_000_000
 MAX_VALUES = 100_000
 
@@ -90,3 +92,15 @@ def read_config(name: str) -> dict[str, Any]:
         raise RollforgeError(f"cannot read {path} as YAML: {str(error).splitlines()[0]}") from error
     require(isinstance(config, dict), f"{path} must hold sections such as model:, data: and run:")
     return dict(config)
+
+
+def words_of(arguments: Iterable[str]) -> Iterator[str]:
+    """Yield the arguments, with `--flag=value` as two."""
+    for each in arguments:
+        yield from each.split("=", 1) if each.startswith("--") else [each]
+
+
+def require_readable_configs(arguments: Iterable[str]) -> None:
+    for flag, value in itertools.pairwise(words_of(arguments)):
+        if flag in CONFIG_FLAGS:
+            read_config(value)

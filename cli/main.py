@@ -8,9 +8,11 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from rollforge.cli.config_files import require_readable_configs
 from rollforge.cli.console import prepare_console
 from rollforge.common.errors import RollforgeError, Stopped, log
 from rollforge.common.heap import keep_freed_memory
+from rollforge.common.imports import import_lightning
 from rollforge.common.launch import is_first_process
 
 COMMANDS = {
@@ -23,6 +25,7 @@ COMMANDS = {
     "export": "write the policy of --ckpt_path to --out, an .onnx or .pt2 file",
     "configs": "list the presets",
 }
+_WITHOUT_LIGHTNING = ("report", "configs")
 
 
 def _usage() -> str:
@@ -46,6 +49,9 @@ def run(arguments: Sequence[str], after_imports: Callable[[], None] = lambda: No
     try:
         if command not in COMMANDS:
             raise RollforgeError(f"unknown command {command!r}: use {', '.join(COMMANDS)}")
+        if command not in _WITHOUT_LIGHTNING:
+            require_readable_configs(flags)  # before seconds of imports
+            import_lightning()
         module = importlib.import_module(f"rollforge.cli.{command}")
         after_imports()
         prepare_console()

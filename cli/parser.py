@@ -16,7 +16,7 @@ from lightning.pytorch import seed_everything
 from lightning.pytorch.cli import ArgsType, LightningArgumentParser, LightningCLI
 
 import rollforge
-from rollforge.cli.config_files import PRESETS, find_config, plain_number, read_config
+from rollforge.cli.config_files import CONFIG_FLAGS, PRESETS, find_config, plain_number, read_config, words_of
 from rollforge.cli.explain import explain, settings_of
 from rollforge.cli.null_flags import restore_nulls
 from rollforge.cli.settings import RunSettings
@@ -96,8 +96,8 @@ class RollforgeCLI(LightningCLI):
                 self._search(checkpoint_io.header(self.checkpoint).get("code_folders", []))
             expanded = ["--config", yaml.safe_dump(self.stored_config)]
         flag = ""
-        for word in (part for each in rest for part in (each.split("=", 1) if each[:2] == "--" else [each])):
-            if flag in ("--config", "-c"):
+        for word in words_of(rest):
+            if flag in CONFIG_FLAGS:
                 if not isinstance(word, InlineConfig) and PRESETS not in find_config(word).resolve().parents:
                     self._search([str(find_config(word).resolve().parent)])
                 expanded.append(
