@@ -83,6 +83,7 @@ def test_the_value_goes_on_past_a_time_limit_but_not_past_termination(tmp_path, 
 
 def test_ngu_on_atari_resumes_bit_for_bit(tmp_path):
     flags = [f"--config ngu/montezuma_cpu {TINY_R2D2} --data.env_kwargs", {"max_episode_steps": 17}]
+    flags.append("--model.conv_channels [4,4]")
     fit(tmp_path / "whole", *flags, "--run.total_steps 120")
     fit(tmp_path / "cut", *flags, "--run.total_steps 60")
     fit(None, "--run.total_steps 120 --ckpt_path", last(tmp_path / "cut"))

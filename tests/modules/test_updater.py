@@ -54,6 +54,7 @@ def test_the_compiled_update_agrees_with_the_eager_one(tmp_path, algorithm, devi
 @pytest.mark.slow
 def test_ngu_acts_the_same_compiled_and_resumes_exactly(tmp_path):
     flags = [f"--config ngu/montezuma_cpu {TINY_R2D2} --data.env_kwargs", {"max_episode_steps": 17}]
+    flags.append("--model.conv_channels [4,4]")
     fit(tmp_path / "eager", *flags, "--run.total_steps 80")
     run = fit(tmp_path / "compiled", *flags, "--run.total_steps 80 --model.compile true")
     assert run.cli.model.explorer.graphs
