@@ -1,11 +1,12 @@
 """Updates at the reference configs' sizes, against the machine: `python benchmarks/arithmetic.py`.
 
-A real run is stopped at its first update, whose matrix products and convolutions PyTorch counts. That
-update is then timed by turns with a product of two large square matrices.
+A real run is stopped at its first round of updates, whose matrix products and convolutions PyTorch counts.
+That round, drawing its batches included, is then timed by turns with a product of two large square matrices.
 """
 
 import argparse
 import contextlib
+import math
 import os
 import tempfile
 import time
@@ -14,31 +15,33 @@ from typing import Any
 from unittest import mock
 
 import torch
+from hand_cost import SHORT_PRETRAINING
 from speed import spread
-from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
+from rollforge import DDPG, MBSAC, R2D2, EnsembleWorldModel
 from rollforge.cli.console import prepare_console
 from rollforge.cli.fit import Run
 from rollforge.common.heap import keep_freed_memory
-from rollforge.modules.updater import Updater
+from rollforge.modules.compiled import Compiled
 
-MBSAC = "--config mbsac/hopper_di_engine --data.warmup_steps 1000 --trainer.callbacks.max_epochs 1"
+MODEL_BASED = "--config mbsac/hopper_di_engine --trainer.callbacks.max_epochs 1"
 WORK = {
-    "ensemble": ("EnsembleWorldModel._update", MBSAC),
-    "mbsac": ("MBSAC.update", f"{MBSAC} --trainer.callbacks.horizons [3,3]"),
+    "ensemble": (EnsembleWorldModel, "fit", MODEL_BASED),
+    "mbsac": (MBSAC, "learn", f"{MODEL_BASED} --data.warmup_steps 1000 --trainer.callbacks.horizons [3,3]"),
     "r2d2": (
-        "R2D2.update",
+        R2D2,
+        "learn",
         "--config ngu/montezuma_di_engine --data.warmup_steps 800 --trainer.callbacks null",
     ),
     "ddpg": (
-        "DDPG.update",
+        DDPG,
+        "learn",
         "--config dex/geometry_dex --data.num_envs 85 --data.total_capacity 1e5 "
-        '--model.point_cloud.pretraining {"run":{"total_steps":256,"eval_episodes":1},'
-        '"data":{"init_args":{"chunk_steps":16}}}',
+        f"--model.updates_per_chunk 1 {SHORT_PRETRAINING}",
     ),
 }
-"""The update's name, and flags that reach it soon and leave its size as it is."""
+"""The method to time, and flags that reach it soon and leave the size of an update as it is."""
 SIDE = 2048
 
 
@@ -46,7 +49,7 @@ class Measured(Exception):
     """Ends the run."""
 
 
-def seconds_per_call(function: Callable[[], Any], at_least: float = 1.0) -> float:
+def seconds_per_call(function: Callable[[], Any], at_least: float = 2.0) -> float:
     started, calls = time.perf_counter(), 0
     while time.perf_counter() - started < at_least:
         function()
@@ -54,41 +57,52 @@ def seconds_per_call(function: Callable[[], Any], at_least: float = 1.0) -> floa
     return (time.perf_counter() - started) / calls
 
 
-def count_flops(updater: Updater, tensors: dict[str, Tensor]) -> int:
-    # oneDNN's LSTM is one operation, which the counter does not know.
-    with torch.backends.mkldnn.flags(enabled=False), FlopCounterMode(display=False) as counter:
-        updater._run(**tensors)
+def lstm_flops(steps: torch.Size, inward: torch.Size, recurrent: torch.Size, *_: Any, **__: Any) -> int:
+    return 2 * math.prod(steps[:-1]) * (math.prod(inward) + math.prod(recurrent))
+
+
+def count_flops(work: Callable[[], None]) -> int:
+    unknown = {  # to the counter, since oneDNN's LSTM is one operation
+        torch.ops.aten.mkldnn_rnn_layer: lstm_flops,
+        torch.ops.aten.mkldnn_rnn_layer_backward: lambda *shapes, **_: 2 * lstm_flops(*shapes),
+    }
+    eager = mock.patch.object(Compiled, "__call__", lambda step, **tensors: step._function(**tensors))
+    with eager, FlopCounterMode(display=False, custom_mapping=unknown) as counter:
+        work()
     return int(counter.get_total_flops())
 
 
-def report(name: str, updater: Updater, tensors: dict[str, Tensor], rounds: int) -> None:
-    flops, square = count_flops(updater, tensors), torch.randn(SIDE, SIDE)
-    updater.step(**tensors)  # compiles
+def report(name: str, work: Callable[[], None], rounds: int) -> None:
+    flops, square = count_flops(work), torch.randn(SIDE, SIDE)
+    if name != "r2d2":  # whose update is eager, and takes a minute
+        work()  # compiles
     machine, seconds = [], []
     for _ in range(rounds):
         machine.append(2 * SIDE**3 / seconds_per_call(lambda: square @ square))
-        seconds.append(seconds_per_call(lambda: updater.step(**tensors)))
+        seconds.append(seconds_per_call(work))
     shares = [flops / each / rate for each, rate in zip(seconds, machine, strict=True)]
     print(
-        f"{name}: {flops / 1e9:,.2f} GFLOP in {spread([1e3 * each for each in seconds], ',.1f')} ms, "
+        f"{name}: {flops / 1e9:,.1f} GFLOP in {spread(seconds, '.3g')} s, "
         f"{spread(shares, '.0%')} of {spread([rate / 1e9 for rate in machine], '.0f')} GFLOP/s",
         flush=True,
     )
 
 
 def measure(name: str, threads: int, rounds: int) -> None:
-    (wanted, flags), call = WORK[name], Updater.__call__
+    owner, method, flags = WORK[name]
+    call = getattr(owner, method)
 
-    def intercept(updater: Updater, **tensors: Tensor) -> None:
-        if updater._update.__qualname__ != wanted:
-            return call(updater, **tensors)
-        report(name, updater, tensors, rounds)
-        raise Measured
+    def intercept(*arguments: Any) -> None:
+        if run.trainer.datamodule.steps_to_learn_from:  # type: ignore[attr-defined]
+            report(name, lambda: call(*arguments), rounds)
+            raise Measured
 
-    with tempfile.TemporaryDirectory() as folder, mock.patch.object(Updater, "__call__", intercept):
-        flags += f" --trainer.accelerator cpu --trainer.enable_progress_bar false --run.threads {threads}"
+    flags += " --trainer.accelerator cpu --trainer.enable_progress_bar false"
+    flags += f" --run.eval_every null --run.stop_return null --run.threads {threads}"
+    with tempfile.TemporaryDirectory() as folder, mock.patch.object(owner, method, intercept):
+        run = Run([*flags.split(), "--run.dir", folder])
         with contextlib.suppress(Measured):
-            Run([*flags.split(), "--run.dir", folder]).train()
+            run.train()
 
 
 if __name__ == "__main__":

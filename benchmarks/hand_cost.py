@@ -15,13 +15,15 @@ from rollforge import DDPG, PointNetPretraining
 from rollforge.cli.console import prepare_console
 from rollforge.cli.fit import Run
 from rollforge.datamodules.collector import Collector
-from rollforge.modules.updater import Updater
 
 PRESET = "--config dex/geometry_dex --run.threads 1 --trainer.accelerator cpu"
-SHORTENED = (
-    "--run.total_steps 42500 --run.eval_every null --model.updates_per_chunk 2 --model.compile true "
+SHORT_PRETRAINING = (
     '--model.point_cloud.pretraining {"run":{"total_steps":1280,"eval_episodes":1},'
     '"data":{"init_args":{"chunk_steps":16}}}'
+)
+SHORTENED = (
+    "--run.total_steps 85000 --run.eval_every null --model.updates_per_chunk 1 --model.compile true "
+    + SHORT_PRETRAINING
 )
 
 
@@ -58,7 +60,7 @@ def main() -> None:
                 first.run.total_steps // first.model.batch_size,
             ),
             "chunks": (timed(Collector, "collect"), chunks),
-            "updates": (timed(Updater, "__call__"), updates),
+            "updates": (timed(DDPG, "learn"), updates),
             "evaluations": (timed(DDPG, "evaluate"), run.total_steps // run.eval_every),
         }
         short = Run([*PRESET.split(), *SHORTENED.split(), "--run.dir", f"{folder}/short"])

@@ -26,7 +26,7 @@ def _actor(body: nn.Module, head: nn.Module, distribution: type, log_prob: bool)
     )
 
 
-def _ppo(steps: int, learned: Learned) -> None:
+def ppo(steps: int, learned: Learned) -> None:
     def mlp(outputs: int) -> Any:
         return modules.MLP(OBSERVATION, outputs, num_cells=[64, 64], activation_class=nn.Tanh)
 
@@ -49,7 +49,7 @@ def _ppo(steps: int, learned: Learned) -> None:
         learned(2048 * done)
 
 
-def _sac(steps: int, learned: Learned) -> None:
+def sac(steps: int, learned: Learned) -> None:
     def mlp(inputs: int, outputs: int) -> Any:
         return modules.MLP(inputs, outputs, num_cells=[256, 256], activation_class=nn.ReLU)
 
@@ -71,9 +71,3 @@ def _sac(steps: int, learned: Learned) -> None:
                 optimizer.step()
                 targets.step()
             learned(len(replay))
-
-
-def train_torchrl(algorithm: str, threads: int, steps: int, learned: Learned) -> None:
-    torch.set_num_threads(threads)
-    torch.manual_seed(1)
-    {"ppo": _ppo, "sac": _sac}[algorithm](steps, learned)

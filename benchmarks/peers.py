@@ -1,4 +1,4 @@
-"""Stable-Baselines3 and SBX on Hopper, at the settings of `configs/bench/`."""
+"""Stable-Baselines3, SBX and TorchRL on Hopper, at the settings of `configs/bench/`."""
 
 import importlib
 import os
@@ -44,3 +44,12 @@ def train_sb3(algorithm: str, threads: int, steps: int, learned: Learned) -> Non
 def train_sbx(algorithm: str, threads: int, steps: int, learned: Learned) -> None:
     os.environ |= {"JAX_PLATFORMS": "cpu", "PJRT_NPROC": str(threads), "NPROC": str(threads)}
     _train("sbx", algorithm, steps, learned)
+
+
+def train_torchrl(algorithm: str, threads: int, steps: int, learned: Learned) -> None:
+    import peer_torchrl
+    import torch
+
+    torch.set_num_threads(threads)
+    torch.manual_seed(1)
+    {"ppo": peer_torchrl.ppo, "sac": peer_torchrl.sac}[algorithm](steps, learned)

@@ -16,35 +16,32 @@ import tempfile
 import time
 from typing import Any
 
-from peers import Learned, train_sb3, train_sbx
+from peers import Learned, train_sb3, train_sbx, train_torchrl
 
-WINDOWS = {"ppo": (4_096, 20_480), "sac": (500, 1_200)}
+WINDOWS = {"ppo": (4_096, 24_576), "sac": (500, 1_300)}
 """The env steps between which the rate is measured."""
 FIRST_UPDATE = {"ppo": 2_048, "sac": 310}
 
 
 def train_rollforge(algorithm: str, threads: int, steps: int, learned: Learned) -> None:
+    from rollforge.common.heap import keep_freed_memory
+    from rollforge.common.imports import import_lightning
+
+    keep_freed_memory()  # both as the command line does
+    import_lightning()
     from lightning.pytorch import Callback
 
     from rollforge.cli.fit import Run
-    from rollforge.common.heap import keep_freed_memory
 
     class Clock(Callback):
         def on_train_batch_end(self, trainer: Any, *_: Any) -> None:
             learned(trainer.datamodule.env_steps)
 
-    keep_freed_memory()  # as the command line does
     with tempfile.TemporaryDirectory() as folder:
         flags = f"--config bench/{algorithm} --run.total_steps {steps} --run.threads {threads}"
         run = Run([*flags.split(), "--run.eval_episodes", "1", "--run.dir", folder])
         run.trainer.callbacks.append(Clock())  # type: ignore[attr-defined]
         run.train()
-
-
-def train_torchrl(algorithm: str, threads: int, steps: int, learned: Learned) -> None:
-    import peer_torchrl
-
-    peer_torchrl.train_torchrl(algorithm, threads, steps, learned)
 
 
 LIBRARIES = {"rollforge": train_rollforge, "sb3": train_sb3, "sbx": train_sbx, "torchrl": train_torchrl}

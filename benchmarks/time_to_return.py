@@ -1,11 +1,13 @@
 """Wall time from the command to a Hopper return of 3000: `python benchmarks/time_to_return.py`.
 
 rollforge and Stable-Baselines3 take turns, seed by seed, on a quiet machine. Each evaluates 10 episodes
-every 20,000 env steps. A run that never gets there counts as its time for 1M steps.
+every 20,000 env steps. A run that never gets there counts as its time for 1M steps. rollforge runs each
+seed twice: with an empty compilation cache, and then with the cache that this leaves.
 """
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -49,19 +51,25 @@ def train_sb3(seed: int, folder: Path) -> None:
     (folder / "summary.json").write_text(json.dumps(summary))
 
 
-def seconds_of(library: str, seed: int) -> float:
+def seconds_of(library: str, seed: int, cache: str) -> float:
     with tempfile.TemporaryDirectory() as folder:
         flags = f"fit --config ppo/hopper --run.stop_return {TARGET} --seed_everything {seed} --run.dir"
         ours = [str(Path(__file__).resolve().parents[1] / "train.py"), *flags.split()]
         theirs = [__file__, "--seeds", str(seed), "--child"]
         started = time.perf_counter()
-        command = [sys.executable, *(ours if library == "rollforge" else theirs), folder]
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        command = [sys.executable, *(theirs if library == "sb3" else ours), folder]
+        caches = {"XDG_CACHE_HOME": cache, "TORCHINDUCTOR_CACHE_DIR": f"{cache}/inductor", "TMPDIR": cache}
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=os.environ | caches)
         seconds = time.perf_counter() - started
         summary = json.loads(Path(folder, "summary.json").read_text())
     steps, best = summary["env_steps"], summary["best_eval_return"]
     print(f"{library}, seed {seed}: {seconds:,.0f} s, {steps:,} env steps, return {best:,.0f}", flush=True)
     return seconds
+
+
+def turn(seed: int) -> list[float]:
+    with tempfile.TemporaryDirectory() as cache:
+        return [seconds_of(library, seed, cache) for library in ("rollforge, cold", "rollforge, warm", "sb3")]
 
 
 if __name__ == "__main__":
@@ -72,6 +80,6 @@ if __name__ == "__main__":
     if options.child:
         train_sb3(options.seeds[0], options.child)
     else:
-        turns = [[seconds_of(library, seed) for library in ("rollforge", "sb3")] for seed in options.seeds]
-        ours, theirs = map(statistics.median, zip(*turns, strict=True))
-        print(f"medians: {ours:,.0f} s against {theirs:,.0f} s, or 1/{theirs / ours:.1f}")
+        cold, warm, theirs = map(statistics.median, zip(*map(turn, options.seeds), strict=True))
+        for name, ours in (("cold", cold), ("warm", warm)):
+            print(f"medians, {name}: {ours:,.0f} s against {theirs:,.0f} s, or 1/{theirs / ours:.1f}")

@@ -10,6 +10,7 @@ model:
     activation: tanh
     normalize_observations: true
     max_grad_norm: 0.5
+    recompute_advantages: false
     compile: true
 data:
   class_path: rollforge.RolloutDataModule
