@@ -2,10 +2,11 @@
 
 Each library runs in a fresh process, by turns, at the settings of `configs/bench/`. The steady rate
 is taken after a warm-up, with no evaluation. Start-up is the time from the command to the end of the
-first round of updates.
+first round of updates. `--bf16` adds a row for rollforge in mixed precision, which is no matched setting.
 """
 
 import argparse
+import functools
 import json
 import os
 import resource
@@ -14,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from typing import Any
 
 from peers import Learned, train_sb3, train_sbx, train_torchrl
@@ -23,7 +25,7 @@ WINDOWS = {"ppo": (4_096, 24_576), "sac": (500, 1_300)}
 FIRST_UPDATE = {"ppo": 2_048, "sac": 310}
 
 
-def train_rollforge(algorithm: str, threads: int, steps: int, learned: Learned) -> None:
+def train_rollforge(algorithm: str, threads: int, steps: int, learned: Learned, extra: str = "") -> None:
     from rollforge.common.heap import keep_freed_memory
     from rollforge.common.imports import import_lightning
 
@@ -38,13 +40,18 @@ def train_rollforge(algorithm: str, threads: int, steps: int, learned: Learned) 
             learned(trainer.datamodule.env_steps)
 
     with tempfile.TemporaryDirectory() as folder:
-        flags = f"--config bench/{algorithm} --run.total_steps {steps} --run.threads {threads}"
+        flags = f"--config bench/{algorithm} --run.total_steps {steps} --run.threads {threads} {extra}"
         run = Run([*flags.split(), "--run.eval_episodes", "1", "--run.dir", folder])
         run.trainer.callbacks.append(Clock())  # type: ignore[attr-defined]
         run.train()
 
 
-LIBRARIES = {"rollforge": train_rollforge, "sb3": train_sb3, "sbx": train_sbx, "torchrl": train_torchrl}
+PEERS = {"sb3": train_sb3, "sbx": train_sbx, "torchrl": train_torchrl}
+LIBRARIES: dict[str, Callable[[str, int, int, Learned], None]] = {
+    "rollforge": train_rollforge,
+    "rollforge, bf16": functools.partial(train_rollforge, extra="--trainer.precision bf16-mixed"),
+    **PEERS,
+}
 
 
 def child(library: str, algorithm: str, threads: int) -> None:
@@ -95,14 +102,15 @@ def compare(algorithm: str, libraries: list[str], count: int) -> None:
 
 
 if __name__ == "__main__":
-    peers = list(LIBRARIES)[1:]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("algorithm", choices=WINDOWS)
-    parser.add_argument("--peers", nargs="*", choices=peers, default=peers)
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--bf16", action="store_true")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--child", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.child:
         child(options.child[0], options.algorithm, int(options.child[1]))
     else:
-        compare(options.algorithm, ["rollforge", *options.peers], options.rounds)
+        ours = ["rollforge", "rollforge, bf16"] if options.bf16 else ["rollforge"]
+        compare(options.algorithm, [*ours, *options.peers], options.rounds)
