@@ -12,7 +12,7 @@ import time
 from types import FrameType
 from typing import Any
 
-from lightning.pytorch import Callback, Trainer
+from lightning.pytorch import Callback
 
 from rollforge.cli.console import prepare_console
 from rollforge.cli.fit import Run
@@ -64,8 +64,8 @@ class Sampler(Callback):
             trainer.should_stop = True
             signal.setitimer(signal.ITIMER_REAL, 0)
 
-    def teardown(self, trainer: Trainer, *_: Any, **__: Any) -> None:
-        signal.setitimer(signal.ITIMER_REAL, 0)
+    def on_train_end(self, *_: Any) -> None:
+        signal.setitimer(signal.ITIMER_REAL, 0)  # before Lightning restores the default, fatal, handler
 
 
 def measure(preset: str, seconds: float) -> None:
