@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
-SOURCE = __init__.py py.typed cli common configs datamodules envs modules plugins results
+SOURCE = __init__.py py.typed cli common configs datamodules envs modules results training
 
 .PHONY: train test lint setup
 

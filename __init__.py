@@ -16,25 +16,25 @@ if TYPE_CHECKING:
     from rollforge.datamodules.rollout import RolloutDataModule as RolloutDataModule
     from rollforge.datamodules.sequence_replay import SequenceDataModule as SequenceDataModule
     from rollforge.envs.wrappers import SuccessIfRewarded as SuccessIfRewarded
-    from rollforge.modules.algorithm import Algorithm as Algorithm
-    from rollforge.modules.callbacks.coverage import Coverage as Coverage
     from rollforge.modules.callbacks.episodic_novelty import EpisodicNovelty as EpisodicNovelty
     from rollforge.modules.callbacks.ranked_reward import RankedReward as RankedReward
     from rollforge.modules.callbacks.rnd import RND as RND
     from rollforge.modules.callbacks.world_model import EnsembleWorldModel as EnsembleWorldModel
+    from rollforge.modules.core.algorithm import Algorithm as Algorithm
+    from rollforge.modules.core.optimizer import Adam as Adam
     from rollforge.modules.ddpg import DDPG as DDPG
     from rollforge.modules.mbsac import MBSAC as MBSAC
-    from rollforge.modules.optimizer import Adam as Adam
     from rollforge.modules.pointnet_pretraining import PointNetPretraining as PointNetPretraining
     from rollforge.modules.ppo import PPO as PPO
     from rollforge.modules.r2d2 import R2D2 as R2D2
     from rollforge.modules.sac import SAC as SAC
+    from rollforge.training.callbacks.coverage import Coverage as Coverage
 
 __version__ = "0.1.0"
 
 _CLASSES = {
-    "Algorithm": "modules.algorithm",
-    "Coverage": "modules.callbacks.coverage",
+    "Algorithm": "modules.core.algorithm",
+    "Coverage": "training.callbacks.coverage",
     "DDPG": "modules.ddpg",
     "EnsembleWorldModel": "modules.callbacks.world_model",
     "EpisodicNovelty": "modules.callbacks.episodic_novelty",
@@ -54,7 +54,7 @@ _CLASSES = {
 """What a config may name, with the module of each."""
 
 _HOMES = _CLASSES | {
-    "Adam": "modules.optimizer",
+    "Adam": "modules.core.optimizer",
     "RollforgeError": "common.errors",
     "fit": "cli.api",
     "load_policy": "cli.api",

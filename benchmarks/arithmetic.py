@@ -23,7 +23,7 @@ from rollforge import DDPG, MBSAC, R2D2, EnsembleWorldModel
 from rollforge.cli.console import prepare_console
 from rollforge.cli.fit import Run
 from rollforge.common.heap import keep_freed_memory
-from rollforge.modules.compiled import Compiled
+from rollforge.modules.core.compiled import Compiled
 
 MODEL_BASED = "--config mbsac/hopper_di_engine --trainer.callbacks.max_epochs 1"
 WORK = {

@@ -13,9 +13,9 @@ from rollforge.cli.fit import Run
 from rollforge.common.heap import keep_freed_memory
 from rollforge.datamodules.collector import Collector
 from rollforge.envs.factory import factory_for
-from rollforge.modules.callbacks.coverage import Place, count_visits
 from rollforge.modules.callbacks.curiosity import Curiosity
-from rollforge.modules.compiled import Compiled
+from rollforge.modules.core.compiled import Compiled
+from rollforge.training.callbacks.coverage import Place, count_visits
 
 
 def prepared(preset: str) -> tuple[Run, Collector]:

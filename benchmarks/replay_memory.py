@@ -8,8 +8,8 @@ import psutil
 
 from rollforge import ReplayDataModule
 from rollforge.cli.parser import RollforgeCLI
+from rollforge.common import stored_file
 from rollforge.datamodules.collector import Collector
-from rollforge.plugins import checkpoint_io
 
 
 def peak_bytes() -> int:
@@ -31,7 +31,7 @@ def main() -> None:
     full = psutil.Process().memory_info().rss
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "replay.pt"
-        checkpoint_io.save(data.replay_state_dict(), path)
+        stored_file.save(data.replay_state_dict(), path)
         print(f"replay: {(full - empty) / 1e6:.0f} MB in memory, {path.stat().st_size / 1e6:.0f} MB on disk")
     print(f"peak while saving: {(peak_bytes() - full) / 1e6:.0f} MB more")
 

@@ -19,7 +19,7 @@ from rollforge.datamodules.collector import compact
 from rollforge.datamodules.protocols import Arrays, StepContext
 from rollforge.envs.base import Step
 from rollforge.envs.spaces import shape_action
-from rollforge.modules.algorithm import Algorithm
+from rollforge.modules.core.algorithm import Algorithm
 from rollforge.modules.r2d2 import R2D2
 
 

@@ -7,12 +7,12 @@ from pathlib import Path
 from tqdm import tqdm
 
 from rollforge.cli.test import restore_policy
+from rollforge.common import stored_file
 from rollforge.common.errors import log, require
 from rollforge.datamodules.demonstrations.episode import Demonstration
 from rollforge.datamodules.demonstrations.recording import record
 from rollforge.datamodules.demonstrations.source import DemonstrationSource
 from rollforge.datamodules.rollout import RolloutDataModule
-from rollforge.plugins import checkpoint_io
 
 
 def choose_checkpoints(path: Path, source: DemonstrationSource) -> list[Path]:
@@ -70,9 +70,9 @@ class Demonstrator:
         for rank, (path, noise) in enumerate(
             tqdm(grades, "recording", unit="rank", disable=None, leave=False)
         ):
-            checkpoint = checkpoint_io.load(path)
+            checkpoint = stored_file.load(path)
             policy.load_state_dict(checkpoint["state_dict"])
-            self._cli.datamodule.env_steps = checkpoint_io.header(checkpoint)["env_steps"]
+            self._cli.datamodule.env_steps = stored_file.header(checkpoint)["env_steps"]
             name = f"noise-{noise:g}" if source.source == "noise" else path.stem
             played = record(self._data, policy, source.episodes, seed + rank * source.episodes, name, noise)
             episodes += [each.with_rank(rank) for each in played]

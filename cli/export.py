@@ -16,7 +16,7 @@ from rollforge.cli.test import restore_policy
 from rollforge.common.errors import require
 from rollforge.common.files import replacing
 from rollforge.modules.callbacks.curiosity import Curiosity
-from rollforge.modules.standalone import StandalonePolicy
+from rollforge.modules.core.standalone import StandalonePolicy
 
 
 @contextlib.contextmanager

@@ -13,22 +13,22 @@ from rollforge.cli.reward_stages import RewardStages
 from rollforge.cli.run_folder import RunFolder, require_unused, versions
 from rollforge.cli.stored_config import changed_settings, stored_config
 from rollforge.cli.trainer import as_list, make_trainer
-from rollforge.cli.videos import Videos
+from rollforge.common import stored_file
 from rollforge.common.errors import log, require
 from rollforge.common.launch import is_first_process
-from rollforge.modules.callbacks.budget import Budget
-from rollforge.modules.callbacks.checkpoints import Checkpoints
-from rollforge.modules.callbacks.early_stopping import EarlyStoppingChecks
-from rollforge.modules.callbacks.evaluation import Evaluation
-from rollforge.modules.callbacks.metrics import MetricsLog
-from rollforge.modules.callbacks.progress import EnvStepProgress
+from rollforge.common.stored_file import header
 from rollforge.modules.callbacks.ranked_reward import RankedReward
 from rollforge.modules.ddpg import DDPG
-from rollforge.plugins import checkpoint_io
-from rollforge.plugins.checkpoint_io import header
-from rollforge.plugins.csv_logger import MetricsCSV
-from rollforge.plugins.tensorboard_logger import TensorBoardEvents
 from rollforge.results.runs import read_json
+from rollforge.training.callbacks.budget import Budget
+from rollforge.training.callbacks.checkpoints import Checkpoints
+from rollforge.training.callbacks.early_stopping import EarlyStoppingChecks
+from rollforge.training.callbacks.evaluation import Evaluation
+from rollforge.training.callbacks.metrics import MetricsLog
+from rollforge.training.callbacks.progress import EnvStepProgress
+from rollforge.training.callbacks.videos import Videos
+from rollforge.training.plugins.csv_logger import MetricsCSV
+from rollforge.training.plugins.tensorboard_logger import TensorBoardEvents
 
 
 class Run:
@@ -60,7 +60,7 @@ class Run:
         self.stages = list(self._earlier_stages()) if is_first_process() and not cli.has_policy else []
 
     def _start_from(self, path: Path) -> None:
-        checkpoint, model = checkpoint_io.load(path), self.cli.model
+        checkpoint, model = stored_file.load(path), self.cli.model
         model.take_weights(checkpoint, str(path))
         configs = stored_config(checkpoint, path), self.cli.resolved
         theirs, ours = (config["model"].get("init_args", {}) for config in configs)

@@ -21,11 +21,10 @@ from rollforge.cli.explain import explain, settings_of
 from rollforge.cli.null_flags import restore_nulls
 from rollforge.cli.settings import RunSettings
 from rollforge.cli.stored_config import Config, modules_named, stored_config, trusted_config
-from rollforge.common import ranks
+from rollforge.common import ranks, stored_file
 from rollforge.common.errors import RollforgeError, require
 from rollforge.datamodules.rollout import RolloutDataModule
-from rollforge.modules.algorithm import Algorithm
-from rollforge.plugins import checkpoint_io
+from rollforge.modules.core.algorithm import Algorithm
 
 _TEXT_FLAGS = ("--run.dir", "--run.init_from", "--data.env_id", "--trainer.callbacks.demonstrations.path")
 
@@ -89,11 +88,11 @@ class RollforgeCLI(LightningCLI):
         expanded = []
         if known.ckpt_path not in (None, "null"):
             self.checkpoint_path = Path(known.ckpt_path).expanduser()
-            self.checkpoint = checkpoint_io.load(self.checkpoint_path)
+            self.checkpoint = stored_file.load(self.checkpoint_path)
             self.stored_config = trusted_config(self.checkpoint, self.checkpoint_path, trust)
             self.stored_config["run"] = {**self.stored_config["run"], "dir": None}
             if trust:
-                self._search(checkpoint_io.header(self.checkpoint).get("code_folders", []))
+                self._search(stored_file.header(self.checkpoint).get("code_folders", []))
             expanded = ["--config", yaml.safe_dump(self.stored_config)]
         flag = ""
         for word in words_of(rest):
@@ -142,7 +141,7 @@ class RollforgeCLI(LightningCLI):
         require(run.dir, "--run.resume auto needs --run.dir, to know which run to continue")
         last = Path(run.dir).expanduser() / "checkpoints" / "last.ckpt"
         if last.exists():
-            self.checkpoint_path, self.checkpoint = last, checkpoint_io.load(last)
+            self.checkpoint_path, self.checkpoint = last, stored_file.load(last)
             self.stored_config = stored = stored_config(self.checkpoint, last)
             stored["run"] = {**stored["run"], "dir": run.dir}
             run.threads = run.threads or stored["run"]["threads"]
@@ -172,7 +171,7 @@ class RollforgeCLI(LightningCLI):
     @property
     def has_policy(self) -> bool:
         """Whether a checkpoint was given, of a run that had come to its final stage."""
-        return bool(self.checkpoint_path) and checkpoint_io.header(self.checkpoint).get("stage") == "policy"
+        return bool(self.checkpoint_path) and stored_file.header(self.checkpoint).get("stage") == "policy"
 
     def use_threads(self, ranks_on_this_machine: int = 1) -> None:
         """Settle the thread count, which changes results in their last bits."""

@@ -7,10 +7,10 @@ from typing import Any
 
 from rollforge.cli.parser import InlineConfig, RollforgeCLI
 from rollforge.cli.run_folder import RunFolder
+from rollforge.common import stored_file
 from rollforge.common.errors import log, require
 from rollforge.modules.ddpg import DDPG
 from rollforge.modules.pointnet_pretraining import POSES
-from rollforge.plugins import checkpoint_io
 
 
 class PointNetStage:
@@ -58,12 +58,12 @@ class PointNetStage:
         require(size == wanted, f"{origin} has {size} features, but point_cloud.feature_size is {wanted}")
 
     def _load(self, path: Path) -> None:
-        checkpoint = checkpoint_io.load(path, "encoder checkpoint")
+        checkpoint = stored_file.load(path, "encoder checkpoint")
         weights = checkpoint.get("state_dict", {})
         state = {k.removeprefix("encoder."): v for k, v in weights.items() if k.startswith("encoder.")}
         require("outputs.shift" in state, f"{path} holds no PointNet: give a checkpoint of its pre-training")
         self._require_size(len(state["outputs.shift"]), path)
-        theirs, ours = checkpoint_io.header(checkpoint)["spec"], self._cli.datamodule.spec
+        theirs, ours = stored_file.header(checkpoint)["spec"], self._cli.datamodule.spec
         seen = theirs["tasks"][: len(theirs["tasks"]) - theirs["held_out_tasks"]]
         leaked = [name for name in ours.tasks[ours.training_tasks :] if name in seen]
         require(not leaked, f"{path} was trained on {', '.join(leaked[:5])}, which this run holds out")

@@ -20,15 +20,15 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 
 import rollforge
 from rollforge.cli.parser import RollforgeCLI
+from rollforge.common import stored_file
 from rollforge.common.errors import RollforgeError, Stopped, log, require
 from rollforge.common.files import replacing, write_text
 from rollforge.common.metrics_file import read_metrics
-from rollforge.modules.callbacks.base import algorithm_of, data_of
-from rollforge.modules.callbacks.evaluation import Evaluation
-from rollforge.modules.callbacks.metrics import MetricsLog
-from rollforge.plugins import checkpoint_io
+from rollforge.modules.core.access import algorithm_of, data_of
 from rollforge.results.runs import FORMAT_VERSION
 from rollforge.results.tasks import write_task_report
+from rollforge.training.callbacks.evaluation import Evaluation
+from rollforge.training.callbacks.metrics import MetricsLog
 
 _LOCK = ".lock"
 
@@ -153,8 +153,8 @@ class RunFolder(Callback):
         self.claim()
         self._write_config()
         marker: dict[str, Any] = {}
-        checkpoint_io.header(marker).update(stage=stage, env_steps=0, **self._header)
-        checkpoint_io.save(marker, self.path / "checkpoints" / "last.ckpt")
+        stored_file.header(marker).update(stage=stage, env_steps=0, **self._header)
+        stored_file.save(marker, self.path / "checkpoints" / "last.ckpt")
 
     def train_stage(self, stage: str, run: Any) -> None:
         """Enter a stage that is a run of its own, and finish it. A stop names our checkpoint, not its."""
@@ -223,7 +223,7 @@ class RunFolder(Callback):
 
     def _best_of(self, path: Path) -> dict[str, float]:
         try:
-            return dict(checkpoint_io.load(path)["callbacks"][self._evaluation.state_key]["best"])
+            return dict(stored_file.load(path)["callbacks"][self._evaluation.state_key]["best"])
         except RollforgeError:  # missing or damaged: the next evaluation replaces it
             return {}
 
@@ -231,7 +231,7 @@ class RunFolder(Callback):
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
         self._note_config(trainer)
-        checkpoint_io.header(checkpoint).update(stage="policy", **self._header)
+        stored_file.header(checkpoint).update(stage="policy", **self._header)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         env_steps, seconds = data_of(trainer).env_steps, self._metrics.wall_seconds

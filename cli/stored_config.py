@@ -9,7 +9,7 @@ import gymnasium
 
 import rollforge
 from rollforge.common.errors import RollforgeError, require
-from rollforge.plugins.checkpoint_io import header
+from rollforge.common.stored_file import header
 
 Config = dict[str, Any]
 

@@ -10,12 +10,12 @@ from rollforge.cli.parser import RollforgeCLI
 from rollforge.cli.run_folder import new_folder, require_unused, write_summary
 from rollforge.cli.stored_config import changed_settings
 from rollforge.cli.trainer import accelerator_of, as_list
-from rollforge.cli.videos import film
 from rollforge.common.errors import require
+from rollforge.common.stored_file import header
 from rollforge.modules.callbacks.curiosity import Curiosity
-from rollforge.plugins.checkpoint_io import header
-from rollforge.plugins.tensorboard_logger import TensorBoardEvents
 from rollforge.results.tasks import write_task_report
+from rollforge.training.callbacks.videos import film
+from rollforge.training.plugins.tensorboard_logger import TensorBoardEvents
 
 
 def restore_policy(command: str, arguments: Sequence[str]) -> RollforgeCLI:

@@ -10,9 +10,9 @@ from lightning.pytorch.loggers import Logger
 
 from rollforge.cli.parser import RollforgeCLI
 from rollforge.common.errors import RollforgeError, require
-from rollforge.modules.algorithm import require_supported_precision
-from rollforge.plugins.checkpoint_io import AtomicCheckpointIO
-from rollforge.plugins.strategy import FlatAllReduceStrategy
+from rollforge.modules.core.algorithm import require_supported_precision
+from rollforge.training.plugins.checkpoint_io import AtomicCheckpointIO
+from rollforge.training.plugins.strategy import FlatAllReduceStrategy
 
 _REFUSED = {
     "set run.total_steps: a run is one endless epoch": (

@@ -11,8 +11,8 @@ from torch import Tensor
 from rollforge.common import ranks
 from rollforge.common.errors import require, require_positive
 from rollforge.common.seeds import generator_for
-from rollforge.datamodules.hindsight_buffer import HindsightBuffer, Strategy
 from rollforge.datamodules.replay import ReplayDataModule
+from rollforge.datamodules.replays.hindsight import HindsightBuffer, Strategy
 
 
 class HindsightDataModule(ReplayDataModule):

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rollforge.common import ranks
 from rollforge.common.errors import log, require, require_non_negative, require_positive
-from rollforge.datamodules.buffer import ReplayBuffer, available_memory
+from rollforge.datamodules.replays.transitions import ReplayBuffer, available_memory
 from rollforge.datamodules.rollout import RolloutDataModule
 
 _STORED = ("observation", "action", "reward", "next_observation", "terminated")

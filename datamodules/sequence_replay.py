@@ -8,7 +8,7 @@ from tensordict import TensorDict
 
 from rollforge.common.errors import require, require_fraction, require_non_negative, require_positive
 from rollforge.datamodules.replay import ReplayDataModule
-from rollforge.datamodules.sequence_buffer import SequenceBuffer, frame_size
+from rollforge.datamodules.replays.sequences import SequenceBuffer, frame_size
 
 
 class SequenceDataModule(ReplayDataModule):

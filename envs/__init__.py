@@ -2,13 +2,13 @@
 
 import gymnasium as gym
 
-ROTATION_ENV = "rollforge.envs.dexterous.single:RotationEnv"
+ROTATION_ENV = "rollforge.envs.tasks.dexterous.single:RotationEnv"
 
-gym.register("rollforge/PointMass-v0", "rollforge.envs.point_mass:PointMass", max_episode_steps=100)
-gym.register("rollforge/Recall-v0", "rollforge.envs.small_tasks:Recall")
-gym.register("rollforge/Catch-v0", "rollforge.envs.small_tasks:Catch")
-gym.register("rollforge/BaitedCorridor-v0", "rollforge.envs.small_tasks:BaitedCorridor", max_episode_steps=40)
-gym.register("rollforge/Reach-v0", "rollforge.envs.small_tasks:Reach", max_episode_steps=20)
+gym.register("rollforge/PointMass-v0", "rollforge.envs.tasks.point_mass:PointMass", max_episode_steps=100)
+gym.register("rollforge/Recall-v0", "rollforge.envs.tasks.small:Recall")
+gym.register("rollforge/Catch-v0", "rollforge.envs.tasks.small:Catch")
+gym.register("rollforge/BaitedCorridor-v0", "rollforge.envs.tasks.small:BaitedCorridor", max_episode_steps=40)
+gym.register("rollforge/Reach-v0", "rollforge.envs.tasks.small:Reach", max_episode_steps=20)
 gym.register("rollforge/Hand-v0", ROTATION_ENV, max_episode_steps=100, kwargs={"kind": "hand"})
 gym.register("rollforge/Spin-v0", ROTATION_ENV, max_episode_steps=20, kwargs={"kind": "spin"})
 gym.register("rollforge/RandomPoses-v0", ROTATION_ENV, max_episode_steps=1, kwargs={"kind": "poses"})

@@ -12,13 +12,13 @@ import gymnasium as gym
 import numpy as np
 
 from rollforge.envs import ROTATION_ENV, lookup
+from rollforge.envs.backends.in_process import InProcessEnvs, check_interface
+from rollforge.envs.backends.workers import Maker, WorkerEnvs
 from rollforge.envs.base import Array, EnvError, EnvSpec, VectorEnv
 from rollforge.envs.goals import GoalReward
-from rollforge.envs.in_process import InProcessEnvs, check_interface
-from rollforge.envs.mujoco_tasks import TASKS, Task
 from rollforge.envs.rendering import choose_opengl, follow_the_robot, silence_pygame
 from rollforge.envs.spaces import GOAL_KEYS, Space, describe, flatten_observation
-from rollforge.envs.workers import Maker, WorkerEnvs
+from rollforge.envs.tasks.locomotion import TASKS, Task
 from rollforge.envs.wrappers import Wrapper, wrap
 
 log = logging.getLogger("rollforge")
@@ -119,7 +119,7 @@ class _GymnasiumFactory(EnvFactory):
 
     def make(self, num_envs: int, resources: Resources = _ONE_CORE, held_out: bool = False) -> VectorEnv:
         if resources.num_workers is None and self._task:
-            from rollforge.envs.mujoco_batch import BatchedMujoco
+            from rollforge.envs.backends.mujoco_batch import BatchedMujoco
 
             return BatchedMujoco(self._task, self.spec, num_envs, resources.cores)
         cheap = str(self._recipe.entry_point).startswith(_CHEAP_ENVS)
@@ -150,7 +150,7 @@ class _GymnasiumFactory(EnvFactory):
 
 class _AtariFactory(EnvFactory):
     def __init__(self, registered: Registered, env_kwargs: dict[str, Any]) -> None:
-        atari = lookup.import_extra("atari", "atari")
+        atari = lookup.import_extra("backends.atari", "atari")
         self._make: Maker = functools.partial(
             atari.AtariEnvs, atari.AtariSettings.of(registered.kwargs, env_kwargs)
         )
@@ -167,7 +167,7 @@ class _AtariFactory(EnvFactory):
 
 class _RotationFactory(EnvFactory):
     def __init__(self, registered: Registered, env_kwargs: dict[str, Any]) -> None:
-        single = lookup.import_extra("dexterous.single", "hand")
+        single = lookup.import_extra("tasks.dexterous.single", "hand")
         options = {"max_episode_steps": registered.max_episode_steps, **env_kwargs}
         self._task = single.make_task(registered.kwargs["kind"], options)
         self.spec, self.spaces = self._task.spec, single.spaces_of(self._task.spec)

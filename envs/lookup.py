@@ -40,10 +40,10 @@ def find(env_id: str) -> gym.envs.registration.EnvSpec:
                 f"cannot import {module!r}, the module of env {env_id!r}: {error}{remedy}"
             ) from error
     if name not in gym.registry and re.match(r"ALE/|\w+NoFrameskip", name):
-        import_extra("atari", "atari")
+        import_extra("backends.atari", "atari")
     elif name not in gym.registry and name.endswith(("-v0", "-v4")):  # such as Pong-v4
         with contextlib.suppress(EnvError):
-            import_extra("atari", "atari")
+            import_extra("backends.atari", "atari")
     old = re.fullmatch(r"(\w+)-v[0-3]", name)
     newest = gym.registry.get(f"{old[1]}-v5") if old else None
     if newest and "mujoco" in str(newest.entry_point):
@@ -70,6 +70,6 @@ def make_first(registered: gym.envs.registration.EnvSpec, env_kwargs: dict[str, 
 def _quiet_mujoco(recipe: gym.envs.registration.EnvSpec) -> contextlib.AbstractContextManager[None]:
     if not str(recipe.entry_point).startswith("gymnasium.envs.mujoco"):
         return contextlib.nullcontext()
-    from rollforge.envs.mujoco_log import quiet_mujoco
+    from rollforge.envs.backends.mujoco_log import quiet_mujoco
 
     return quiet_mujoco()

@@ -11,12 +11,12 @@ from rollforge.common.errors import require, require_fraction, require_non_negat
 from rollforge.datamodules.protocols import Arrays
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
+from rollforge.modules.core.off_policy import OffPolicyAlgorithm, move_target, require_bounded_actions
+from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.losses.returns import td_target
 from rollforge.modules.networks.goal_networks import FusedMLP, GoalNormalizer
+from rollforge.modules.networks.point_cloud import PointCloud
 from rollforge.modules.networks.pointnet import PointNet, posed_clouds
-from rollforge.modules.off_policy import OffPolicyAlgorithm, move_target, require_bounded_actions
-from rollforge.modules.optimizer import Adam
-from rollforge.modules.point_cloud import PointCloud
 
 
 class DDPG(OffPolicyAlgorithm):

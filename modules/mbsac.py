@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from rollforge.common.errors import require, require_fraction
+from rollforge.modules.core.protocols import WorldModel
 from rollforge.modules.losses.returns import soft_lambda_returns
-from rollforge.modules.protocols import WorldModel
 from rollforge.modules.sac import SAC
 
 

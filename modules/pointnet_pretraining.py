@@ -15,10 +15,10 @@ from rollforge.datamodules.collector import LearnedReward
 from rollforge.datamodules.protocols import Arrays
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
-from rollforge.modules.algorithm import Algorithm
+from rollforge.modules.core.algorithm import Algorithm
+from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.losses.rotation import rotation_error
 from rollforge.modules.networks.pointnet import Head, PointNet, posed_clouds, rotation_matrix
-from rollforge.modules.optimizer import Adam
 
 POSES = "rollforge/RandomPoses-v0"
 

@@ -12,19 +12,19 @@ from torch import Tensor, nn
 from rollforge.common import ranks
 from rollforge.common.errors import require, require_fraction, require_non_negative, require_positive
 from rollforge.common.seeds import generator_for
-from rollforge.datamodules.episode_store import EpisodeStore
+from rollforge.datamodules.replays.best_episodes import EpisodeStore
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
-from rollforge.modules.algorithm import Algorithm
-from rollforge.modules.h_term import HTerm
+from rollforge.modules.core.algorithm import Algorithm
+from rollforge.modules.core.optimizer import Adam
+from rollforge.modules.core.schedules import Schedule, scheduled
+from rollforge.modules.losses.h_term import HTerm
 from rollforge.modules.losses.ppo import approximate_kl, clipped_policy_loss, clipped_value_loss, standardize
 from rollforge.modules.losses.returns import explained_variance, generalized_advantage
 from rollforge.modules.networks.distributions import ActionBound, ActionScaler, Categorical, Gaussian
 from rollforge.modules.networks.encoder import Encoder
 from rollforge.modules.networks.mlp import MLP, Activation
 from rollforge.modules.networks.normalizer import ObservationNormalizer, RunningMoments
-from rollforge.modules.optimizer import Adam
-from rollforge.modules.schedules import Schedule, scheduled
 
 
 class PPO(Algorithm):

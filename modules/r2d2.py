@@ -19,12 +19,12 @@ from rollforge.datamodules.protocols import Arrays, StepContext
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.datamodules.sequence_replay import SequenceDataModule
 from rollforge.envs.base import Array, EnvSpec
+from rollforge.modules.core.off_policy import OffPolicyAlgorithm, move_target
+from rollforge.modules.core.optimizer import Adam
+from rollforge.modules.core.protocols import SampleHook
 from rollforge.modules.losses import r2d2 as maths
 from rollforge.modules.networks.encoder import Encoder, pixel_normalizer
 from rollforge.modules.networks.recurrent_q import RecurrentQNetwork
-from rollforge.modules.off_policy import OffPolicyAlgorithm, move_target
-from rollforge.modules.optimizer import Adam
-from rollforge.modules.protocols import SampleHook
 
 _INPUTS = ("observation", "previous_action", "previous_reward", "previous_bonus")
 

@@ -9,17 +9,17 @@ from tensordict import TensorDict
 from torch import Tensor, nn
 
 from rollforge.common.errors import require_fraction, require_positive
+from rollforge.common.stored_file import header
 from rollforge.datamodules.protocols import Arrays
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
+from rollforge.modules.core.off_policy import OffPolicyAlgorithm, move_target, require_bounded_actions
+from rollforge.modules.core.optimizer import Adam
+from rollforge.modules.core.schedules import Schedule, scheduled
 from rollforge.modules.losses.returns import td_target
 from rollforge.modules.networks.ensemble import EnsembleMLP
 from rollforge.modules.networks.normalizer import ObservationNormalizer
 from rollforge.modules.networks.squashed import SquashedActor
-from rollforge.modules.off_policy import OffPolicyAlgorithm, move_target, require_bounded_actions
-from rollforge.modules.optimizer import Adam
-from rollforge.modules.schedules import Schedule, scheduled
-from rollforge.plugins.checkpoint_io import header
 
 
 class SAC(OffPolicyAlgorithm):

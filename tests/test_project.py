@@ -21,18 +21,18 @@ from rollforge.cli.parser import RollforgeCLI
 from rollforge.cli.settings import RunSettings
 from rollforge.datamodules.demonstrations.source import DemonstrationSource
 from rollforge.modules.callbacks.imagination import Imagination
-from rollforge.modules.h_term import HTerm
-from rollforge.modules.point_cloud import PointCloud
+from rollforge.modules.losses.h_term import HTerm
+from rollforge.modules.networks.point_cloud import PointCloud
 from rollforge.results.runs import _flatten
 
 MAY_IMPORT = {
     "envs": {"common"},
     "common": set(),
-    "plugins": {"common"},
     "results": {"common", "envs"},
     "datamodules": {"common", "envs"},
-    "modules": {"common", "envs", "plugins", "datamodules"},
-    "cli": {"common", "envs", "plugins", "datamodules", "modules", "results"},
+    "modules": {"common", "envs", "datamodules"},
+    "training": {"common", "envs", "datamodules", "modules", "results"},
+    "cli": {"common", "envs", "datamodules", "modules", "results", "training"},
 }
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

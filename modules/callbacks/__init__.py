@@ -1,1 +1,1 @@
-"""Lightning callbacks: the services of a run, and the models that train beside a policy."""
+"""Models that are learned beside a policy: of the reward, of the world and of novelty."""

@@ -13,13 +13,13 @@ from rollforge.common.errors import require, require_non_negative, require_posit
 from rollforge.common.seeds import seeded_weights
 from rollforge.datamodules.protocols import Arrays, StepContext
 from rollforge.envs.base import Array, EnvSpec
-from rollforge.modules.algorithm import Algorithm
-from rollforge.modules.callbacks.base import algorithm_of, data_of
-from rollforge.modules.callbacks.companion import CompanionModel
-from rollforge.modules.compiled import Compiled
+from rollforge.modules.core.access import algorithm_of, data_of
+from rollforge.modules.core.algorithm import Algorithm
+from rollforge.modules.core.companion import CompanionModel
+from rollforge.modules.core.compiled import Compiled
+from rollforge.modules.core.optimizer import Adam
+from rollforge.modules.core.updater import Updater
 from rollforge.modules.networks.encoder import Encoder, pixel_normalizer
-from rollforge.modules.optimizer import Adam
-from rollforge.modules.updater import Updater
 
 
 class Curiosity(CompanionModel):

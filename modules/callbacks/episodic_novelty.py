@@ -12,8 +12,8 @@ from rollforge.common.errors import require, require_non_negative, require_posit
 from rollforge.common.ranks import sum_over_ranks
 from rollforge.datamodules.protocols import Arrays, StepContext
 from rollforge.envs.base import Array, EnvSpec
-from rollforge.modules.algorithm import Algorithm
 from rollforge.modules.callbacks.curiosity import Curiosity
+from rollforge.modules.core.algorithm import Algorithm
 from rollforge.modules.networks.mlp import MLP
 
 

@@ -7,8 +7,8 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from rollforge.common.errors import require_fraction, require_positive
-from rollforge.modules.algorithm import Algorithm
-from rollforge.modules.protocols import WorldModel
+from rollforge.modules.core.algorithm import Algorithm
+from rollforge.modules.core.protocols import WorldModel
 
 
 @dataclass

@@ -9,22 +9,22 @@ from lightning.pytorch import LightningModule, Trainer
 from tensordict import TensorDict
 from torch import Tensor
 
+from rollforge.common import stored_file
 from rollforge.common.errors import require, require_non_negative, require_positive
 from rollforge.common.seeds import generator_for, seed_for, seeded_weights
 from rollforge.datamodules.demonstrations.episode import Demonstration, split, usable
 from rollforge.datamodules.demonstrations.recording import record
 from rollforge.datamodules.demonstrations.snippets import Snippets
 from rollforge.datamodules.demonstrations.source import DemonstrationSource
-from rollforge.modules.algorithm import UPDATES_WORTH_COMPILING, Algorithm
 from rollforge.modules.callbacks import reward_report
-from rollforge.modules.callbacks.base import algorithm_of
-from rollforge.modules.callbacks.companion import CompanionModel
-from rollforge.modules.compiler import has_compiler
+from rollforge.modules.callbacks.reward_learning import PairLearner, RewardFit
+from rollforge.modules.core.access import algorithm_of
+from rollforge.modules.core.algorithm import UPDATES_WORTH_COMPILING, Algorithm
+from rollforge.modules.core.companion import CompanionModel
+from rollforge.modules.core.compiler import has_compiler
+from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.networks.mlp import Activation
 from rollforge.modules.networks.reward import Offset, RewardNetwork
-from rollforge.modules.optimizer import Adam
-from rollforge.modules.reward_learning import PairLearner, RewardFit
-from rollforge.plugins import checkpoint_io
 
 _UNSEEN_NOISE_LEVELS = (0.0, 0.1, 0.2, 0.4)
 
@@ -169,10 +169,10 @@ class RankedReward(CompanionModel):
         self.assessment = reward_report.assess(self._reward_on_cpu, self._train, self._held_out, snippets)
 
     def save(self, path: Path) -> None:
-        checkpoint_io.save({"reward_model": self.state_dict()}, path)
+        stored_file.save({"reward_model": self.state_dict()}, path)
 
     def load(self, path: Path, observation_size: int) -> None:
-        state = checkpoint_io.load(path, "reward model").get("reward_model")
+        state = stored_file.load(path, "reward model").get("reward_model")
         require(state, f"{path} is not a reward model: a run saves its own as reward/model.pt")
         assert state is not None
         size = state["shape"]["observation_size"]

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from rollforge.common.errors import require_non_negative, require_positive
 from rollforge.datamodules.protocols import StepContext
 from rollforge.envs.base import Array, EnvSpec
-from rollforge.modules.algorithm import Algorithm
 from rollforge.modules.callbacks.curiosity import Curiosity
+from rollforge.modules.core.algorithm import Algorithm
 from rollforge.modules.networks.normalizer import RunningMoments
 
 

@@ -12,16 +12,16 @@ from torch import Tensor
 from rollforge.common import ranks
 from rollforge.common.errors import RollforgeError, require, require_non_negative, require_positive
 from rollforge.common.seeds import seeded_weights
-from rollforge.datamodules.buffer import ReplayBuffer
 from rollforge.datamodules.replay import ReplayDataModule
-from rollforge.modules.algorithm import Algorithm
-from rollforge.modules.callbacks.base import data_of
-from rollforge.modules.callbacks.companion import CompanionModel
+from rollforge.datamodules.replays.transitions import ReplayBuffer
 from rollforge.modules.callbacks.imagination import Imagination, roll_out
+from rollforge.modules.core.access import data_of
+from rollforge.modules.core.algorithm import Algorithm
+from rollforge.modules.core.companion import CompanionModel
+from rollforge.modules.core.off_policy import OffPolicyAlgorithm
+from rollforge.modules.core.optimizer import Adam
+from rollforge.modules.core.updater import Updater
 from rollforge.modules.networks.dynamics import Dynamics
-from rollforge.modules.off_policy import OffPolicyAlgorithm
-from rollforge.modules.optimizer import Adam
-from rollforge.modules.updater import Updater
 
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 _DIVERGED = 1e4

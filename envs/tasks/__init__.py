@@ -1,0 +1,1 @@
+"""What the built-in envs are: their dynamics, rewards and terminations."""

@@ -1,0 +1,82 @@
+"""Triangle meshes, in metres: read from files, or generated."""
+
+import hashlib
+import re
+from pathlib import Path
+
+import numpy as np
+import trimesh
+from trimesh import Trimesh
+
+from rollforge.envs.base import Array, EnvError
+from rollforge.envs.tasks.dexterous.reference import Entry
+
+SHORTEST, LONGEST = 0.005, 0.25
+"""The limits of an object's longest side."""
+BUILT_IN_NAME = re.compile(r"block|(shape|tall|flat)-(\d+)")
+_HEIGHTS = {"tall": (1.5, 2.0), "flat": (0.4, 0.65)}
+
+
+def git_digest(path: Path) -> str:
+    data = path.read_bytes()
+    return hashlib.sha1(b"blob %d\0" % len(data) + data, usedforsecurity=False).hexdigest()
+
+
+def _load(path: Path) -> Trimesh:
+    remedy = "export it again, as STL or OBJ"
+    if not path.stat().st_size:
+        raise EnvError(f"{path} is empty: {remedy}")
+    try:
+        mesh = trimesh.load_mesh(path, skip_materials=True, process=False)
+    except Exception as error:  # its parsers raise whatever the damage leads to
+        raise EnvError(f"{path} is damaged ({error}): {remedy}") from error
+    if not (len(mesh.faces) and np.isfinite(mesh.vertices).all()):
+        raise EnvError(f"{path} is damaged, or holds no triangles: {remedy}")
+    return Trimesh(mesh.vertices, mesh.faces)
+
+
+def read_mesh(path: Path, scale: float, entry: Entry | None = None) -> Trimesh:
+    """Return a file's mesh: centred, or else placed as the reference's `entry` says."""
+    mesh = _load(path)
+    if entry:
+        mesh.apply_scale(np.multiply(entry.scale, scale))
+        mesh.apply_transform(trimesh.transformations.euler_matrix(*entry.euler, "rxyz"))
+    else:
+        mesh.vertices = (mesh.vertices - mesh.bounds.mean(0)) * scale
+    longest = mesh.extents.max()
+    if not SHORTEST <= longest <= LONGEST:
+        raise EnvError(
+            f"{path} is {longest:.3g} m long, and the hand takes {SHORTEST} to {LONGEST} m: "
+            "set mesh_scale in data.env_kwargs, to 0.001 if it is in millimetres"
+        )
+    centred = mesh.vertices - mesh.vertices.mean(0)
+    if np.ptp(centred @ np.linalg.eigh(centred.T @ centred)[1][:, 0]) < 1e-4:
+        raise EnvError(f"{path} is flat, so it has no mass: give it a thickness")
+    if mesh.volume < 0:  # wound inward
+        mesh.invert()
+    return mesh
+
+
+def built_in_mesh(name: str) -> Trimesh:
+    """Return the 50 mm block, or the superellipsoid that a name's number seeds."""
+    found = BUILT_IN_NAME.fullmatch(name)
+    assert found
+    if name == "block":
+        return trimesh.creation.box([0.05] * 3)
+    generator = np.random.default_rng(int(found[2]))
+    p, q = np.exp(generator.uniform(np.log(2), np.log(8), 2))
+    if found[1] == "shape":
+        half_extents = generator.uniform(0.02, [0.035, 0.055, 0.035])
+    else:
+        width = generator.uniform(0.02, 0.03)
+        half_extents = width * np.array([1, 1, generator.uniform(*_HEIGHTS[found[1]])])
+    sphere = trimesh.creation.icosphere(subdivisions=2)
+    x, y, z = np.abs(sphere.vertices).T
+    radius = ((x**p + y**p) ** (q / p) + z**q) ** (-1 / q)
+    return Trimesh(sphere.vertices * radius[:, None] * half_extents, sphere.faces)
+
+
+def sample_surface(mesh: Trimesh, count: int) -> Array:
+    """Return points drawn evenly by area, each with its outward unit normal, [count, 6]."""
+    points, faces = trimesh.sample.sample_surface(mesh, count, seed=0)[:2]
+    return np.concatenate([points, mesh.face_normals[faces]], axis=1).astype(np.float32)

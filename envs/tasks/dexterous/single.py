@@ -1,0 +1,79 @@
+"""The rotation tasks by id, and each as one Gymnasium goal env."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from rollforge.envs.base import Array, EnvSpec
+from rollforge.envs.tasks.dexterous.hand import HandEnvs
+from rollforge.envs.tasks.dexterous.hand_model import scene_path
+from rollforge.envs.tasks.dexterous.rotation import RotationEnvs, Settings, Task
+from rollforge.envs.tasks.dexterous.stand_ins import RandomPoses, SpinEnvs
+
+Observation = dict[str, Any]
+
+_KINDS: dict[str, type[RotationEnvs]] = {"hand": HandEnvs, "spin": SpinEnvs, "poses": RandomPoses}
+
+
+def make_task(kind: str, options: dict[str, Any]) -> Task:
+    if kind == "hand":
+        scene_path()
+    return Task(_KINDS[kind], Settings.of(options))
+
+
+def spaces_of(spec: EnvSpec) -> tuple[gym.spaces.Dict, gym.spaces.Box]:
+    sizes = {"observation": spec.state_size, "achieved_goal": spec.goal_size, "desired_goal": spec.goal_size}
+    parts: dict[str, Any] = {
+        name: gym.spaces.Box(-np.inf, np.inf, (size,), np.float64) for name, size in sizes.items()
+    }
+    observations = gym.spaces.Dict(parts | {"task": gym.spaces.Discrete(len(spec.tasks))})
+    return observations, gym.spaces.Box(-1, 1, (spec.action_size,), np.float32)
+
+
+class RotationEnv(gym.Env[Observation, Array]):
+    """Each episode has a random training object, or that of `reset(options={"task": index})`."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 25}  # noqa: RUF012
+
+    def __init__(self, kind: str, render_mode: str | None = None, **options: Any) -> None:
+        self.render_mode = render_mode
+        self._task = make_task(kind, options | {"max_episode_steps": 2**62})  # Gymnasium adds the time limit
+        self.observation_space, self.action_space = spaces_of(self._task.spec)
+        self._made: dict[int, RotationEnvs] = {}
+
+    def _as_dict(self, flat: Array) -> Observation:
+        spec = self._task.spec
+        return {
+            "observation": flat[: spec.state_size],
+            "achieved_goal": flat[spec.achieved_goal],
+            "desired_goal": flat[spec.desired_goal],
+            "task": np.int64(flat[-1]),
+        }
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Observation, dict[str, Any]]:
+        super().reset(seed=seed)
+        index = (options or {}).get("task")
+        if index is None:
+            index = int(self.np_random.choice(len(self._task.objects.train)))
+        if index not in self._made:
+            self._made[index] = self._task.kind(self._task, np.array([index]), 1)
+        self._envs = self._made[index]
+        self._envs.generators = [self.np_random]
+        self._envs.restart(np.arange(1))
+        return self._as_dict(self._envs.observe()[0]), {}
+
+    def step(self, action: Array) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
+        step = self._envs.step_without_reset(np.asarray(action)[None])
+        info = {"is_success": bool(step.info["success"][0])}
+        return self._as_dict(step.next_observation[0]), float(step.reward[0]), False, False, info
+
+    def compute_reward(self, achieved_goal: Array, desired_goal: Array, info: Any = None) -> Array:
+        return self._task.compute_reward(achieved_goal, desired_goal)
+
+    def render(self) -> Any:
+        return self._envs.render() if self.render_mode else None
+
+    def close(self) -> None:
+        for envs in self._made.values():
+            envs.close()

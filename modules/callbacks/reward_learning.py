@@ -1,0 +1,81 @@
+"""Fitting a reward to ranked demonstrations (T-REX, Brown et al. 2019). `P` pairs."""
+
+import itertools
+import math
+
+from lightning.pytorch import LightningModule
+from torch import Tensor
+
+from rollforge.common.errors import require
+from rollforge.datamodules.demonstrations.snippets import Pairs, Snippets
+from rollforge.modules.core.optimizer import Adam
+from rollforge.modules.core.updater import Updater
+from rollforge.modules.losses.preference import bradley_terry_loss, snippet_returns
+from rollforge.modules.networks.reward import RewardNetwork
+
+_PAIRS_PER_BLOCK = 1024
+
+
+class PairLearner:
+    """Gradient steps on snippet pairs, before the policy's training or during it."""
+
+    def __init__(
+        self,
+        network: RewardNetwork,
+        optimizer: Adam,
+        snippets: Snippets,
+        batch_size: int,
+        penalty: float,
+        compiled: bool,
+    ) -> None:
+        self.network, self.optimizer, self.snippets = network, optimizer, snippets
+        self.batch_size, self._penalty = batch_size, penalty
+        self._updater = Updater(
+            self._update,
+            lambda: itertools.chain(network.parameters(), network.buffers(), optimizer.tensors.values()),
+            compiled,
+        )
+
+    def _update(self, observations: Tensor, inside: Tensor) -> dict[str, Tensor]:
+        returns = snippet_returns(self.network.scores(observations), inside)  # [members, P, 2]
+        loss = bradley_terry_loss(returns).mean()
+        decay = (
+            sum(weight.square().sum() for weight in self.network.ensemble.weights) if self._penalty else 0.0
+        )
+        norm = self.optimizer.minimize(len(returns) * loss + self._penalty / 2 * decay)
+        accuracy = (returns[..., 1] > returns[..., 0]).float().mean()
+        return {"reward_model/loss": loss, "reward_model/accuracy": accuracy, "reward_model/grad_norm": norm}
+
+    def learn(self, pairs: Pairs) -> dict[str, float]:
+        """Take a step on each batch of `pairs`, and return the mean metrics."""
+        device = self.network.inputs.shift.device
+        for first in range(0, len(pairs.lengths), self.batch_size):
+            observations, inside = self.snippets.gather(pairs.rows(slice(first, first + self.batch_size)))
+            self._updater(observations=observations.to(device), inside=inside.to(device))
+        metrics = self._updater.drain()[0]
+        require(
+            all(map(math.isfinite, metrics.values())), "the reward model diverged: lower its learning_rate"
+        )
+        return metrics
+
+
+class RewardFit(LightningModule):
+    """The stage before the policy. One Lightning step is a block of pairs."""
+
+    def __init__(self, learner: PairLearner, pairs: Pairs) -> None:
+        super().__init__()
+        self.automatic_optimization = False
+        self._learner, self._pairs = learner, pairs
+        self._block = math.ceil(_PAIRS_PER_BLOCK / learner.batch_size) * learner.batch_size
+
+    def configure_optimizers(self) -> Adam:
+        return self._learner.optimizer
+
+    def train_dataloader(self) -> range:
+        return range(0, len(self._pairs.lengths), self._block)
+
+    def training_step(self, first: int) -> None:
+        metrics = self._learner.learn(self._pairs.rows(slice(first, first + self._block)))
+        self.log("loss", metrics["reward_model/loss"], prog_bar=True, logger=False, batch_size=1)
+        for logger in self.loggers:
+            logger.log_metrics(metrics, step=min(first + self._block, len(self._pairs.lengths)))

@@ -1,0 +1,92 @@
+"""What algorithms that learn from a replay share."""
+
+from collections.abc import Iterator
+from typing import ClassVar, Literal, cast
+
+import torch
+from torch import Tensor, nn
+
+from rollforge.common.errors import RollforgeError, require, require_positive
+from rollforge.datamodules.replay import ReplayDataModule
+from rollforge.datamodules.rollout import RolloutDataModule
+from rollforge.envs.base import EnvSpec
+from rollforge.modules.core.algorithm import Algorithm
+from rollforge.modules.core.protocols import SampleHook
+
+_BATCHES_PER_DRAW, _ROWS_PER_DRAW = 64, 65_536
+
+
+def require_bounded_actions(spec: EnvSpec, name: str) -> None:
+    require(
+        not spec.discrete, f"{name} needs continuous actions, but this env's are discrete: use PPO or R2D2"
+    )
+    require(not spec.image_shape, f"{name} does not take image observations: use PPO")
+    require(
+        spec.bounded.all(),
+        f"{name} needs finite action bounds, but this env's are {spec.action_low} to {spec.action_high}: "
+        "give its action_space the range that makes sense, or use PPO",
+    )
+
+
+@torch.no_grad()
+def move_target(target: nn.Module, online: nn.Module, rate: float) -> None:
+    for slow, fast in zip(target.parameters(), online.parameters(), strict=True):
+        slow.add_(fast - slow, alpha=rate)
+
+
+class OffPolicyAlgorithm(Algorithm):
+    """Turns env steps into replay batches, at any ratio."""
+
+    data_class: ClassVar[type[ReplayDataModule]] = ReplayDataModule
+    counters: ClassVar[tuple[str, ...]] = ("update_credit",)
+    update_credit: Tensor
+    """The fraction of an update that has been earned and not yet made."""
+
+    def __init__(self, batch_size: int, updates_per_step: float, compile: bool | Literal["auto"]) -> None:
+        super().__init__(compile)
+        require_positive(batch_size=batch_size, updates_per_step=updates_per_step)
+        self.batch_size, self.updates_per_step = batch_size, updates_per_step
+        self.register_buffer("update_credit", torch.zeros((), dtype=torch.float64))
+
+    @property
+    def data(self) -> ReplayDataModule:
+        return cast(ReplayDataModule, super().data)
+
+    def check(self, data: RolloutDataModule) -> None:
+        wanted = self.data_class
+        if not (isinstance(data, wanted) and data.yields == wanted.yields):
+            raise RollforgeError(
+                f"{type(self).__name__} learns from a replay of {wanted.yields}: "
+                f"set data.class_path to rollforge.{wanted.__name__}"
+            )
+
+    def updates_per_transition(self, data: RolloutDataModule) -> float:
+        return self.updates_per_step
+
+    def update_ratio(self) -> float:
+        """Return the gradient steps that an env step earns now."""
+        return self.updates_per_step
+
+    def updates_due(self) -> int:
+        """Return the updates that the latest chunk has earned. Call it once per iteration."""
+        earned = self.update_credit.item() + self.update_ratio() * self.data.steps_to_learn_from
+        count = int(earned + 1e-9)
+        self.update_credit.fill_(earned - count)
+        return count
+
+    @property
+    def rows_per_update(self) -> int:
+        return self.batch_size
+
+    def batches(self) -> Iterator[dict[str, Tensor]]:
+        """Yield a batch of transitions for each update that is due."""
+        count, rows = self.updates_due(), self.rows_per_update
+        at_once = max(1, min(_BATCHES_PER_DRAW, _ROWS_PER_DRAW // rows))
+        for done in range(0, count, at_once):
+            shape = (min(at_once, count - done), rows)
+            drawn = self.data.replay.sample(shape, self.generator).to(self.device)
+            for hook in self.hooks(SampleHook):
+                hook.on_sample(self, drawn)
+            fields = dict(drawn.items())
+            for index in range(len(drawn)):
+                yield {name: values[index] for name, values in fields.items()}

@@ -1,0 +1,59 @@
+"""How callbacks join an algorithm, without either naming the other's class.
+
+A Lightning callback may implement any of these, and `on_env_step` (`datamodules/protocols.py`).
+They are called in the order of `trainer.callbacks`.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
+
+from tensordict import TensorDict
+from torch import Tensor
+
+if TYPE_CHECKING:
+    from rollforge.modules.core.algorithm import Algorithm
+
+
+@runtime_checkable
+class ChunkHook(Protocol):
+    def on_chunk(self, algorithm: "Algorithm", chunk: TensorDict) -> None:
+        """Change fresh experience, [B, T], in place, before it is stored or learned from."""
+
+
+@runtime_checkable
+class UpdateHook(Protocol):
+    def before_updates(self, algorithm: "Algorithm") -> None:
+        """Run once per iteration, after the chunk is stored and before the gradient steps."""
+
+
+@runtime_checkable
+class SampleHook(Protocol):
+    def on_sample(self, algorithm: "Algorithm", batch: TensorDict) -> None:
+        """Change transitions drawn from a replay, [updates, batch size], in place. They are copies."""
+
+
+@runtime_checkable
+class RewardModel(Protocol):
+    """A reward that takes the place of the env's. Evaluation judges the policy by it."""
+
+    def learned_reward(self, transitions: Mapping[str, Tensor]) -> Tensor:
+        """Return one reward per transition, for any batch shape."""
+
+
+@runtime_checkable
+class WorldModel(Protocol):
+    """A learned env, ready from the first `before_updates` that is followed by an update."""
+
+    @property
+    def horizon(self) -> int:
+        """How many steps a rollout should take now."""
+
+    def step(self, observation: Tensor, action: Tensor, draw: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the reward [N], the next observation [N, O] and terminated [N], always finite.
+
+        It is differentiable, and can be compiled. `action` is raw, as in the replay. `draw`, a scalar
+        uniform on [0, 1), is its only randomness.
+        """
+
+    def tensors(self) -> Iterator[Tensor]:
+        """Yield every tensor that `step` reads. They may change only in place."""

@@ -1,0 +1,1 @@
+"""The run engine: from a config to a trained run folder."""

@@ -1,0 +1,1 @@
+"""A run's own callbacks: its budget, evaluation, logs and checkpoints."""

@@ -1,0 +1,27 @@
+"""Lightning's `EarlyStopping`, in a run that has no epochs."""
+
+from typing import Any
+
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.callbacks import EarlyStopping
+
+from rollforge.common.errors import require
+from rollforge.modules.core.access import data_of
+from rollforge.training.callbacks.evaluation import Evaluation
+
+
+class EarlyStoppingChecks(Callback):
+    """Has it look after each evaluation, as it would after a validation."""
+
+    def __init__(self, stopping: EarlyStopping, evaluation: Evaluation) -> None:
+        require(evaluation.every, "EarlyStopping looks at each evaluation, so it needs run.eval_every")
+        self._stopping, self._evaluation = stopping, evaluation
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
+        if self._evaluation.latest.get("env_steps") == data_of(trainer).env_steps:
+            monitor, logged = self._stopping.monitor, trainer.callback_metrics
+            require(
+                monitor in logged or not self._stopping.strict,
+                f"EarlyStopping watches {monitor}, but only these are logged: {', '.join(sorted(logged))}",
+            )
+            self._stopping._run_early_stopping_check(trainer)
