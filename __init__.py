@@ -8,8 +8,6 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rollforge.cli.api import fit as fit
-    from rollforge.cli.api import load_policy as load_policy
     from rollforge.common.errors import RollforgeError as RollforgeError
     from rollforge.datamodules.hindsight_replay import HindsightDataModule as HindsightDataModule
     from rollforge.datamodules.replay import ReplayDataModule as ReplayDataModule
@@ -28,6 +26,8 @@ if TYPE_CHECKING:
     from rollforge.modules.ppo import PPO as PPO
     from rollforge.modules.r2d2 import R2D2 as R2D2
     from rollforge.modules.sac import SAC as SAC
+    from rollforge.training.api import fit as fit
+    from rollforge.training.api import load_policy as load_policy
     from rollforge.training.callbacks.coverage import Coverage as Coverage
 
 __version__ = "0.1.0"
@@ -56,8 +56,8 @@ _CLASSES = {
 _HOMES = _CLASSES | {
     "Adam": "modules.core.optimizer",
     "RollforgeError": "common.errors",
-    "fit": "cli.api",
-    "load_policy": "cli.api",
+    "fit": "training.api",
+    "load_policy": "training.api",
 }
 __all__ = list(_HOMES)
 

@@ -20,10 +20,10 @@ from speed import spread
 from torch.utils.flop_counter import FlopCounterMode
 
 from rollforge import DDPG, MBSAC, R2D2, EnsembleWorldModel
-from rollforge.cli.console import prepare_console
-from rollforge.cli.fit import Run
 from rollforge.common.heap import keep_freed_memory
 from rollforge.modules.core.compiled import Compiled
+from rollforge.training.console import prepare_console
+from rollforge.training.run import Run
 
 MODEL_BASED = "--config mbsac/hopper_di_engine --trainer.callbacks.max_epochs 1"
 WORK = {

@@ -8,21 +8,21 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from rollforge.cli.console import prepare_console
-from rollforge.cli.fit import Run
 from rollforge.common.heap import keep_freed_memory
 from rollforge.datamodules.collector import Collector
 from rollforge.envs.factory import factory_for
 from rollforge.modules.callbacks.curiosity import Curiosity
 from rollforge.modules.core.compiled import Compiled
 from rollforge.training.callbacks.coverage import Place, count_visits
+from rollforge.training.console import prepare_console
+from rollforge.training.run import Run
 
 
 def prepared(preset: str) -> tuple[Run, Collector]:
     """Return a run that has not started, and a collector that scores novelty as that run would."""
     with tempfile.TemporaryDirectory() as folder:
         run = Run(["--config", preset, "--run.dir", str(Path(folder, "run")), "--run.threads=1"])
-    model, data, callbacks = run.cli.model, run.cli.datamodule, run.cli.config_init.trainer.callbacks
+    model, data, callbacks = run.model, run.data, run.cli.config_init.trainer.callbacks
     for callback in callbacks:
         if isinstance(callback, Curiosity):
             callback.attach(model, torch.device("cpu"))
@@ -37,10 +37,10 @@ def prepared(preset: str) -> tuple[Run, Collector]:
 def collection() -> None:
     """Env steps per second of one core, by turns: with the CPU preset's networks, and with none."""
     run, collector = prepared("ngu/montezuma_cpu")
-    count, steps = collector.envs.num_envs, run.cli.datamodule.chunk_steps
-    bare, dice = run.cli.datamodule.make_envs(count), np.random.default_rng(1)
+    count, steps = collector.envs.num_envs, run.data.chunk_steps
+    bare, dice = run.data.make_envs(count), np.random.default_rng(1)
     bare.reset(1)
-    collector.collect(run.cli.model, 1)  # compiles
+    collector.collect(run.model, 1)  # compiles
     for _ in range(3):
         seconds = np.zeros(2)
         for _ in range(4):
@@ -48,7 +48,7 @@ def collection() -> None:
             for action in dice.integers(bare.spec.action_size, size=(steps, count)):
                 bare.step(action)
             between = time.perf_counter()
-            collector.collect(run.cli.model, steps)
+            collector.collect(run.model, steps)
             seconds += between - started, time.perf_counter() - between
         alone, ours = 4 * steps * count / seconds
         print(f"emulators {alone:,.0f} env steps/s, collection {ours:,.0f}: {ours / alone:.0%}")

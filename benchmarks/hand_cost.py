@@ -12,9 +12,9 @@ from lightning.pytorch import Callback
 from replay_memory import peak_bytes
 
 from rollforge import DDPG, PointNetPretraining
-from rollforge.cli.console import prepare_console
-from rollforge.cli.fit import Run
 from rollforge.datamodules.collector import Collector
+from rollforge.training.console import prepare_console
+from rollforge.training.run import Run
 
 PRESET = "--config dex/geometry_dex --run.threads 1 --trainer.accelerator cpu"
 SHORT_PRETRAINING = (
@@ -50,10 +50,10 @@ def timed(owner: type, name: str) -> list[float]:
 def main() -> None:
     with tempfile.TemporaryDirectory(dir=Path.cwd()) as folder:
         whole = Run([*PRESET.split(), "--run.dir", f"{folder}/whole"])
-        run, data, first = whole.cli.run, whole.cli.datamodule, whole.stages[0]._run.cli  # type: ignore[union-attr]
-        assert isinstance(whole.cli.model, DDPG) and run.total_steps and run.eval_every
+        run, data, first = whole.cli.run, whole.data, whole.stages[0]._run.cli  # type: ignore[union-attr]
+        assert isinstance(whole.model, DDPG) and run.total_steps and run.eval_every
         chunks = run.total_steps // data.chunk_size
-        updates = chunks * whole.cli.model.updates_in_chunk(data)
+        updates = chunks * whole.model.updates_in_chunk(data)
         parts = {
             "pre-training batches": (
                 timed(PointNetPretraining, "update"),

@@ -12,9 +12,9 @@ import psutil
 import torch
 from lightning.pytorch import Callback
 
-from rollforge.cli.console import prepare_console
-from rollforge.cli.fit import Run
 from rollforge.datamodules.replay import ReplayDataModule
+from rollforge.training.console import prepare_console
+from rollforge.training.run import Run
 
 QUICK_PPO = "--config ppo/cartpole --data.num_envs 64 --model.epochs 1 --model.batch_size 1024"
 QUICK_SAC = "--config sac/hopper --model.hidden_sizes [32] --data.num_envs 16 --model.updates_per_step 0.02"

@@ -14,9 +14,9 @@ from typing import Any
 
 from lightning.pytorch import Callback
 
-from rollforge.cli.console import prepare_console
-from rollforge.cli.fit import Run
 from rollforge.common.heap import keep_freed_memory
+from rollforge.training.console import prepare_console
+from rollforge.training.run import Run
 
 PRESETS = ("ppo/hopper", "ppo/cartpole", "sac/hopper", "mbsac/hopper", "ngu/corridor", "her/reach")
 OWNERS = {

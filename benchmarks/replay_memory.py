@@ -7,9 +7,9 @@ from pathlib import Path
 import psutil
 
 from rollforge import ReplayDataModule
-from rollforge.cli.parser import RollforgeCLI
 from rollforge.common import stored_file
 from rollforge.datamodules.collector import Collector
+from rollforge.training.config.parser import RollforgeCLI
 
 
 def peak_bytes() -> int:

@@ -33,7 +33,7 @@ def train_rollforge(algorithm: str, threads: int, steps: int, learned: Learned, 
     import_lightning()
     from lightning.pytorch import Callback
 
-    from rollforge.cli.fit import Run
+    from rollforge.training.run import Run
 
     class Clock(Callback):
         def on_train_batch_end(self, trainer: Any, *_: Any) -> None:

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from rollforge.cli.parser import InlineConfig, RollforgeCLI
 from rollforge.common.errors import RollforgeError, require
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import Array, EnvSpec, Step, VectorEnv
 from rollforge.modules.ppo import PPO
 from rollforge.modules.r2d2 import R2D2
 from rollforge.modules.sac import SAC
+from rollforge.training.config.parser import InlineConfig, RollforgeCLI
 
 _STEPS, _SECONDS, _REPEATED_STEPS = 2_000, 10.0, 50
 _DEFAULTS = {"model": {"class_path": "rollforge.PPO"}, "data": {"class_path": "rollforge.RolloutDataModule"}}

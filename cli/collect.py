@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rollforge.cli.flags import FlagParser, count
-from rollforge.cli.run_folder import require_unused
-from rollforge.cli.test import restore_policy
 from rollforge.common.errors import require, require_fraction
 from rollforge.common.seeds import seed_for
 from rollforge.datamodules.demonstrations.files import write_folder
 from rollforge.datamodules.demonstrations.recording import record
+from rollforge.training.restore import restore_policy
+from rollforge.training.run_folder import require_unused
 
 
 def collect(arguments: Sequence[str]) -> None:

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from rollforge.cli.config_files import presets
 from rollforge.cli.flags import FlagParser
+from rollforge.common.config_files import presets
 
 
 def configs(arguments: Sequence[str]) -> None:

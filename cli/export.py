@@ -12,11 +12,11 @@ import torch
 from torch.export import Dim
 
 from rollforge.cli.flags import FlagParser
-from rollforge.cli.test import restore_policy
 from rollforge.common.errors import require
 from rollforge.common.files import replacing
 from rollforge.modules.callbacks.curiosity import Curiosity
 from rollforge.modules.core.standalone import StandalonePolicy
+from rollforge.training.restore import restore_policy
 
 
 @contextlib.contextmanager

@@ -3,7 +3,7 @@
 import argparse
 from typing import Any, NoReturn
 
-from rollforge.cli.config_files import plain_number
+from rollforge.common.config_files import plain_number
 from rollforge.common.errors import RollforgeError
 
 

@@ -8,12 +8,12 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from rollforge.cli.config_files import require_readable_configs
-from rollforge.cli.console import prepare_console
+from rollforge.common.config_files import require_readable_configs
 from rollforge.common.errors import RollforgeError, Stopped, log
 from rollforge.common.heap import keep_freed_memory
 from rollforge.common.imports import import_lightning
 from rollforge.common.launch import is_first_process
+from rollforge.training.console import prepare_console
 
 COMMANDS = {
     "fit": "train from --config, or resume from --ckpt_path",

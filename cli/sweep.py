@@ -10,13 +10,13 @@ from pathlib import Path
 
 import torch
 
-from rollforge.cli.fit import Run
 from rollforge.cli.flags import FlagParser, count
 from rollforge.cli.job_pool import Job, JobPool, make_slots
-from rollforge.cli.run_folder import lock_folder, require_unused
 from rollforge.common.errors import RollforgeError, log, require
 from rollforge.common.files import write_text
 from rollforge.results.runs import FORMAT_VERSION, read_json
+from rollforge.training.run import Run
+from rollforge.training.run_folder import lock_folder, require_unused
 
 _OURS = ("seed_everything", "ckpt_path", "run.resume")
 

@@ -15,15 +15,15 @@ import yaml
 from running import ROOT
 
 import rollforge
-from rollforge.cli.config_files import presets
 from rollforge.cli.main import run
-from rollforge.cli.parser import RollforgeCLI
-from rollforge.cli.settings import RunSettings
+from rollforge.common.config_files import presets
 from rollforge.datamodules.demonstrations.source import DemonstrationSource
 from rollforge.modules.callbacks.imagination import Imagination
 from rollforge.modules.losses.h_term import HTerm
 from rollforge.modules.networks.point_cloud import PointCloud
 from rollforge.results.runs import _flatten
+from rollforge.training.config.parser import RollforgeCLI
+from rollforge.training.config.settings import RunSettings
 
 MAY_IMPORT = {
     "envs": {"common"},

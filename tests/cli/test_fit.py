@@ -23,8 +23,8 @@ from running import (
 )
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from rollforge.cli.config_files import read_config
 from rollforge.cli.main import run
+from rollforge.common.config_files import read_config
 from rollforge.common.metrics_file import read_metrics
 
 PRESETS = sorted(f"{path.parent.name}/{path.stem}" for path in (ROOT / "configs").glob("*/*.yaml"))
@@ -119,7 +119,7 @@ def test_float64_actions_stay_inside_unequal_bounds_and_use_their_whole_range(tm
 @pytest.mark.parametrize("env_id", ["Blackjack-v1", "FrozenLake-v1"])
 def test_tuple_and_discrete_observations_train(tmp_path, env_id):
     run = fit(tmp_path, TINY["ppo"], f"--data.env_id {env_id} --run.total_steps 128")
-    assert run.cli.model.spec.observation_size == {"Blackjack-v1": 45, "FrozenLake-v1": 16}[env_id]
+    assert run.model.spec.observation_size == {"Blackjack-v1": 45, "FrozenLake-v1": 16}[env_id]
     assert torch.tensor(summary(tmp_path)["eval_return"]).isfinite()
 
 

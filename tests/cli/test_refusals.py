@@ -6,8 +6,8 @@ from filelock import FileLock
 from lightning import Trainer
 from running import TINY, fit, last, launch, load
 
-from rollforge.cli.config_files import read_config
-from rollforge.cli.trainer import _REFUSED
+from rollforge.common.config_files import read_config
+from rollforge.training.trainer import _REFUSED
 
 
 @pytest.mark.parametrize(

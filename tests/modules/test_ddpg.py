@@ -10,12 +10,12 @@ from tensordict.nn import TensorDictModule
 from torchrl.objectives import DDPGLoss
 
 from rollforge import DDPG, HindsightDataModule
-from rollforge.cli.parser import RollforgeCLI
 from rollforge.envs.base import EnvSpec
 from rollforge.modules.losses.rotation import rotation_error
 from rollforge.modules.networks.goal_networks import GoalNormalizer
 from rollforge.modules.networks.point_cloud import PointCloud
 from rollforge.modules.networks.pointnet import PointNet, posed_clouds, rotation_matrix
+from rollforge.training.config.parser import RollforgeCLI
 
 
 def weights(module):
@@ -44,7 +44,7 @@ def test_the_target_is_clipped_to_what_the_rewards_allow():
 def test_the_losses_agree_with_torchrl(tmp_path):
     model = fit(
         tmp_path, TINY["her"], "--run.total_steps 60 --model.target_rate 1 --model.action_penalty 0"
-    ).cli.model
+    ).model
     batch = model.data.replay.sample((32,), torch.Generator())
     actor = TensorDictModule(lambda x: model.greedy(x), ["observation"], ["action"])
     critic = TensorDictModule(
@@ -132,7 +132,7 @@ def test_clouds_follow_both_orientations_and_their_order_does_not_matter():
 
 def test_a_frozen_encoder_never_changes_and_held_out_objects_are_only_evaluated(tmp_path, refusal):
     flags = [TINY["dex"], "--run.total_steps 60"]
-    model = fit(tmp_path / "a", *flags, "--model.point_cloud.finetune false").cli.model
+    model = fit(tmp_path / "a", *flags, "--model.point_cloud.finetune false").model
     encoder = last(tmp_path / "a/pointnet")
     pretrained = load(encoder)["state_dict"]
     assert_identical(
@@ -149,7 +149,7 @@ def test_a_frozen_encoder_never_changes_and_held_out_objects_are_only_evaluated(
     assert "| tall-1000 | held out |" in (tmp_path / "a/tasks.md").read_text()
 
     flags += ["--model.point_cloud.encoder", encoder]
-    tuned = fit(tmp_path / "b", *flags).cli.model
+    tuned = fit(tmp_path / "b", *flags).model
     assert not (tmp_path / "b/pointnet").exists()
     first = [each.linears[0].weight for each in (model.encoder, tuned.actor.encoder, tuned.critic.encoder)]
     assert 0 < (first[0] - first[1]).abs().max() < 0.02 and not torch.equal(first[1], first[2])

@@ -8,7 +8,7 @@ from rollforge import EnsembleWorldModel
 @pytest.fixture
 def mbsac(tmp_path):
     """A briefly trained MBSAC whose optimisers only record their losses."""
-    model = fit(tmp_path, TINY["mbsac"], "--run.total_steps 160").cli.model
+    model = fit(tmp_path, TINY["mbsac"], "--run.total_steps 160").model
     model.finish_update = lambda log_prob: {}
     model.actor_optimizer.minimize = model.critic_optimizer.minimize = lambda loss: loss
     return model
@@ -49,7 +49,7 @@ def test_terminated_rows_stay_put_and_carry_no_imagined_loss(mbsac):
 
 
 def test_updates_leave_the_model_untouched(tmp_path):
-    model = fit(tmp_path, TINY["mbsac"], "--run.total_steps 60").cli.model
+    model = fit(tmp_path, TINY["mbsac"], "--run.total_steps 60").model
     before, actor = (
         [t.clone() for t in model.world_model.tensors()],
         model.actor.body.layers[0].weight.clone(),

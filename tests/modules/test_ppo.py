@@ -8,8 +8,8 @@ from torchrl.modules import IndependentNormal
 from torchrl.objectives import ClipPPOLoss
 
 from rollforge import PPO, RolloutDataModule
-from rollforge.cli.fit import Run
 from rollforge.common.metrics_file import read_metrics
+from rollforge.training.run import Run
 
 
 def updates_of(run):
@@ -66,9 +66,9 @@ def test_losses_agree_with_torchrl(env_id):
 def test_the_reference_cycle(tmp_path):
     flags = "--run.total_steps 4096 --trainer.callbacks+ probes.Updates"
     run = fit(tmp_path, "--config ppo/hopper_di_engine", QUICK, flags)
-    assert sum(parameter.numel() for parameter in run.cli.model.parameters()) == 34_887
+    assert sum(parameter.numel() for parameter in run.model.parameters()) == 34_887
     assert [len(updates) for updates in updates_of(run)] == [320, 320]
-    assert run.cli.model.returns.count.item() == pytest.approx(2 * 10 * 2048)
+    assert run.model.returns.count.item() == pytest.approx(2 * 10 * 2048)
     assert run.trainer.global_step == 2
     first_epoch, second_epoch = updates_of(run)[0][:32], updates_of(run)[0][32:64]
     assert sorted(torch.cat([tensors["rows"] for tensors, _ in first_epoch]).tolist()) == list(range(2048))
@@ -76,7 +76,7 @@ def test_the_reference_cycle(tmp_path):
 
 
 def test_only_the_actors_last_layer_starts_small():
-    ppo = Run(["--config", "ppo/hopper_di_engine"]).cli.model
+    ppo = Run(["--config", "ppo/hopper_di_engine"]).model
     features = ppo.trunk(torch.randn(100, 11))
     assert features.square().mean().sqrt() > 0.1
     assert ppo.actor(features).abs().max() < 0.05
@@ -98,7 +98,7 @@ def test_the_value_goes_on_past_a_time_limit_but_not_past_termination(tmp_path, 
     flags += " --run.total_steps 4000 --data.chunk_steps 128 --model.epochs 5"
     ppo = fit(
         tmp_path, TINY["ppo"], flags, "--data.env_kwargs", {"blind": True, "terminate_at": terminate_at}
-    ).cli.model
+    ).model
     assert low < ppo.returns.scale * ppo.critic(torch.zeros(1)) < high
 
 

@@ -81,7 +81,7 @@ def test_the_value_goes_on_past_a_time_limit_but_not_past_termination(tmp_path, 
     )
     sac = fit(
         tmp_path, TINY["sac"], flags, "--data.env_kwargs", {"blind": True, "terminate_at": terminate_at}
-    ).cli.model
+    ).model
     assert low < sac.critics(torch.zeros(1, 2)).mean() < high
 
 
@@ -89,7 +89,7 @@ def test_no_stored_pair_spans_a_reset(tmp_path):
     run = fit(
         tmp_path, TINY["sac"], "--data.env_id toy_envs:Counter-v0 --data.num_envs 3 --run.total_steps 90"
     )
-    rows = run.cli.datamodule.replay[:]
+    rows = run.data.replay[:]
     assert len(rows) == 90
     assert torch.equal(rows["next_observation"], rows["observation"] + 1)
     assert not rows["terminated"].any()
@@ -102,7 +102,7 @@ def test_a_resume_without_the_replay_refills_it_with_no_burst_of_updates(tmp_pat
     resume = ["--ckpt_path", last(tmp_path / "a"), "--run.total_steps 160"]
     run = fit(tmp_path / "b", *resume, "--trainer.callbacks+ probes.Updates")
     assert update_counts(run) == [0, 0, 0, 0, 10, 10]
-    assert not run.cli.datamodule.warming_up
+    assert not run.data.warming_up
     assert "has no replay, so the policy refills it" in command("fit", *resume)
 
 

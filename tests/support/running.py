@@ -8,8 +8,8 @@ from pathlib import Path
 
 import torch
 
-from rollforge.cli.fit import Run
 from rollforge.common.metrics_file import read_metrics
+from rollforge.training.run import Run
 
 ROOT = Path(__file__).resolve().parents[2]
 

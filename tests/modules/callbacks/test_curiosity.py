@@ -102,7 +102,7 @@ def test_the_last_reward_of_an_episode_can_be_rescaled():
 def test_rnd_adds_its_bonus_to_ppos_reward(tmp_path, refusal):
     chunk = fit(
         tmp_path / "a", TINY["ppo_rnd"], "--data.env_id toy_envs:Counter-v0 --run.total_steps 128"
-    ).cli.datamodule._latest
+    ).data._latest
     assert (chunk["bonus"] > 0).all()
     torch.testing.assert_close(chunk["reward"], 1 + 0.1 * chunk["bonus"])
     assert "needs a reward_weight" in refusal("fit", TINY["ppo"], "--trainer.callbacks+ RND")

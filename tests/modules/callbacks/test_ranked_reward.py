@@ -6,7 +6,7 @@ from point_demos import write_point_demos
 from running import TINY_SAC, assert_identical, fit, last, learned, load, summary
 
 from rollforge import RankedReward
-from rollforge.cli.config_files import read_config
+from rollforge.common.config_files import read_config
 from rollforge.common.metrics_file import read_metrics
 from rollforge.datamodules.demonstrations.episode import split
 from rollforge.datamodules.demonstrations.files import read_demonstrations
@@ -84,9 +84,9 @@ def test_each_member_is_centred_on_the_demonstrations(tmp_path, demos):
 def test_a_reward_that_goes_on_learning_is_recomputed_on_sampling_and_resumes_exactly(tmp_path, demos):
     flags = [*SAC, *demos, "--trainer.callbacks.pairs_per_step 2"]
     run = fit(tmp_path / "whole", *flags)
-    batch = run.cli.datamodule.replay[:20].clone()
+    batch = run.data.replay[:20].clone()
     stale = batch["reward"].clone()
-    reward_of(run).on_sample(run.cli.model, batch)
+    reward_of(run).on_sample(run.model, batch)
     assert torch.equal(batch["reward"], reward_of(run).learned_reward(batch))
     assert not torch.allclose(batch["reward"], stale)
 

@@ -36,7 +36,7 @@ def test_the_fit_is_far_better_than_predicting_the_mean(tmp_path):
 def test_termination_is_learned_where_no_rule_is_known_and_ends_rollouts(tmp_path):
     env = ["--data.env_id toy_envs:Counter-v0 --data.env_kwargs", {"terminate_at": 3}]
     run = fit(tmp_path, TINY["mbpo"], ONE_GOOD_FIT, *env)
-    imagined = roll_out(world_model(run), run.cli.model, torch.tensor([[0.0], [2.0]]), torch.Generator())
+    imagined = roll_out(world_model(run), run.model, torch.tensor([[0.0], [2.0]]), torch.Generator())
     assert imagined["next_observation"].flatten().tolist() == pytest.approx([1, 3, 2, 3], abs=0.1)
     assert imagined["terminated"].tolist() == [False, True, False, True]
 
@@ -62,9 +62,9 @@ def test_mbpos_buffer_grows_with_the_horizon_and_fills_most_of_each_batch(tmp_pa
     run = fit(tmp_path, TINY["mbpo"], "--run.total_steps 300 --run.log_every 10")
     sizes = [row.get("world_model/imagined_size") for row in read_metrics(tmp_path / "metrics.csv")]
     assert [size for size in sizes if size] == [50, 100, 150, 250, 400, 550, 600, 600, 600, 600]
-    batch = run.cli.datamodule.replay.sample((3, 256), torch.Generator())
+    batch = run.data.replay.sample((3, 256), torch.Generator())
     real = batch.clone()
-    world_model(run).on_sample(run.cli.model, batch)
+    world_model(run).on_sample(run.model, batch)
     assert (batch["action"] == real["action"]).all(-1).sum(-1).tolist() == [12] * 3
 
 

@@ -40,9 +40,9 @@ def test_the_compiled_update_agrees_with_the_eager_one(tmp_path, algorithm, devi
     flags += f" --trainer.accelerator {device}"
     fit(tmp_path / "eager", flags)
     run = fit(tmp_path / "compiled", flags, "--model.compile true --run.checkpoint_every 60")
-    assert run.cli.model.updater.compiled
-    assert run.cli.model.updater.step.graphs
-    assert bool(run.cli.model.explorer.graphs) == (algorithm != "dex")
+    assert run.model.updater.compiled
+    assert run.model.updater.step.graphs
+    assert bool(run.model.explorer.graphs) == (algorithm != "dex")
     eager, compiled = learned(tmp_path / "eager"), learned(tmp_path / "compiled")
     torch.testing.assert_close(compiled[0], eager[0], atol=1e-4, rtol=1e-3)
     torch.testing.assert_close(compiled[2], eager[2], atol=1e-4, rtol=1e-3)
@@ -57,7 +57,7 @@ def test_ngu_acts_the_same_compiled_and_resumes_exactly(tmp_path):
     flags.append("--model.conv_channels [4,4]")
     fit(tmp_path / "eager", *flags, "--run.total_steps 80")
     run = fit(tmp_path / "compiled", *flags, "--run.total_steps 80 --model.compile true")
-    assert run.cli.model.explorer.graphs
+    assert run.model.explorer.graphs
     assert [len(each.examiner.graphs) for each in run.trainer.callbacks if hasattr(each, "examiner")] == [
         1,
         1,

@@ -19,7 +19,6 @@ from filelock import FileLock, Timeout
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 import rollforge
-from rollforge.cli.parser import RollforgeCLI
 from rollforge.common import stored_file
 from rollforge.common.errors import RollforgeError, Stopped, log, require
 from rollforge.common.files import replacing, write_text
@@ -29,6 +28,7 @@ from rollforge.results.runs import FORMAT_VERSION
 from rollforge.results.tasks import write_task_report
 from rollforge.training.callbacks.evaluation import Evaluation
 from rollforge.training.callbacks.metrics import MetricsLog
+from rollforge.training.config.parser import RollforgeCLI
 
 _LOCK = ".lock"
 

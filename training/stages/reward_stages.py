@@ -12,16 +12,16 @@ from typing import Any
 from lightning.pytorch import Trainer
 from lightning.pytorch.loggers import CSVLogger
 
-from rollforge.cli.demonstrator import Demonstrator, choose_checkpoints
-from rollforge.cli.parser import InlineConfig, RollforgeCLI
-from rollforge.cli.run_folder import RunFolder
-from rollforge.cli.stored_config import changed_settings, modules_named
-from rollforge.cli.trainer import as_list
 from rollforge.common.errors import log, require
 from rollforge.common.seeds import seed_for
 from rollforge.datamodules.demonstrations.episode import Demonstration
 from rollforge.datamodules.demonstrations.files import read_demonstrations, write_folder
 from rollforge.modules.callbacks.ranked_reward import RankedReward
+from rollforge.training.config.parser import InlineConfig, RollforgeCLI
+from rollforge.training.config.stored import changed_settings, modules_named
+from rollforge.training.run_folder import RunFolder
+from rollforge.training.stages.demonstrator import Demonstrator, choose_checkpoints
+from rollforge.training.trainer import as_list
 
 
 class RewardStages:

@@ -8,9 +8,9 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import Checkpoint, ProgressBar
 from lightning.pytorch.loggers import Logger
 
-from rollforge.cli.parser import RollforgeCLI
 from rollforge.common.errors import RollforgeError, require
 from rollforge.modules.core.algorithm import require_supported_precision
+from rollforge.training.config.parser import RollforgeCLI
 from rollforge.training.plugins.checkpoint_io import AtomicCheckpointIO
 from rollforge.training.plugins.strategy import FlatAllReduceStrategy
 

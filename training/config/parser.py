@@ -16,15 +16,22 @@ from lightning.pytorch import seed_everything
 from lightning.pytorch.cli import ArgsType, LightningArgumentParser, LightningCLI
 
 import rollforge
-from rollforge.cli.config_files import CONFIG_FLAGS, PRESETS, find_config, plain_number, read_config, words_of
-from rollforge.cli.explain import explain, settings_of
-from rollforge.cli.null_flags import restore_nulls
-from rollforge.cli.settings import RunSettings
-from rollforge.cli.stored_config import Config, modules_named, stored_config, trusted_config
 from rollforge.common import ranks, stored_file
+from rollforge.common.config_files import (
+    CONFIG_FLAGS,
+    PRESETS,
+    find_config,
+    plain_number,
+    read_config,
+    words_of,
+)
 from rollforge.common.errors import RollforgeError, require
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.modules.core.algorithm import Algorithm
+from rollforge.training.config.explain import explain, settings_of
+from rollforge.training.config.null_flags import restore_nulls
+from rollforge.training.config.settings import RunSettings
+from rollforge.training.config.stored import Config, modules_named, stored_config, trusted_config
 
 _TEXT_FLAGS = ("--run.dir", "--run.init_from", "--data.env_id", "--trainer.callbacks.demonstrations.path")
 

@@ -103,7 +103,7 @@ def test_a_run_that_lightnings_own_limit_ended_stays_finished(tmp_path, command,
 
 
 def test_a_failure_after_the_last_update_loses_no_training(tmp_path, monkeypatch):
-    monkeypatch.setattr("rollforge.cli.run_folder.write_summary", lambda *_: 1 / 0)
+    monkeypatch.setattr("rollforge.training.run_folder.write_summary", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         fit(tmp_path, TINY["ppo"], "--run.total_steps 128")
     assert load(last(tmp_path))["rollforge"]["env_steps"] == 128
@@ -112,7 +112,7 @@ def test_a_failure_after_the_last_update_loses_no_training(tmp_path, monkeypatch
 def test_a_new_temperature_wins_over_the_learned_one(tmp_path):
     fit(tmp_path, TINY["sac"], "--run.total_steps 60")
     run = fit(None, "--ckpt_path", last(tmp_path), "--run.total_steps 70 --model.temperature 5")
-    assert run.cli.model.log_temperature.exp().item() == pytest.approx(5, rel=0.02)
+    assert run.model.log_temperature.exp().item() == pytest.approx(5, rel=0.02)
 
 
 def test_a_policy_from_a_gpu_with_a_vast_replay_is_tested_anywhere(tmp_path, command):

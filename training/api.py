@@ -11,9 +11,6 @@ import numpy as np
 import torch
 from lightning.pytorch.utilities.seed import isolate_rng
 
-from rollforge.cli import fit as fit_command
-from rollforge.cli.console import prepare_console
-from rollforge.cli.test import restore_policy
 from rollforge.common.errors import require
 from rollforge.datamodules.collector import compact
 from rollforge.datamodules.protocols import Arrays, StepContext
@@ -21,6 +18,9 @@ from rollforge.envs.base import Step
 from rollforge.envs.spaces import shape_action
 from rollforge.modules.core.algorithm import Algorithm
 from rollforge.modules.r2d2 import R2D2
+from rollforge.training import run as fit_command
+from rollforge.training.console import prepare_console
+from rollforge.training.restore import restore_policy
 
 
 @contextlib.contextmanager

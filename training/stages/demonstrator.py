@@ -6,13 +6,13 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from rollforge.cli.test import restore_policy
 from rollforge.common import stored_file
 from rollforge.common.errors import log, require
 from rollforge.datamodules.demonstrations.episode import Demonstration
 from rollforge.datamodules.demonstrations.recording import record
 from rollforge.datamodules.demonstrations.source import DemonstrationSource
 from rollforge.datamodules.rollout import RolloutDataModule
+from rollforge.training.restore import restore_policy
 
 
 def choose_checkpoints(path: Path, source: DemonstrationSource) -> list[Path]:

@@ -47,7 +47,7 @@ def test_two_ranks_gradient_is_that_of_one_on_the_joined_batch(tmp_path):
     first, second = (load(tmp_path / f"update{rank}.pt") for rank in (0, 1))
     model = fit(
         tmp_path / "alone", TINY["ppo"], "--trainer.max_steps 1 --model.normalize_advantages rollout"
-    ).cli.model
+    ).model
     model.load_state_dict(first["weights"])
     shared = {"ratio_clip": first["tensors"].pop("ratio_clip"), "rows": torch.arange(64)}
     joined = {

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from rollforge.cli.parser import InlineConfig, RollforgeCLI
-from rollforge.cli.run_folder import RunFolder
 from rollforge.common import stored_file
 from rollforge.common.errors import log, require
 from rollforge.modules.ddpg import DDPG
 from rollforge.modules.pointnet_pretraining import POSES
+from rollforge.training.config.parser import InlineConfig, RollforgeCLI
+from rollforge.training.run_folder import RunFolder
 
 
 class PointNetStage:

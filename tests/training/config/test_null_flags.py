@@ -1,6 +1,6 @@
 import pytest
 
-from rollforge.cli.parser import RollforgeCLI
+from rollforge.training.config.parser import RollforgeCLI
 
 
 @pytest.mark.parametrize(("word", "value"), [("null", None), ("None", "None")])

@@ -1,0 +1,1 @@
+"""From presets, files, flags and checkpoints to one checked config."""
