@@ -11,7 +11,6 @@ from pathlib import Path
 from rollforge.common.config_files import require_readable_configs
 from rollforge.common.errors import RollforgeError, Stopped, log
 from rollforge.common.heap import keep_freed_memory
-from rollforge.common.imports import import_lightning
 from rollforge.common.launch import is_first_process
 from rollforge.training.console import prepare_console
 
@@ -51,7 +50,6 @@ def run(arguments: Sequence[str], after_imports: Callable[[], None] = lambda: No
             raise RollforgeError(f"unknown command {command!r}: use {', '.join(COMMANDS)}")
         if command not in _WITHOUT_LIGHTNING:
             require_readable_configs(flags)  # before seconds of imports
-            import_lightning()
         module = importlib.import_module(f"rollforge.cli.{command}")
         after_imports()
         prepare_console()

@@ -7,12 +7,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from rollforge.common.local_sum import LocalSum
-
 T = TypeVar("T")
-
-local_sum: LocalSum | None = None
-"""The strategy sets this while it can stand in for the process group's all-reduce."""
 
 
 def world_size() -> int:
@@ -28,7 +23,7 @@ def rank() -> int:
 @torch.library.custom_op("rollforge::all_reduce", mutates_args=())
 def _all_reduce(tensor: Tensor) -> Tensor:
     total = tensor.clone(memory_format=torch.contiguous_format)
-    (local_sum or dist.all_reduce)(total)
+    dist.all_reduce(total)
     return total
 
 

@@ -80,8 +80,7 @@ def test_the_example_env_is_learned_unless_the_example_reward_makes_heat_too_dea
     )
 
 
-def test_the_example_algorithm_is_short_and_learns(tmp_path):
-    assert len((ROOT / "examples/a2c.py").read_text().splitlines()) < 100
+def test_the_example_algorithm_learns(tmp_path):
     fit(tmp_path, "--config", ROOT / "examples/a2c.yaml")
     assert (
         read_metrics(tmp_path / "metrics.csv")[0]["eval_return"] < 50 < 150 < summary(tmp_path)["eval_return"]

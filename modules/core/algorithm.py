@@ -14,6 +14,7 @@ from torch import Tensor
 
 from rollforge.common import ranks
 from rollforge.common.errors import RollforgeError, log, require
+from rollforge.common.lightning_internals import count_step
 from rollforge.common.seeds import generator_for, seed_for, seeded_weights
 from rollforge.common.stored_file import header
 from rollforge.datamodules.collector import LearnedReward
@@ -221,10 +222,7 @@ class Algorithm(LightningModule):
             update_hook.before_updates(self)
         self.learn(chunk)
         self.record_updates(self.updater)
-        # Lightning counts steps of the optimisers that it wraps. Ours run inside the compiled step.
-        progress = self.trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress
-        progress.increment_ready()
-        progress.increment_completed()
+        count_step(self.trainer)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         numpy_state: dict[str, Any] = dict(np.random.get_state(legacy=False))

@@ -1,9 +1,7 @@
-import multiprocessing
 import signal
 
 import torch
 from running import TINY, assert_identical, fit, last, launch, load, summary
-from summing import sum_as
 
 RANKS = "--trainer.devices 2 --trainer.callbacks+ probes.DumpRank --trainer.callbacks+ probes.Signal"
 
@@ -58,15 +56,3 @@ def test_two_ranks_gradient_is_that_of_one_on_the_joined_batch(tmp_path):
     model.optimizer_by_name["grad_norm"].apply = gradients.append
     model.update(**shared, **joined)
     torch.testing.assert_close(gradients[0], first["gradient"], rtol=1e-4, atol=1e-6)
-
-
-def test_the_local_sum_agrees_with_gloo_and_notices_a_rank_that_has_ended(tmp_path):
-    context = multiprocessing.get_context("spawn")
-    processes = [
-        context.Process(target=sum_as, args=(rank, tmp_path / "store"), daemon=True) for rank in range(3)
-    ]
-    for process in processes:
-        process.start()
-    for process in processes:
-        process.join(120)
-    assert [process.exitcode for process in processes] == [0] * 3

@@ -6,6 +6,7 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import EarlyStopping
 
 from rollforge.common.errors import require
+from rollforge.common.lightning_internals import check_early_stopping
 from rollforge.modules.core.access import data_of
 from rollforge.training.callbacks.evaluation import Evaluation
 
@@ -24,4 +25,4 @@ class EarlyStoppingChecks(Callback):
                 monitor in logged or not self._stopping.strict,
                 f"EarlyStopping watches {monitor}, but only these are logged: {', '.join(sorted(logged))}",
             )
-            self._stopping._run_early_stopping_check(trainer)
+            check_early_stopping(self._stopping, trainer)

@@ -1,12 +1,7 @@
 """Several ranks, without `DistributedDataParallel`."""
 
-import sys
-
 import torch.distributed as dist
 from lightning.pytorch.strategies import DDPStrategy
-
-from rollforge.common import ranks
-from rollforge.common.local_sum import LocalSum
 
 
 class FlatAllReduceStrategy(DDPStrategy):
@@ -20,11 +15,3 @@ class FlatAllReduceStrategy(DDPStrategy):
         assert self.model is not None
         for tensor in self.model.state_dict().values():
             dist.broadcast(tensor, src=0)
-        if self.num_nodes == 1 and self.root_device.type == "cpu" and sys.platform == "linux":
-            ranks.local_sum = LocalSum()
-
-    def teardown(self) -> None:
-        if ranks.local_sum:
-            ranks.local_sum.close()
-        ranks.local_sum = None
-        super().teardown()
