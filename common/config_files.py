@@ -1,67 +1,80 @@
-"""Config files and numbers, as people type them."""
+"""Finding config files, and reading them and flags as people type them."""
 
+import contextlib
 import difflib
 import itertools
 import re
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import yaml
-
+from rollforge.common import yaml_text
 from rollforge.common.errors import RollforgeError, require
+from rollforge.common.files import read_text
+from rollforge.common.yaml_text import Keys
 
 PRESETS = Path(__file__).resolve().parent.parent / "configs"
 
 CONFIG_FLAGS = ("--config", "-c")
-MAX_BYTES = 1_000_000
-MAX_VALUES = 100_000
 
-# YAML 1.1 reads 3e-4 as text, and 1.0e+6 as a float, which an integer setting would refuse.
-_SCIENTIFIC = re.compile(r"^[-+]?(\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d+$")
+_SECTIONS = ("model", "data", "run", "trainer", "init_args", "dict_kwargs")
+_TEXT_SETTINGS = (("run", "dir"), ("run", "init_from"), ("data", "env_id"), ("demonstrations", "path"))
 
 
-def _number(text: str) -> float:
-    value = float(text.replace("_", ""))
-    return int(value) if value.is_integer() and abs(value) < 2**53 else value
+def _is_untyped(keys: Keys) -> bool:
+    """Whether a value goes to an env or a wrapper as it is, with no type to say what it should be."""
+    return any(key.endswith("kwargs") or key.rstrip("+") == "wrappers" for key in keys)
+
+
+def _is_text(keys: Keys) -> bool:
+    return tuple(key for key in keys if key != "init_args")[-2:] in _TEXT_SETTINGS
+
+
+def _scalar(keys: Keys, typed: str, value: Any) -> Any:
+    """Return what an unquoted scalar means at its place in a config."""
+    if _is_text(keys):
+        return None if value is None else typed
+    if _is_untyped(keys) and keys[-1] != yaml_text.ENTRY and re.fullmatch("[0-9]+", typed):
+        return int(typed)  # `hour: 07` is a number, and the entries of `train: [001, 010]` are names
+    return value
+
+
+def _settled(config: Any, ours: bool = True) -> Any:
+    """Drop each section whose keys are all commented out, and make 50000.0 fit for a count.
+
+    Our float settings take an int too. A class of someone else's may tell 1.0 from 1, so its floats stay.
+    """
+    if isinstance(config, list):
+        return [_settled(entry, ours) for entry in config]
+    if not isinstance(config, dict):
+        return yaml_text.whole(config) if ours and isinstance(config, float) else config
+    if "class_path" in config:
+        ours = str(config["class_path"]).startswith("rollforge.") or "." not in str(config["class_path"])
+    return {
+        key: value if _is_untyped((str(key),)) else _settled(value, ours)
+        for key, value in config.items()
+        if value is not None or key not in _SECTIONS
+    }
 
 
 def plain_number(text: str) -> str:
-    """Spell `1e6` or `1000000.0` as `1000000`, and leave any other text alone."""
-    return str(_number(text)) if _SCIENTIFIC.match(text) or re.fullmatch(r"\d+\.0+", text) else text
+    """Spell `1e6`, `1_000_000` or `1000000.0` as `1000000`, and leave any other text alone."""
+    return plain_flag("--number", text) if re.fullmatch(r"[\w.+-]+", text) else text
 
 
-class _Loader(yaml.SafeLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        seen = set()
-        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
-            if key.value in seen:
-                raise yaml.MarkedYAMLError(
-                    None, None, f"the key {key.value!r} is given twice", key.start_mark
-                )
-            seen.add(key.value)
-        return super().construct_mapping(node, deep)
-
-    def construct_document(self, node: yaml.Node) -> Any:
-        """Count values as aliases would expand them, to refuse a bomb or a loop before it is built."""
-        waiting, count = [node], 0
-        while waiting:
-            current = waiting.pop()
-            if not isinstance(current, yaml.ScalarNode):
-                count += len(current.value)
-                if count > MAX_VALUES:
-                    raise yaml.YAMLError(f"with its aliases expanded, it has over {MAX_VALUES:,} values")
-                is_mapping = isinstance(current, yaml.MappingNode)
-                waiting += [part for pair in current.value for part in pair] if is_mapping else current.value
-        return super().construct_document(node)
-
-
-_Loader.yaml_implicit_resolvers = {
-    first: [("!scientific", _SCIENTIFIC)] * (first in set("-+.0123456789"))
-    + [resolver for resolver in resolvers if not resolver[0].endswith(":timestamp")]
-    for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
-}
-_Loader.add_constructor("!scientific", lambda loader, node: _number(node.value))
+def plain_flag(flag: str, word: str) -> str:
+    """Spell the word after a flag so that the argument parser reads it as it would in a config file."""
+    keys = tuple(flag.lstrip("-").split("."))
+    if not flag.startswith("--") or _is_text(keys):
+        return word
+    with contextlib.suppress(yaml_text.NotYaml):  # then the word is plain text
+        value = yaml_text.parse(word, flag, lambda inner, *scalar: _scalar(keys + inner, *scalar))
+        value = value if _is_untyped(keys) else _settled(value)
+        if type(value) is int and re.fullmatch(r"[\d_.eE+-]+", word):
+            return str(value)
+        if word.lstrip().startswith(("[", "{")) and repr(value) != repr(yaml_text.parse(word, flag)):
+            return yaml_text.dump(value, flow=True)
+    return word
 
 
 def presets() -> dict[str, Path]:
@@ -81,17 +94,11 @@ def find_config(name: str) -> Path:
 
 
 def read_config(name: str) -> dict[str, Any]:
+    """Return the settings of a config file or a preset."""
     path = find_config(name)
-    require(path.stat().st_size <= MAX_BYTES, f"{path} is over 1 MB, which is too large for a config")
-    try:
-        config = yaml.load(path.read_bytes(), _Loader)
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else "?"
-        raise RollforgeError(f"{path}, line {line}: {error.problem}") from error
-    except (yaml.YAMLError, OSError, RecursionError) as error:
-        raise RollforgeError(f"cannot read {path} as YAML: {str(error).splitlines()[0]}") from error
-    require(isinstance(config, dict), f"{path} must hold sections such as model:, data: and run:")
-    return dict(config)
+    config = yaml_text.parse(read_text(path, yaml_text.MAX_MEGABYTES), str(path), _scalar)
+    require(isinstance(config, dict | None), f"{path} must hold sections such as model:, data: and run:")
+    return dict(_settled(config or {}))
 
 
 def words_of(arguments: Iterable[str]) -> Iterator[str]:

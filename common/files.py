@@ -1,12 +1,44 @@
-"""Writing files so that a crash leaves either the old one or the new one."""
+"""Reading users' files, and writing ours so that a crash leaves either the old one or the new one."""
 
 import contextlib
+import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from rollforge.common.errors import RollforgeError
+import charset_normalizer
+
+from rollforge.common.errors import RollforgeError, require
+
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
+
+
+def read_bytes(path: Path, megabytes: int) -> bytes:
+    """Return the content of a file, or refuse one that is larger than `megabytes`."""
+    try:
+        size = path.stat().st_size
+        require(not path.is_dir(), f"{path} is a folder, not a file")
+        require(path.is_file(), f"{path} is a device or a pipe, not a file")
+        require(
+            size <= megabytes * 10**6, f"{path} is over {megabytes:,} MB, the limit for a file of its kind"
+        )
+        return path.read_bytes()
+    except OSError as error:
+        raise RollforgeError(f"cannot read {path}: {error.strerror}") from error
+
+
+def decode(data: bytes) -> str:
+    """Return the text of a file in UTF-8, in UTF-16 or UTF-32 with a byte-order mark, or in Windows-1252."""
+    # Our files are code and numbers. Left to judge them as prose, the library takes short UTF-8 for Big5.
+    matches = charset_normalizer.from_bytes(
+        data, cp_isolation=_ENCODINGS, steps=1, chunk_size=1, threshold=math.inf, preemptive_behaviour=False
+    )
+    return str(matches.best())
+
+
+def read_text(path: Path, megabytes: int) -> str:
+    return decode(read_bytes(path, megabytes))
 
 
 @contextlib.contextmanager

@@ -14,12 +14,11 @@ from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 import torch
-import yaml
 from filelock import FileLock, Timeout
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 import rollforge
-from rollforge.common import stored_file
+from rollforge.common import stored_file, yaml_text
 from rollforge.common.errors import RollforgeError, Stopped, log, require
 from rollforge.common.files import replacing, write_text
 from rollforge.common.metrics_file import read_metrics
@@ -169,9 +168,7 @@ class RunFolder(Callback):
 
     def _write_config(self) -> None:
         self._config["run"]["dir"] = os.fspath(self.path)
-        write_text(
-            self.path / "config.yaml", yaml.safe_dump(self._config, sort_keys=False, allow_unicode=True)
-        )
+        write_text(self.path / "config.yaml", yaml_text.dump(self._config))
 
     def release(self) -> None:
         if self._lock:

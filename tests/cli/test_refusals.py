@@ -71,7 +71,7 @@ def test_an_incomplete_command(refusal, line, message):
             "aliases",
             id="bomb",
         ),
-        pytest.param("#" * 1_000_001, "over 1 MB", id="large"),
+        pytest.param("#" * 5_000_001, "over 5 MB", id="large"),
     ],
 )
 def test_a_bad_config_file(tmp_path, refusal, text, message):

@@ -5,16 +5,17 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-import yaml
 from jsonargparse import Namespace
+
+from rollforge.common import yaml_text
 
 
 def restore_nulls(config: Namespace, words: Sequence[str]) -> None:
     """Put None back in a parsed config, wherever one of the flags in `words` gave null."""
     for flag, word in itertools.pairwise(words):
         if flag.startswith("--") and "." in flag:
-            with contextlib.suppress(yaml.YAMLError, ValueError):  # such a word is plain text
-                given = yaml.safe_load(word)
+            with contextlib.suppress(yaml_text.NotYaml):  # such a word is plain text
+                given = yaml_text.parse(word, flag)
                 for name in reversed(flag[2:].split(".")):
                     given = {name: given}
                 _restored(config, given)

@@ -10,30 +10,28 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import yaml
 from jsonargparse import ArgumentError
 from lightning.pytorch import seed_everything
 from lightning.pytorch.cli import ArgsType, LightningArgumentParser, LightningCLI
 
 import rollforge
-from rollforge.common import ranks, stored_file
+from rollforge.common import ranks, stored_file, yaml_text
 from rollforge.common.config_files import (
     CONFIG_FLAGS,
     PRESETS,
     find_config,
-    plain_number,
+    plain_flag,
     read_config,
     words_of,
 )
 from rollforge.common.errors import RollforgeError, require
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.modules.core.algorithm import Algorithm
+from rollforge.training.config import yaml_mode
 from rollforge.training.config.explain import explain, settings_of
 from rollforge.training.config.null_flags import restore_nulls
 from rollforge.training.config.settings import RunSettings
 from rollforge.training.config.stored import Config, modules_named, stored_config, trusted_config
-
-_TEXT_FLAGS = ("--run.dir", "--run.init_from", "--data.env_id", "--trainer.callbacks.demonstrations.path")
 
 
 class InlineConfig(str):
@@ -41,7 +39,7 @@ class InlineConfig(str):
 
     @staticmethod
     def flags(config: Config) -> list[str]:
-        return ["--config", InlineConfig(yaml.safe_dump(config))]
+        return ["--config", InlineConfig(yaml_text.dump(config))]
 
 
 class RollforgeCLI(LightningCLI):
@@ -74,6 +72,7 @@ class RollforgeCLI(LightningCLI):
                 "description": "For the settings of a class, run --model.help PPO or --data.help CLASS.",
                 "exit_on_error": False,
                 "allow_abbrev": False,
+                "parser_mode": yaml_mode.MODE,
             },
             args=self._expand(arguments),
             run=False,
@@ -100,17 +99,17 @@ class RollforgeCLI(LightningCLI):
             self.stored_config["run"] = {**self.stored_config["run"], "dir": None}
             if trust:
                 self._search(stored_file.header(self.checkpoint).get("code_folders", []))
-            expanded = ["--config", yaml.safe_dump(self.stored_config)]
+            expanded = ["--config", yaml_text.dump(self.stored_config)]
         flag = ""
         for word in words_of(rest):
             if flag in CONFIG_FLAGS:
                 if not isinstance(word, InlineConfig) and PRESETS not in find_config(word).resolve().parents:
                     self._search([str(find_config(word).resolve().parent)])
                 expanded.append(
-                    word[:] if isinstance(word, InlineConfig) else yaml.safe_dump(read_config(word))
+                    word[:] if isinstance(word, InlineConfig) else yaml_text.dump(read_config(word))
                 )
             else:
-                expanded.append(word if flag in _TEXT_FLAGS else plain_number(word))
+                expanded.append(plain_flag(flag, word))
             if flag.startswith("--") and expanded[-1].startswith("-") and not word.startswith("--"):
                 expanded[-2:] = ["=".join(expanded[-2:])]  # argparse takes -1e-4 for a flag
             flag = word
@@ -156,7 +155,7 @@ class RollforgeCLI(LightningCLI):
                 settings["compile"] = stored["model"].get("init_args", {}).get("compile", "auto")
 
     def instantiate_classes(self) -> None:
-        self.resolved: Config = yaml.safe_load(self.parser.dump(self.config, format="yaml", skip_unset=False))
+        self.resolved: Config = yaml_text.parse(self.parser.dump(self.config, skip_unset=False), "the config")
         """The complete config, as plain data."""
         self.resolved.pop("ckpt_path", None)
         del self.resolved["run"]["trust"], self.resolved["run"]["resume"]

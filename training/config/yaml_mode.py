@@ -1,0 +1,52 @@
+"""Has jsonargparse read and write YAML through our reader, for the texts and files that it opens itself."""
+
+import contextlib
+from typing import Any
+
+import jsonargparse
+import jsonargparse.typing
+
+from rollforge.common import yaml_text
+
+MODE = "rollforge"
+"""The `parser_mode` of our parsers."""
+
+
+class _Text(str):
+    """The parser reads each plain `str` of an untyped setting as YAML once more, so '007' would become 7."""
+
+    __slots__ = ()
+
+
+def _is_ambiguous(text: str) -> bool:
+    if text.lstrip().startswith(("[", "{")):  # a typed setting may be given as the text of a list or mapping
+        return False
+    with contextlib.suppress(ValueError):
+        float(text)
+        return True
+    with contextlib.suppress(yaml_text.NotYaml):
+        return not isinstance(_parse(text), str)
+    return False
+
+
+def _keeping_text(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _keeping_text(part) for key, part in value.items()}
+    if isinstance(value, list):
+        return [_keeping_text(part) for part in value]
+    return _Text(value) if isinstance(value, str) and _is_ambiguous(value) else value
+
+
+def _parse(text: str) -> Any:
+    value = yaml_text.parse(text, f"the value {text[:20]!r}{'...' * (len(text) > 20)}")
+    is_name = value and isinstance(value, dict) and ":" not in text.rstrip(": ")  # such as `C:` or `{epoch}`
+    return text if is_name else value
+
+
+def _load(text: str) -> Any:
+    return _keeping_text(_parse(text))
+
+
+jsonargparse.set_loader(MODE, _load, exceptions=(yaml_text.NotYaml,))
+jsonargparse.set_dumper(MODE, yaml_text.dump)
+jsonargparse.typing.register_type(_Text, serializer=lambda text: text)
