@@ -14,7 +14,8 @@ from rollforge.cli.flags import FlagParser, count
 from rollforge.cli.job_pool import Job, JobPool, make_slots
 from rollforge.common.errors import RollforgeError, log, require
 from rollforge.common.files import write_text
-from rollforge.results.runs import FORMAT_VERSION, read_json
+from rollforge.common.migrations import current_version
+from rollforge.results.runs import read_json
 from rollforge.training.run import Run
 from rollforge.training.run_folder import lock_folder, require_unused
 
@@ -112,7 +113,9 @@ def sweep(arguments: Sequence[str]) -> int:
 
     with lock_folder(folder):
         names = list(dict.fromkeys([*earlier, *(job.name for job in jobs)]))
-        write_text(manifest, json.dumps({"format": FORMAT_VERSION, "jobs": names}, indent=2) + "\n")
+        write_text(
+            manifest, json.dumps({"format": current_version("run folder"), "jobs": names}, indent=2) + "\n"
+        )
         slots, done = make_slots(options.jobs, gpus, devices), len(jobs) - len(waiting) - len(failed)
         log.info(f"{len(jobs)} jobs in {folder}: {done} already done, {len(slots)} at a time.")
         for name, cause in failed.items():

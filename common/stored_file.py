@@ -9,13 +9,12 @@ import torch
 
 from rollforge.common.errors import RollforgeError, require
 from rollforge.common.files import replacing
-
-FORMAT_VERSION = 1
+from rollforge.common.migrations import current_version, migrate
 
 
 def header(stored: dict[str, Any]) -> dict[str, Any]:
     """Return our part of a checkpoint, starting it if need be."""
-    ours: dict[str, Any] = stored.setdefault("rollforge", {"format": FORMAT_VERSION})
+    ours: dict[str, Any] = stored.setdefault("rollforge", {"format": current_version("checkpoint")})
     return ours
 
 
@@ -51,9 +50,4 @@ def load(path: Path, what: str = "checkpoint") -> dict[str, Any]:
     except (zipfile.BadZipFile, RuntimeError, EOFError, ValueError) as error:
         raise RollforgeError(f"{path} is damaged, cut short, or not a {what}") from error
     require(isinstance(stored, dict) and "rollforge" in stored, f"{path} is not a rollforge {what}")
-    version = header(stored)["format"]
-    require(
-        version <= FORMAT_VERSION,
-        f"{path} has format version {version}, and this rollforge reads up to {FORMAT_VERSION}: upgrade it",
-    )
-    return dict(stored)
+    return migrate("checkpoint", dict(stored), path)

@@ -24,6 +24,12 @@ class Policy(Protocol):
         """
 
 
+class Learner(Policy, Protocol):
+    """The policy that is being trained."""
+
+    explores_in_eval_mode: bool
+
+
 class StepContext(NamedTuple):
     """One step of every env, as `on_env_step` sees it."""
 

@@ -1,5 +1,6 @@
 """The DataModule that streams fresh experience."""
 
+import contextlib
 import functools
 import sys
 from collections.abc import Callable, Iterator
@@ -13,10 +14,11 @@ from tensordict import TensorDict
 from rollforge.common import ranks
 from rollforge.common.errors import log, require, require_non_negative, require_positive
 from rollforge.common.meter import Meter
+from rollforge.common.modes import eval_mode
 from rollforge.common.seeds import seed_for
 from rollforge.datamodules.collector import Collector, LearnedReward, require_finite
 from rollforge.datamodules.evaluation import play_episodes, summarize, summarize_by_task
-from rollforge.datamodules.protocols import EnvStepHook, Policy
+from rollforge.datamodules.protocols import EnvStepHook, Learner, Policy
 from rollforge.envs.base import EnvSpec, VectorEnv
 from rollforge.envs.factory import EnvFactory, Resources, factory_for
 from rollforge.envs.wrappers import Wrapper
@@ -147,8 +149,9 @@ class RolloutDataModule(LightningDataModule):
 
     def _collect(self) -> TensorDict:
         assert self.trainer is not None
-        policy = cast(Policy, self.trainer.lightning_module)
-        chunk, episodes = self.collector.collect(policy, self.chunk_steps)
+        policy = cast(Learner, self.trainer.lightning_module)
+        with eval_mode(policy) if policy.explores_in_eval_mode else contextlib.nullcontext():
+            chunk, episodes = self.collector.collect(policy, self.chunk_steps)
         self.env_steps += self.chunk_size * ranks.world_size()
         for episode in episodes:
             self.meter.add({f"episode_{name}": value for name, value in episode.items() if name != "env"})
@@ -178,7 +181,7 @@ class RolloutDataModule(LightningDataModule):
             episodes += -episodes % tasks
             log.info(f"Evaluation plays {episodes} episodes, so that the {tasks} tasks have equal shares.")
         num_envs = max(1, min(episodes, self.num_eval_envs) // tasks) * tasks
-        with isolate_rng(include_cuda=False):  # users' envs may draw from the global generators
+        with eval_mode(policy), isolate_rng(include_cuda=False):  # envs may draw from the global generators
             if self._evaluator is None or self._evaluator.envs.num_envs != num_envs:
                 self._evaluator = Collector(
                     self.make_envs(num_envs, held_out=True), seed, self.step_hooks, False, learned_reward

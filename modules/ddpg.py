@@ -1,6 +1,5 @@
 """Deep deterministic policy gradient (Lillicrap et al. 2016), as used with hindsight. `N` rows."""
 
-import copy
 from typing import Any, Literal
 
 import torch
@@ -133,8 +132,8 @@ class DDPG(OffPolicyAlgorithm):
         own = [PointNet(cloud.feature_size) if cloud and cloud.finetune else None for _ in range(2)]
         self.actor = FusedMLP(inputs, [*self.hidden_sizes, spec.action_size], features, own[0])
         self.critic = FusedMLP([*inputs, spec.action_size], [*self.hidden_sizes, 1], features, own[1])
-        self.target_actor = copy.deepcopy(self.actor).requires_grad_(False)
-        self.target_critic = copy.deepcopy(self.critic).requires_grad_(False)
+        self.target_actor = self.make_target(self.actor)
+        self.target_critic = self.make_target(self.critic)
 
     def load_encoder(self, state: dict[str, Any]) -> None:
         for module in self.modules():

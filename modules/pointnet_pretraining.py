@@ -8,7 +8,6 @@ from tensordict import TensorDict
 from torch import Tensor
 from torch.nn import functional
 
-from rollforge.common import ranks
 from rollforge.common.errors import require, require_fraction, require_non_negative, require_positive
 from rollforge.common.seeds import generator_for
 from rollforge.datamodules.collector import LearnedReward
@@ -93,9 +92,6 @@ class PointNetPretraining(Algorithm):
             task, first, second = batch[:, -1].long(), batch[:, -9:-5], batch[:, -5:-1]
             self.updater(task=task, first=first, second=second)
             features.append(self._features)
-        for name, buffer in self.named_buffers():
-            if "running_" in name:  # each rank's BatchNorms have seen their own batches
-                buffer.copy_(ranks.mean_over_ranks(buffer))
         self.encoder.outputs.fit(torch.cat(features))
 
     def update(self, task: Tensor, first: Tensor, second: Tensor) -> dict[str, Tensor]:

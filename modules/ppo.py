@@ -44,6 +44,7 @@ class PPO(Algorithm):
         "separate_optimizers",
         "reward_scale",
     )
+    explores_in_eval_mode = True
 
     def __init__(
         self,

@@ -3,7 +3,6 @@
 `B` envs while acting; `N` sequences of `T` steps while learning.
 """
 
-import copy
 from typing import Literal, cast
 
 import numpy as np
@@ -139,8 +138,7 @@ class R2D2(OffPolicyAlgorithm):
         self.pixels = pixel_normalizer(spec, self.standardize_pixels)
         encoder = Encoder(spec, self.conv_channels, self.hidden_sizes, pixels=self.pixels)
         self.network = RecurrentQNetwork(encoder, spec.action_size, self.arms, self.lstm_size, self.recurrent)
-        self.target_network = copy.deepcopy(self.network, {id(self.pixels): self.pixels})  # they share it
-        self.target_network.requires_grad_(False)
+        self.target_network = self.make_target(self.network, shared=[self.pixels] if self.pixels else [])
 
     def configure_optimizers(self) -> Adam:
         self.optimizer = Adam(

@@ -1,6 +1,5 @@
 """Soft actor-critic (Haarnoja et al. 2018). `N` is the batch size and `A` the action size."""
 
-import copy
 import math
 from typing import Any, Literal
 
@@ -90,7 +89,7 @@ class SAC(OffPolicyAlgorithm):
         self.critics = EnsembleMLP(
             2, [size + spec.action_size, *self.hidden_sizes, 1], "relu", self.layer_norm
         )
-        self.target_critics = copy.deepcopy(self.critics).requires_grad_(False)
+        self.target_critics = self.make_target(self.critics)
         self.log_temperature = nn.Parameter(torch.tensor(math.log(self.temperature)))
 
     def configure_optimizers(self) -> list[Adam]:

@@ -10,9 +10,7 @@ import yaml
 
 from rollforge.common.errors import RollforgeError, require
 from rollforge.common.metrics_file import read_metrics
-
-FORMAT_VERSION = 1
-"""Of `summary.json`, which stands for a run folder's layout, and of `sweep.json`."""
+from rollforge.common.migrations import migrate
 
 _BOOKKEEPING = {"seed_everything", "model.compile", "data.num_workers", "trainer.enable_progress_bar"}
 _BOOKKEEPING |= {f"run.{name}" for name in ("dir", "threads", "save_replay", "videos")}
@@ -42,11 +40,9 @@ class Group:
 def read_json(path: Path) -> dict[str, Any]:
     try:
         stored = dict(json.loads(path.read_bytes()))
-        newer = stored["format"] > FORMAT_VERSION
-    except (OSError, ValueError, TypeError, KeyError) as error:
+    except (OSError, ValueError, TypeError) as error:
         raise RollforgeError(f"{path} is damaged") from error
-    require(not newer, f"{path} has format version {stored['format']}: upgrade rollforge")
-    return stored
+    return migrate("run folder", stored, path)
 
 
 def _folders(path: Path) -> Iterator[Path]:

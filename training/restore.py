@@ -29,7 +29,7 @@ def restore_policy(command: str, arguments: Sequence[str]) -> RollforgeCLI:
         accelerator in ("cpu", "cuda", "gpu"),
         f"trainer.accelerator must be cpu or cuda, but is {accelerator}",
     )
-    cli.model.to("cuda" if accelerator != "cpu" and torch.cuda.is_available() else "cpu")
+    cli.model.to("cuda" if accelerator != "cpu" and torch.cuda.is_available() else "cpu").eval()
     callbacks = as_list(cli.config_init.trainer.callbacks)
     for callback in callbacks:
         if isinstance(callback, Curiosity):  # its bonus is an input of the policy

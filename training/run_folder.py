@@ -22,8 +22,8 @@ from rollforge.common import stored_file, yaml_text
 from rollforge.common.errors import RollforgeError, Stopped, log, require
 from rollforge.common.files import replacing, write_text
 from rollforge.common.metrics_file import read_metrics
+from rollforge.common.migrations import current_version
 from rollforge.modules.core.access import algorithm_of, data_of
-from rollforge.results.runs import FORMAT_VERSION
 from rollforge.results.tasks import write_task_report
 from rollforge.training.callbacks.evaluation import Evaluation
 from rollforge.training.callbacks.metrics import MetricsLog
@@ -119,7 +119,7 @@ def write_summary(folder: Path, results: dict[str, Any], device: torch.device) -
     finite = {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in results.items()}
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
     summary = {
-        "format": FORMAT_VERSION,
+        "format": current_version("run folder"),
         **finite,
         "device": name,
         "commit": _commit(),

@@ -14,12 +14,12 @@ import numpy as np
 
 from rollforge.common.errors import RollforgeError, log, require
 from rollforge.common.files import as_text_cell
+from rollforge.common.migrations import current_version, migrate
 from rollforge.datamodules.demonstrations.episode import Demonstration
 from rollforge.datamodules.demonstrations.ranking_file import read_ranking
 from rollforge.envs.base import Array
 from rollforge.envs.spaces import flatten_observation
 
-FORMAT_VERSION = 1
 RANKING = "ranking.csv"
 
 
@@ -36,7 +36,7 @@ def write_folder(folder: Path, demonstrations: list[Demonstration], ranked: bool
                 "rewards": each.rewards,
             }
             present = {key: values for key, values in arrays.items() if values is not None}
-            np.savez(partial / f"{each.name}.npz", format=FORMAT_VERSION, **present)
+            np.savez(partial / f"{each.name}.npz", format=current_version("episode"), **present)
         if ranked:
             with (partial / RANKING).open("w", encoding="utf-8", newline="") as file:
                 rows = [(as_text_cell(each.name), each.rank) for each in demonstrations]
@@ -83,9 +83,9 @@ def _read_npz(path: Path) -> Demonstration:
         require(zipfile.is_zipfile(path), f"{path} is damaged, or is not an .npz file")
         with np.load(path, allow_pickle=False) as file:
             require("observations" in file, f"{path} has no array named observations, only {', '.join(file)}")
-            version = int(file.get("format", FORMAT_VERSION))
-            require(version <= FORMAT_VERSION, f"{path} has format version {version}: upgrade rollforge")
-            return _checked(path.stem, str(path), file["observations"], file.get("rewards"))
+            arrays = {name: file[name] for name in ("observations", "rewards") if name in file}
+            arrays = migrate("episode", arrays | {"format": int(file.get("format", 1))}, path)
+            return _checked(path.stem, str(path), arrays["observations"], arrays.get("rewards"))
     except (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         cause = (
             "it holds pickled objects, and only plain arrays are read" if "pickle" in str(error) else error

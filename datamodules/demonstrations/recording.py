@@ -5,6 +5,7 @@ import contextlib
 import numpy as np
 
 from rollforge.common.errors import require
+from rollforge.common.modes import eval_mode
 from rollforge.datamodules.collector import Collector
 from rollforge.datamodules.demonstrations.episode import Demonstration
 from rollforge.datamodules.protocols import Arrays, Policy
@@ -41,7 +42,10 @@ def record(
     """Play `count` episodes with sampled actions, each the first of its env. They have no rank yet."""
     episodes: list[Demonstration] = []
     for first in range(0, count, data.num_eval_envs):
-        with contextlib.closing(data.make_envs(min(data.num_eval_envs, count - first))) as envs:
+        with (
+            eval_mode(policy),
+            contextlib.closing(data.make_envs(min(data.num_eval_envs, count - first))) as envs,
+        ):
             collector = Collector(envs, seed + first, data.step_hooks, training=False)
             disturbed = _Disturbed(policy, data.spec, noise, seed + first)
             rows: list[Arrays] = []

@@ -2,19 +2,19 @@
 
 import dataclasses
 import math
-import random
 from collections.abc import Iterator
 from typing import Any, ClassVar, Literal
 
-import numpy as np
 import torch
 from lightning.pytorch import LightningModule
 from tensordict import TensorDict
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from rollforge.common import ranks
 from rollforge.common.errors import RollforgeError, log, require
 from rollforge.common.lightning_internals import count_step
+from rollforge.common.migrations import migrate
 from rollforge.common.seeds import generator_for, seed_for, seeded_weights
 from rollforge.common.stored_file import header
 from rollforge.datamodules.collector import LearnedReward
@@ -23,7 +23,8 @@ from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
 from rollforge.modules.core.compiled import Compiled
 from rollforge.modules.core.compiler import has_compiler
-from rollforge.modules.core.optimizer import Adam
+from rollforge.modules.core.generators import generator_states, restore_generators
+from rollforge.modules.core.optimizer import Adam, store_by_name
 from rollforge.modules.core.protocols import ChunkHook, UpdateHook
 from rollforge.modules.core.schedules import Schedule
 from rollforge.modules.core.updater import Updater
@@ -54,6 +55,8 @@ class Algorithm(LightningModule):
     """Whether it reads a chunk's `bonus` itself. Otherwise curiosity callbacks add it to the reward."""
     compiles_update: ClassVar[bool] = True
     """False leaves `update` eager, even where acting is compiled."""
+    explores_in_eval_mode: ClassVar[bool] = False
+    """Whether Dropout and BatchNorm rest while experience is collected, as they always do in evaluation."""
 
     def __init__(self, compile: bool | Literal["auto"] = "auto") -> None:
         """
@@ -69,6 +72,7 @@ class Algorithm(LightningModule):
         """This rank's source of exploration noise and minibatches."""
         self.explorer = Compiled("policy", torch.no_grad()(self.explore), self.update_state, enabled=False)
         self._built = False
+        self._generators: dict[str, Any] | None = None
 
     def build(self, spec: EnvSpec) -> None:
         """Make the networks for an env, or refuse it."""
@@ -194,8 +198,16 @@ class Algorithm(LightningModule):
         self.attach(self.trainer.datamodule)  # type: ignore[attr-defined]
         self.generator = generator_for("algorithm", ranks.rank())
         self._hooks: dict[Any, list[Any]] = {}
+        self.configure_optimizers = self._configure_named_optimizers  # type: ignore[method-assign]
         self.explorer.enabled = self._should_compile()
         self.updater = Updater(self.update, self.update_state, self.explorer.enabled and self.compiles_update)
+
+    def _configure_named_optimizers(self) -> Any:
+        configured = type(self).configure_optimizers(self)
+        for each in tree_leaves(configured):
+            if isinstance(each, torch.optim.Optimizer):
+                store_by_name(each, self)
+        return configured
 
     @property
     def compiles(self) -> bool:
@@ -221,18 +233,20 @@ class Algorithm(LightningModule):
         for update_hook in self.hooks(UpdateHook):
             update_hook.before_updates(self)
         self.learn(chunk)
+        self._share_batch_statistics()
         self.record_updates(self.updater)
         count_step(self.trainer)
 
+    def _share_batch_statistics(self) -> None:
+        """Each rank's BatchNorms have seen their own batches."""
+        if ranks.world_size() > 1:
+            for name, buffer in self.named_buffers():
+                if name.endswith(("running_mean", "running_var")):
+                    buffer.copy_(ranks.mean_over_ranks(buffer))
+
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        numpy_state: dict[str, Any] = dict(np.random.get_state(legacy=False))
-        numpy_state["state"] = {**numpy_state["state"], "key": numpy_state["state"]["key"].tolist()}
-        generators = {
-            "own": self.generator.get_state(),
-            "torch": torch.get_rng_state(),
-            "numpy": numpy_state,
-            "python": random.getstate(),
-        }
+        # A resume into a new folder saves before `on_train_start` has restored the generators.
+        generators = self._generators or generator_states(self.generator, self.device)
         header(checkpoint).update(
             env_steps=self.data.env_steps,
             spec=dataclasses.asdict(self.spec),
@@ -240,7 +254,7 @@ class Algorithm(LightningModule):
         )
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        stored = header(checkpoint)
+        stored = header(migrate("checkpoint", checkpoint, "the checkpoint"))  # a plain Trainer has not
         self._generators = ranks.own_share(stored["generators"])
         if len(stored["generators"]) != ranks.world_size():
             log.info(f"The run had {len(stored['generators'])} ranks, and continues on {ranks.world_size()}.")
@@ -249,9 +263,6 @@ class Algorithm(LightningModule):
 
     def on_train_start(self) -> None:
         # Only now: restoring the envs, which comes after `on_load_checkpoint`, may draw numbers.
-        generators, self._generators = getattr(self, "_generators", None), None
-        if generators:
-            self.generator.set_state(generators["own"].clone())
-            torch.set_rng_state(generators["torch"].clone())
-            np.random.set_state(generators["numpy"])
-            random.setstate(generators["python"])
+        if self._generators:
+            restore_generators(self._generators, self.generator, self.device)
+        self._generators = None

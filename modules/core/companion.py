@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from rollforge.common import ranks
 from rollforge.common.seeds import generator_for
-from rollforge.modules.core.optimizer import Adam
+from rollforge.modules.core.optimizer import Adam, store_by_name
 
 
 class CompanionModel(Callback):
@@ -21,6 +21,7 @@ class CompanionModel(Callback):
     def adopt(self, network: nn.Module, optimizer: Adam, purpose: str) -> None:
         """Call this in `setup`."""
         self._network, self.optimizer = network, optimizer
+        store_by_name(optimizer, network)
         self.generator: torch.Generator = generator_for(purpose, ranks.rank())
 
     def tensors(self) -> Iterator[Tensor]:

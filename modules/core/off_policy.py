@@ -1,7 +1,8 @@
 """What algorithms that learn from a replay share."""
 
-from collections.abc import Iterator
-from typing import ClassVar, Literal, cast
+import copy
+from collections.abc import Iterable, Iterator
+from typing import ClassVar, Literal, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +15,8 @@ from rollforge.modules.core.algorithm import Algorithm
 from rollforge.modules.core.protocols import SampleHook
 
 _BATCHES_PER_DRAW, _ROWS_PER_DRAW = 64, 65_536
+
+Network = TypeVar("Network", bound=nn.Module)
 
 
 def require_bounded_actions(spec: EnvSpec, name: str) -> None:
@@ -30,8 +33,12 @@ def require_bounded_actions(spec: EnvSpec, name: str) -> None:
 
 @torch.no_grad()
 def move_target(target: nn.Module, online: nn.Module, rate: float) -> None:
+    """Polyak averaging, with `rate` as tau. Buffers, such as a BatchNorm's statistics, are copied."""
     for slow, fast in zip(target.parameters(), online.parameters(), strict=True):
         slow.add_(fast - slow, alpha=rate)
+    for stale, fresh in zip(target.buffers(), online.buffers(), strict=True):
+        if stale is not fresh:
+            stale.copy_(fresh)
 
 
 class OffPolicyAlgorithm(Algorithm):
@@ -39,6 +46,7 @@ class OffPolicyAlgorithm(Algorithm):
 
     data_class: ClassVar[type[ReplayDataModule]] = ReplayDataModule
     counters: ClassVar[tuple[str, ...]] = ("update_credit",)
+    explores_in_eval_mode: ClassVar[bool] = True
     update_credit: Tensor
     """The fraction of an update that has been earned and not yet made."""
 
@@ -47,6 +55,18 @@ class OffPolicyAlgorithm(Algorithm):
         require_positive(batch_size=batch_size, updates_per_step=updates_per_step)
         self.batch_size, self.updates_per_step = batch_size, updates_per_step
         self.register_buffer("update_credit", torch.zeros((), dtype=torch.float64))
+        self._targets: list[nn.Module] = []
+
+    def make_target(self, network: Network, shared: Iterable[nn.Module] = ()) -> Network:
+        """Return a frozen copy of a network, which trains in eval mode. It keeps the `shared` parts."""
+        target = copy.deepcopy(network, {id(part): part for part in shared}).requires_grad_(False)
+        self._targets.append(target)
+        return target
+
+    def on_train_start(self) -> None:
+        super().on_train_start()
+        for target in self._targets:  # any earlier, and Lightning would warn of them
+            target.eval()
 
     @property
     def data(self) -> ReplayDataModule:

@@ -6,7 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from rollforge.common.errors import log, require
 from rollforge.common.ranks import mean_over_ranks
+
+_MOMENTS = ("exp_avg", "exp_avg_sq")
+_CORRECTIONS = ("exp_avg_weight", "exp_avg_sq_weight")
 
 
 class Adam(torch.optim.Optimizer):
@@ -28,6 +32,9 @@ class Adam(torch.optim.Optimizer):
         super().__init__(self.parameters, {"lr": learning_rate})
         self.max_grad_norm, self.eps, self.betas = max_grad_norm, eps, betas
         self._sizes = [parameter.numel() for parameter in self.parameters]
+        self.names = [f"parameter {index}" for index in range(len(self.parameters))]
+        """What each parameter's moments are stored under. `store_by_name` gives their real names."""
+        self.in_declared_order = False
         first = self.parameters[0]
         self.tensors = {
             "exp_avg": first.new_zeros(sum(self._sizes)),
@@ -53,9 +60,7 @@ class Adam(torch.optim.Optimizer):
         if self.max_grad_norm is not None:
             gradient = gradient * (self.max_grad_norm / (norm + 1e-6)).clamp(max=1.0)
         state = self.tensors
-        for name, beta, sample in zip(
-            ("exp_avg", "exp_avg_sq"), self.betas, (gradient, gradient.square()), strict=True
-        ):
+        for name, beta, sample in zip(_MOMENTS, self.betas, (gradient, gradient.square()), strict=True):
             state[name].mul_(beta).add_(sample, alpha=1 - beta)
             state[f"{name}_weight"].mul_(beta).add_(1 - beta)
         spread = (state["exp_avg_sq"] / state["exp_avg_sq_weight"]).sqrt() + self.eps
@@ -68,11 +73,66 @@ class Adam(torch.optim.Optimizer):
         """Take one step down a loss. Return the gradient's norm."""
         return self.apply(self.gradients(loss))
 
+    def _moments(self) -> dict[str, dict[str, Tensor]]:
+        """Return views of the flat moments, by parameter name."""
+        parts = {moment: self.tensors[moment].split(self._sizes) for moment in _MOMENTS}
+        return {
+            name: {moment: parts[moment][index].view_as(parameter) for moment in _MOMENTS}
+            for index, (name, parameter) in enumerate(zip(self.names, self.parameters, strict=True))
+        }
+
     def state_dict(self) -> dict[str, Any]:
-        moments = {name: tensor for name, tensor in self.tensors.items() if name != "learning_rate"}
-        return {"state": {0: moments}, "param_groups": [{"lr": self.param_groups[0]["lr"]}]}
+        group = {"lr": self.param_groups[0]["lr"]} | {name: self.tensors[name] for name in _CORRECTIONS}
+        return {"state": self._moments(), "param_groups": [group]}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Restore the moments. The rate stays as configured, so that a resume can change it."""
-        for name, tensor in state_dict["state"][0].items():
-            self.tensors[name].copy_(tensor)
+        own, stored, group = self._moments(), state_dict["state"], state_dict["param_groups"][0]
+        if 0 in stored:  # format 1
+            stored, group = self._split(stored[0], state_dict.get("declared", [])), stored[0]
+        _require_same_names(stored, own)
+        for name, moments in own.items():
+            for moment, tensor in moments.items():
+                tensor.copy_(stored[name][moment].view_as(tensor))
+        for name in _CORRECTIONS:
+            self.tensors[name].copy_(group[name])
+
+    def _split(self, flat: dict[str, Tensor], declared: list[str]) -> dict[str, dict[str, Tensor]]:
+        """Name the parts of flat moments, given the order in which the weights were declared back then."""
+        sizes = dict(zip(self.names, self._sizes, strict=True))
+        if self.in_declared_order and sizes.keys() <= set(declared):
+            sizes = {name: sizes[name] for name in declared if name in sizes}
+        if list(sizes) != self.names:
+            log.info("The layers are declared in a new order. Adam's moments are read in the old one.")
+        parts = {moment: flat[moment].split(list(sizes.values())) for moment in _MOMENTS}
+        return {name: {moment: parts[moment][i] for moment in _MOMENTS} for i, name in enumerate(sizes)}
+
+
+def _require_same_names(stored: Iterable[str], own: Iterable[str]) -> None:
+    differing = sorted(set(stored) ^ set(own))
+    require(
+        not differing,
+        f"an optimiser has other parameters than it had in the checkpoint: {', '.join(differing[:5])}",
+    )
+
+
+def store_by_name(optimizer: torch.optim.Optimizer, owner: nn.Module) -> None:
+    """Key an optimiser's state by `owner`'s names for its parameters, so that their order may change."""
+    declared = dict(owner.named_parameters(remove_duplicate=False))
+    known = {id(declared[name]): name for name in sorted(declared)}
+    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    names = [known.get(id(parameter), f"parameter {index}") for index, parameter in enumerate(parameters)]
+    if isinstance(optimizer, Adam):
+        optimizer.names = names
+        optimizer.in_declared_order = names == [name for name in declared if name in names]
+        return
+
+    def to_names(_: object, state: dict[str, Any]) -> dict[str, Any]:
+        return state | {"state": {names[index]: own for index, own in state["state"].items()}}
+
+    def to_places(_: object, state: dict[str, Any]) -> dict[str, Any]:
+        places = {name: index for index, name in enumerate(names)}
+        return state | {"state": {places.get(key, key): own for key, own in state["state"].items()}}
+
+    optimizer.register_state_dict_post_hook(to_names)
+    optimizer.register_load_state_dict_pre_hook(to_places)

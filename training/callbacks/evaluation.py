@@ -4,6 +4,7 @@ from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
+from rollforge.common.modes import eval_mode
 from rollforge.modules.core.access import algorithm_of, is_due
 from rollforge.modules.core.protocols import RewardModel
 
@@ -41,7 +42,8 @@ class Evaluation(Callback):
             return
         models: list[RewardModel] = algorithm.hooks(RewardModel)
         learned_reward = models[-1].learned_reward if models else None
-        own = algorithm.evaluate(self.episodes, learned_reward) if trainer.is_global_zero else {}
+        with eval_mode(algorithm):  # for an algorithm that evaluates in a way of its own
+            own = algorithm.evaluate(self.episodes, learned_reward) if trainer.is_global_zero else {}
         scores = trainer.strategy.broadcast(own)
         algorithm.record(scores)
         self.latest = {"env_steps": data.env_steps, **scores}

@@ -9,6 +9,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities.seed import isolate_rng
 
 from rollforge.common.errors import log
+from rollforge.common.modes import eval_mode
 from rollforge.common.seeds import seed_for
 from rollforge.datamodules.collector import Collector
 from rollforge.envs.base import Array, VectorEnv
@@ -33,7 +34,11 @@ def film(algorithm: Algorithm, count: int, folder: Path, events: TensorBoardEven
         from rollforge.results.video import write_video
 
         for index in range(count):
-            with isolate_rng(include_cuda=False), contextlib.closing(data.factory.make_filmed(index)) as envs:
+            with (
+                eval_mode(algorithm),
+                isolate_rng(include_cuda=False),
+                contextlib.closing(data.factory.make_filmed(index)) as envs,
+            ):
                 frames = _frames(algorithm, envs, seed_for("evaluation") + index)
                 path = folder / "videos" / f"step-{data.env_steps}-{index}.mp4"
                 preview = write_video(path, frames, envs.frame_rate, f"video/{index}")

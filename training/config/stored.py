@@ -1,18 +1,22 @@
 """The config inside a checkpoint: what it may import, and what a resume may change."""
 
+import inspect
 import pydoc
 from collections.abc import Collection, Iterator
+from dataclasses import is_dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast, get_args
 
 import gymnasium
 
 import rollforge
 from rollforge.common.errors import RollforgeError, require
 from rollforge.common.stored_file import header
+from rollforge.training.config.explain import settings_of
 
 Config = dict[str, Any]
 
+_PLAIN = (type(None), bool, int, float, str, tuple)
 _SECTIONS = ("seed_everything", "model", "data", "trainer", "run")
 _CLASS_SLOTS = ("model", "data", "callbacks", "logger", "plugins", "profiler", "strategy", "accelerator")
 _HARMLESS = {
@@ -78,9 +82,9 @@ def changed_settings(before: Any, after: Any, key: str = "") -> Iterator[str]:
     elif isinstance(before, dict) and isinstance(after, dict) and "class_path" in before:
         _require_same(f"{key}.class_path", before["class_path"], after.get("class_path"))
         old, new = before.get("init_args", {}), after.get("init_args", {})
-        for name in getattr(pydoc.locate(after["class_path"]), "fixed_settings", ()):
-            if name in old:  # a setting newer than the checkpoint has its default
-                _require_same(f"{key}.{name}", old[name], new.get(name))
+        owner = pydoc.locate(after["class_path"])
+        for name in getattr(owner, "fixed_settings", ()):
+            _require_unchanged(f"{key}.{name}", old, new, settings_of(cast(type, owner)).get(name))
         yield from changed_settings(old, new, key)
     elif isinstance(before, dict) and isinstance(after, dict) and not key.endswith("kwargs"):
         for name in before:
@@ -89,6 +93,25 @@ def changed_settings(before: Any, after: Any, key: str = "") -> Iterator[str]:
         if key == "seed_everything":
             _require_same(key, before, after)
         yield key
+
+
+def _require_unchanged(key: str, old: Config, new: Config, setting: inspect.Parameter | None) -> None:
+    """Compare a fixed setting field by field. One that is newer than the checkpoint had its default."""
+    name, kind = key.rpartition(".")[2], setting.annotation if setting else None
+    default = None if not setting or setting.default is setting.empty else setting.default
+    before, after = (_as_plain(each.get(name, default)) for each in (old, new))
+    nested = [each for each in (kind, *get_args(kind)) if isinstance(each, type) and is_dataclass(each)]
+    if nested and isinstance(before, dict) and isinstance(after, dict):
+        for inner, field in settings_of(nested[0]).items():
+            _require_unchanged(f"{key}.{inner}", before, after, field)
+    elif name in old or type(default) in _PLAIN:  # what a default factory made is unknown
+        _require_same(key, before, after)
+
+
+def _as_plain(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_as_plain(each) for each in value]
+    return vars(value) if is_dataclass(value) else value
 
 
 def _require_same(key: str, before: Any, after: Any) -> None:
