@@ -1,21 +1,67 @@
-"""Reading a run's `metrics.csv`."""
+"""Reading a run's `metrics.csv`, as we wrote it or as a spreadsheet saved it again."""
 
-import csv
-import io
+import contextlib
+import math
+from collections import Counter
 from pathlib import Path
 
-from rollforge.common.errors import RollforgeError
+from rollforge.common.csv_table import MARKS, Row, find_table, read_number
+from rollforge.common.errors import RollforgeError, require
+from rollforge.common.files import read_text
+
+MAX_MEGABYTES = 1000
+_STEPS = "env_steps"
 
 
 def read_metrics(path: Path) -> list[dict[str, float]]:
-    """Return a `metrics.csv`'s rows, without their empty cells, or a last line that a crash cut short."""
-    text = path.read_text(encoding="utf-8-sig", errors="replace") if path.exists() else ""
-    rows = csv.DictReader(io.StringIO(text[: text.rfind("\n") + 1]))
-    try:
-        return [
-            {name.removeprefix("'"): float(cell) for name, cell in row.items() if cell}
-            | {"env_steps": float(row["env_steps"])}
-            for row in rows
-        ]
-    except (ValueError, TypeError, AttributeError, KeyError, csv.Error) as error:
-        raise RollforgeError(f"{path} is damaged at line {rows.line_num}") from error
+    """Return the rows by `env_steps`, without empty cells or a last line that a crash cut short."""
+    text = read_text(path, MAX_MEGABYTES) if path.exists() else ""
+    if not text.strip():
+        return []
+    table = find_table(text, path, lambda cells: _STEPS in cells)
+    if table is None:
+        raise RollforgeError(f"{path} is damaged: it has no header row with the column {_STEPS}")
+    names, rows = [name.removeprefix("'") for name in table.header.cells], list(table.rows)
+    repeated = [name for name, count in Counter(names).items() if name and count > 1]
+    require(not repeated, f"{path} has two columns named {', '.join(repeated[:3])}: remove one")
+    if rows and not text.endswith(("\n", "\r")) and _is_torn(rows[-1], len(names)):
+        rows.pop()
+    numbers = _numbers(rows, table.delimiter, path)
+    records = [_record(names, row, values, path) for row, values in zip(rows, numbers, strict=True)]
+    return sorted(records, key=lambda record: record[_STEPS])
+
+
+def _is_torn(row: Row, width: int) -> bool:
+    last = row.cells[-1]
+    return len(row.cells) < width or (bool(last) and all(read_number(last, mark) is None for mark in MARKS))
+
+
+def _numbers(rows: list[Row], delimiter: str, path: Path) -> list[list[float | None]]:
+    """Read every cell, with the one decimal mark that suits them all."""
+    if delimiter == ",":
+        with contextlib.suppress(ValueError):  # the file as we write it, ten times as fast
+            return [[float(cell) if cell else None for cell in row.cells] for row in rows]
+    places = [(row.line, cell) for row in rows for cell in row.cells if cell]
+    points, commas = ({cell: read_number(cell, mark) for _, cell in places} for mark in MARKS)
+    unread = [[place for place in places if each[place[1]] is None] for each in (points, commas)]
+    if all(unread):
+        line, cell = min(unread, key=len)[0]
+        other_mark = points[cell] is not None or commas[cell] is not None
+        problem = "uses another decimal mark than the other cells" if other_mark else "is not a number"
+        raise RollforgeError(f"{path}, line {line}: {cell[:40]!r} {problem}")
+    for line, cell in [] if any(unread) else places:
+        require(
+            repr(points[cell]) == repr(commas[cell]),
+            f"{path}, line {line}: in {cell!r} the mark may mean decimals or thousands: write a plain number",
+        )
+    numbers = commas if unread[0] else points
+    return [[numbers.get(cell) for cell in row.cells] for row in rows]
+
+
+def _record(names: list[str], row: Row, values: list[float | None], path: Path) -> dict[str, float]:
+    record = {name: value for name, value in zip(names, values, strict=False) if value is not None}
+    if "" in record or any(row.cells[len(names) :]):
+        raise RollforgeError(f"{path}, line {row.line}: a number is in a column that has no name")
+    if not record.get(_STEPS, math.nan).is_integer():
+        raise RollforgeError(f"{path}, line {row.line}: {_STEPS} must be a whole number")
+    return record

@@ -25,6 +25,7 @@ from rollforge.training.config.parser import RollforgeCLI
 from rollforge.training.config.stored import changed_settings, stored_config
 from rollforge.training.plugins.csv_logger import MetricsCSV
 from rollforge.training.plugins.tensorboard_logger import TensorBoardEvents
+from rollforge.training.resumed_files import require_readable
 from rollforge.training.run_folder import RunFolder, require_unused, versions
 from rollforge.training.stages.pointnet_stage import PointNetStage
 from rollforge.training.stages.reward_stages import RewardStages
@@ -120,6 +121,7 @@ class Run:
         cli = self.cli
         resume_from = cli.checkpoint_path if cli.has_policy else None
         if resume_from:
+            require_readable(resume_from, cli.checkpoint)
             self._announce_resume()
         cli.checkpoint = {}  # Lightning reads its own copy
         try:

@@ -27,6 +27,7 @@ class MetricsCSV(Logger):
         self._path, self._resumed_at = folder / "metrics.csv", resumed_at
         self._columns: list[str] = []
         self._pending: dict[str, float] = {}
+        self._as_written: tuple[int, int] | None = None
 
     @property
     def name(self) -> str:
@@ -49,7 +50,7 @@ class MetricsCSV(Logger):
         if "env_steps" not in metrics:
             return  # from `self.log` or one of Lightning's callbacks: it joins our next row
         row, self._pending = self._pending, {}
-        if row.keys() <= set(self._columns):
+        if row.keys() <= set(self._columns) and self._stamp() == self._as_written:
             try:
                 with self._path.open("a", encoding="utf-8", newline="") as file:
                     file.write(_format([self._cells(row)]))
@@ -57,6 +58,15 @@ class MetricsCSV(Logger):
                 raise RollforgeError(f"cannot write {self._path}: {error.strerror}") from error
         else:
             self._rewrite(row)
+        self._as_written = self._stamp()
+
+    def _stamp(self) -> tuple[int, int] | None:
+        """Changes when someone else saves the file, perhaps in a form that our rows cannot be added to."""
+        try:
+            status = self._path.stat()
+        except OSError:
+            return None
+        return status.st_size, status.st_mtime_ns
 
     def _rewrite(self, row: dict[str, float]) -> None:
         rows = read_metrics(self._path)

@@ -44,3 +44,8 @@ def test_is_refused_with_the_cause(tmp_path, text, message):
     (tmp_path / "ranking.csv").write_text(text)
     with pytest.raises(RollforgeError, match=message):
         read_ranking(tmp_path / "ranking.csv", ["one", "two"])
+
+
+def test_a_name_may_have_lost_its_zeros_in_a_spreadsheet(tmp_path):
+    (tmp_path / "ranking.csv").write_text("episode,score\n7,1\n10,2\n010,3")
+    assert read_ranking(tmp_path / "ranking.csv", ["007", "010", "10"]) == {"007": 1, "10": 2, "010": 3}
