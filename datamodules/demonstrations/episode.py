@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from rollforge.common.errors import log, require
+from rollforge.common.errors import RollforgeError, log, require
 from rollforge.envs.base import Array
 
 
@@ -41,6 +41,25 @@ class Demonstration:
     def from_state_dict(state: dict[str, Any]) -> "Demonstration":
         rewards = None if state["rewards"] is None else state["rewards"].numpy().copy()
         return Demonstration(state["name"], state["observations"].numpy().copy(), state["rank"], rewards)
+
+
+def checked(name: str, origin: str, observations: Array, rewards: Array | None) -> Demonstration:
+    """Return the episode of arrays that were read from `origin`, or refuse them."""
+    require(observations.ndim and observations.size, f"{origin} has no steps")
+    with np.errstate(over="ignore"):
+        observations = observations.astype(np.float32, copy=False).reshape(len(observations), -1)
+        rewards = None if rewards is None else rewards.astype(np.float32).ravel()
+    if rewards is not None:
+        require(
+            len(observations) - len(rewards) in (0, 1),  # many recorders keep the final observation
+            f"{origin} has {len(observations)} observations but {len(rewards)} rewards",
+        )
+        observations = observations[: len(rewards)]
+    for field, values in (("observations", observations), ("rewards", rewards)):
+        if values is not None and not np.isfinite(values).all():
+            step = np.argwhere(~np.isfinite(values))[0][0]
+            raise RollforgeError(f"{origin} has NaN or infinite {field}, first in row {step}")
+    return Demonstration(name, observations, rewards=rewards)
 
 
 def usable(

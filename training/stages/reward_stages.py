@@ -89,7 +89,9 @@ class RewardStages:
             )
 
     def _read(self, source: str) -> list[Demonstration]:
-        return self._reward.choose(read_demonstrations(source), self._size)
+        return self._reward.choose(
+            read_demonstrations(source, self._cli.datamodule.factory.spaces[0]), self._size
+        )
 
     def _load_demonstrator(self, path: Path, trust_flags: list[str]) -> Demonstrator:
         assert self._reward.source is not None

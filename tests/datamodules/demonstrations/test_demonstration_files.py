@@ -1,8 +1,11 @@
+import zipfile
+
 import gymnasium as gym
 import minari
 import numpy as np
 import pytest
 
+from rollforge.common.errors import RollforgeError
 from rollforge.datamodules.demonstrations.episode import Demonstration
 from rollforge.datamodules.demonstrations.files import read_demonstrations, write_folder
 
@@ -72,6 +75,74 @@ def test_a_bad_episode_is_refused_before_anything_is_written(tmp_path, refusal, 
 
 
 def test_a_missing_or_empty_folder(tmp_path, refusal):
-    assert "neither a folder nor a downloaded Minari dataset" in refusal(FROM_FILES)
+    assert "not a folder, an .npz file or a downloaded Minari dataset" in refusal(FROM_FILES)
     (tmp_path / "demos").mkdir()
     assert "holds no .npz episodes" in refusal(FROM_FILES)
+
+
+STEPS = {"observations": np.arange(7.0), "rewards": np.array([1, 1, 2, 2, 2, 5, 5])}
+
+
+@pytest.mark.parametrize(
+    ("flags", "episodes"),
+    [
+        (
+            {"terminals": [0, 1, 0, 0, 0, 0, 0], "timeouts": [0, 0, 0, 0, 1, 0, 1]},
+            [[0, 1], [2, 3, 4], [5, 6]],
+        ),
+        ({"episode_starts": [1, 0, 1, 0, 0, 1, 0]}, [[0, 1], [2, 3, 4], [5, 6]]),
+        ({"dones": [0, 1, 0, 0, 1, 0, 0]}, [[0, 1], [2, 3, 4]]),
+        ({"terminals": [0] * 7}, [[*range(7)]]),
+    ],
+)
+def test_a_flat_file_is_split_into_its_whole_episodes(flags, episodes):
+    np.savez("flat.npz", **STEPS, **{name: np.array(values, bool) for name, values in flags.items()})
+    read = read_demonstrations("flat.npz")
+    assert [each.observations[:, 0].tolist() for each in read] == episodes
+    assert [each.rank for each in read] == [STEPS["rewards"][steps].sum() for steps in episodes]
+
+
+def test_a_ranking_names_a_flat_files_episodes_or_the_whole_file(tmp_path):
+    for name in ("expert", "mixed"):
+        np.savez(name, **STEPS, terminals=[0, 1, 0, 0, 0, 0, 1])
+    np.savez("one", **STEPS, terminals=[0, 0, 0, 0, 0, 0, 1])
+    (tmp_path / "ranking.csv").write_text("file,score\nexpert.npz,9\nmixed-0,1\nmixed-1,2\none,3")
+    ranks = {each.name: each.rank for each in read_demonstrations(".")}
+    assert ranks == {"expert-0": 9, "expert-1": 9, "mixed-0": 1, "mixed-1": 2, "one": 3}
+
+
+def test_a_header_that_claims_more_than_the_file_holds_is_refused():
+    with zipfile.ZipFile("huge.npz", "w") as archive, archive.open("observations.npy", "w") as file:
+        np.lib.format.write_array_header_1_0(
+            file, {"descr": "<f4", "fortran_order": False, "shape": (10**12, 3)}
+        )
+    with pytest.raises(RollforgeError, match=r"claims the shape \(1000000000000, 3\)"):
+        read_demonstrations("huge.npz")
+
+
+class Named(gym.Env):
+    observation_space = gym.spaces.Dict(position=gym.spaces.Box(0, 9), angle=gym.spaces.Box(0, 9))
+    action_space = gym.spaces.Discrete(2)
+
+    def reset(self, **_):
+        return {"position": np.float32([1]), "angle": np.float32([2])}, {}
+
+    def step(self, action):
+        return self.reset()[0], 1.0, True, False, {}
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_parts_of_a_minari_observation_are_matched_by_name(tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
+    env, part = minari.DataCollector(Named()), gym.spaces.Box(0, 9)
+    env.reset(seed=0)
+    env.step(0)
+    env.create_dataset("named-v0")
+    for space, expected in [
+        (Named.observation_space, [1, 2]),
+        (gym.spaces.Dict(angle=part, position=part), [2, 1]),
+        (gym.spaces.flatten_space(Named.observation_space), [1, 2]),
+    ]:
+        assert read_demonstrations("named-v0", space)[0].observations.tolist() == [expected]
+    with pytest.raises(RollforgeError, match=r"'angle': 1.*but the env's.*'speed': 1"):
+        read_demonstrations("named-v0", gym.spaces.Dict(position=part, speed=part))
