@@ -1,33 +1,82 @@
 """Triangle meshes, in metres: read from files, or generated."""
 
 import hashlib
+import io
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import trimesh
 from trimesh import Trimesh
 
+from rollforge.common.files import decode, read_bytes
 from rollforge.envs.base import Array, EnvError
 from rollforge.envs.tasks.dexterous.reference import Entry
 
 SHORTEST, LONGEST = 0.005, 0.25
 """The limits of an object's longest side."""
+MAX_MEGABYTES = 200
 BUILT_IN_NAME = re.compile(r"block|(shape|tall|flat)-(\d+)")
 _HEIGHTS = {"tall": (1.5, 2.0), "flat": (0.4, 0.65)}
 
 
 def git_digest(path: Path) -> str:
-    data = path.read_bytes()
+    data = read_bytes(path, MAX_MEGABYTES)
     return hashlib.sha1(b"blob %d\0" % len(data) + data, usedforsecurity=False).hexdigest()
+
+
+def _binary_stl(data: bytes) -> bytes | None:
+    """Return a binary STL without the padding that some exporters add, or None if it is not one."""
+    end = 84 + 50 * int.from_bytes(data[80:84], "little")
+    padding = data[end:]
+    return data[:end] if 84 < end <= len(data) and (len(padding) < 50 or len(set(padding)) == 1) else None
+
+
+def _geometry(text: str, keywords: tuple[str, ...]) -> Iterator[list[str]]:
+    """Yield the words of the lines that begin with one of `keywords`, without comments or decimal commas."""
+    for line in re.sub(r"(?m)#[^\r\n]*|\\\r?\n", "", text).replace(",", ".").splitlines():
+        words = line.lower().split()
+        if words and words[0] in keywords:
+            yield words
+
+
+def _plain_obj(text: str) -> str:
+    """Keep only vertices and faces, with absolute indices: trimesh counts back from the file's end."""
+    lines, vertices = [], 0
+    for keyword, *words in _geometry(text, ("v", "f")):
+        if keyword == "v":
+            vertices += 1
+            x, y, z = map(float, words[:3])
+            lines.append(f"v {x} {y} {z}")
+        else:
+            corners = [int(word.partition("/")[0]) for word in words]
+            corners = [vertices + 1 + corner if corner < 0 else corner for corner in corners]
+            if len(corners) < 3 or min(corners) < 1:
+                raise ValueError(f"the face {' '.join(words)} lacks a vertex")
+            lines.append(f"f {' '.join(map(str, corners))}")
+    return "\n".join(lines)
+
+
+def _plain_stl(text: str) -> str:
+    """Keep only vertices. trimesh finds keywords within names too."""
+    lines = [" ".join(words) for words in _geometry(text, ("vertex", "endsolid"))]
+    if not (lines and lines[-1].startswith("endsolid")):
+        raise ValueError("it is cut short, or is not an STL file")
+    return "\n".join(["solid", *(line for line in lines if line.startswith("vertex")), "endsolid"])
 
 
 def _load(path: Path) -> Trimesh:
     remedy = "export it again, as STL or OBJ"
-    if not path.stat().st_size:
+    data, kind = read_bytes(path, MAX_MEGABYTES), path.suffix.lower().lstrip(".")
+    if not data:
         raise EnvError(f"{path} is empty: {remedy}")
     try:
-        mesh = trimesh.load_mesh(path, skip_materials=True, process=False)
+        if kind == "obj":
+            plain = _plain_obj(decode(data)).encode()
+        else:
+            plain = _binary_stl(data) or _plain_stl(decode(data)).encode()
+        mesh = trimesh.load_mesh(io.BytesIO(plain), file_type=kind, process=False)
     except Exception as error:  # its parsers raise whatever the damage leads to
         raise EnvError(f"{path} is damaged ({error}): {remedy}") from error
     if not (len(mesh.faces) and np.isfinite(mesh.vertices).all()):

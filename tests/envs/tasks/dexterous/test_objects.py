@@ -74,3 +74,50 @@ def test_a_bad_mesh_is_named(tmp_path, content, message):
     (tmp_path / "thing.stl").write_bytes(content)
     with pytest.raises(EnvError, match=rf"thing\.stl {message}"):
         ObjectSet(None, None, str(tmp_path), 1)
+
+
+OBJ = BOX.export(file_type="obj")
+STL = BOX.export(file_type="stl_ascii")
+SAVED = {
+    "windows-1252.obj": f"# Würfel\no Würfel\n{OBJ}".encode("cp1252"),
+    "shift-jis.obj": f"# 立方体の設定、\n{OBJ}".encode("cp932"),
+    "utf-16.obj": OBJ.encode("utf-16"),
+    "bom.obj": OBJ[OBJ.index("v ") :].encode("utf-8-sig"),
+    "tabs.obj": OBJ.replace(" ", "\t").replace("\n", " # a note\r  ").encode(),
+    "commas.obj": OBJ.replace(".", ",").encode(),
+    "windows-1252.stl": STL.replace("solid", "solid Würfel vertex").encode("cp1252"),
+    "utf-16.stl": STL.upper().replace("\n", "\r\n").encode("utf-16"),
+    "trailing.stl": BOX.export(file_type="stl") + b"\r\n",
+    "padded.stl": (b"solid" + BOX.export(file_type="stl")[5:]).ljust(1024, b"\0"),
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_a_mesh_is_read_as_programs_save_it(tmp_path, name):
+    (tmp_path / name).write_bytes(SAVED[name])
+    np.testing.assert_allclose(meshes.read_mesh(tmp_path / name, 1).triangles, BOX.triangles, atol=1e-8)
+
+
+def test_negative_indices_count_back_from_their_own_line(tmp_path):
+    text = "".join(
+        "v {} {} {}\nv {} {} {}\nv {} {} {}\nf -3 -2 -1\n".format(*x.ravel()) for x in BOX.triangles
+    )
+    (tmp_path / "box.obj").write_text(text)
+    np.testing.assert_allclose(meshes.read_mesh(tmp_path / "box.obj", 1).triangles, BOX.triangles)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("cut.stl", STL[:900]),
+        ("beyond.obj", OBJ + "\nf 1 2 9"),
+        ("before.obj", OBJ + "\nf 1 2 -9"),
+        ("line.obj", OBJ + "\nf 1 2"),
+        ("short.obj", "v 1 2\n" + OBJ),
+    ],
+    ids=lambda value: value[:10],
+)
+def test_a_text_mesh_with_a_part_missing_is_refused(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(EnvError, match="is damaged"):
+        meshes.read_mesh(tmp_path / name, 1)
