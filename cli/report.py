@@ -7,7 +7,8 @@ from rollforge.cli.flags import FlagParser
 from rollforge.common.errors import require
 from rollforge.common.files import write_text
 from rollforge.results import curves, tables
-from rollforge.results.runs import group_runs, read_runs
+from rollforge.results.groups import group_runs
+from rollforge.results.runs import read_runs
 
 _TITLE = "# Report\n\n![Learning curves](curves.png)\n\n"
 

@@ -12,9 +12,10 @@ from matplotlib.ticker import EngFormatter
 from rollforge.common.files import replacing
 from rollforge.envs.base import Array
 from rollforge.results import statistics
-from rollforge.results.runs import Group
+from rollforge.results.groups import Group
 
 _MOST_POINTS = 200
+_MOST_COLOURS = 10
 
 
 def common_curve(group: Group) -> tuple[Array, Array]:
@@ -32,16 +33,26 @@ def _plain(text: str) -> str:
 
 
 def _draw(axes: Axes, groups: list[Group]) -> None:
-    lines, labels = [], []
-    for group in groups:
-        steps, values = common_curve(group)
-        if len(steps):
-            (line,) = axes.plot(steps, values.mean(1), marker="o" if len(steps) == 1 else None)
-            low, high = np.array([statistics.bootstrap(statistics.mean, row) for row in values]).T
-            axes.fill_between(steps, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
-            lines.append(line)
-            labels.append(textwrap.fill(_plain(f"{group.label} (n = {values.shape[1]})"), 55, max_lines=3))
-    axes.legend(lines, labels, fontsize=8)
+    """Draw each group's mean. Where there are more groups than colours, all but the highest are grey."""
+    curves = [(group, *common_curve(group)) for group in groups]
+    curves = [each for each in curves if len(each[1])]
+    scores = [np.mean([run.score for run in group.runs]) for group, _, _ in curves]
+    coloured = set(np.argsort(np.negative(scores), kind="stable")[:_MOST_COLOURS])
+    legend, grey = [], []
+    for index, (group, steps, values) in enumerate(curves):
+        marker = "o" if len(steps) == 1 else None
+        if index in coloured:
+            (line,) = axes.plot(steps, values.mean(1), marker=marker)
+            axes.fill_between(
+                steps, *statistics.mean_band(values), color=line.get_color(), alpha=0.2, linewidth=0
+            )
+            label = _plain(f"{group.label} (n = {values.shape[1]})")
+            legend.append((line, textwrap.fill(label, 55, max_lines=3)))
+        else:
+            grey += axes.plot(steps, values.mean(1), marker=marker, color="0.8", linewidth=0.7, zorder=0.5)
+    legend += [(line, f"{len(grey)} with lower scores") for line in grey[:1]]
+    if legend:
+        axes.legend(*zip(*legend, strict=True), fontsize=8)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.grid(alpha=0.3)
 

@@ -1,14 +1,15 @@
-"""Finding run folders, and grouping them by what differs between their configs."""
+"""Finding run folders, and reading their settings, curves and scores."""
 
 import json
+import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import yaml
-
+from rollforge.common import yaml_text
 from rollforge.common.errors import RollforgeError, require
+from rollforge.common.files import read_text
 from rollforge.common.metrics_file import read_metrics
 from rollforge.common.migrations import migrate
 
@@ -28,15 +29,6 @@ class RunRecord:
     score: float
 
 
-@dataclass
-class Group:
-    """Runs that differ only in their seed."""
-
-    env_id: str
-    label: str
-    runs: list[RunRecord] = field(default_factory=list)
-
-
 def read_json(path: Path) -> dict[str, Any]:
     try:
         stored = dict(json.loads(path.read_bytes()))
@@ -51,7 +43,9 @@ def _folders(path: Path) -> Iterator[Path]:
         yield path  # its subfolders are stages
         return
     if (path / "sweep.json").exists():
-        yield from (path / name for name in read_json(path / "sweep.json").get("jobs", []))
+        jobs = read_json(path / "sweep.json").get("jobs", [])
+        require(isinstance(jobs, list), f"{path / 'sweep.json'} is damaged")
+        yield from (path / str(name) for name in jobs)
     for child in sorted(path.iterdir()) if path.is_dir() else []:
         if child.is_dir() and not child.is_symlink():
             yield from _folders(child)
@@ -71,11 +65,12 @@ def _flatten(config: Any, key: str = "") -> Iterator[tuple[str, Any]]:
 
 def _read(folder: Path, metric: str) -> RunRecord:
     require((folder / "config.yaml").exists(), "missing: there is no run here")
-    try:
-        settings = dict(_flatten(yaml.safe_load((folder / "config.yaml").read_bytes())))
-    except (OSError, yaml.YAMLError) as error:
-        raise RollforgeError("its config.yaml is damaged") from error
-    require({"seed_everything", "data.env_id"} <= settings.keys(), "its config.yaml is not a run's")
+    text = read_text(folder / "config.yaml", yaml_text.MAX_MEGABYTES)
+    settings = dict(_flatten(yaml_text.parse(text, "its config.yaml")))
+    seed = str(settings.get("seed_everything"))
+    require(
+        seed.isdecimal() and isinstance(settings.get("data.env_id"), str), "its config.yaml is not a run's"
+    )
     rows = read_metrics(folder / "metrics.csv")
     reached = int(rows[-1]["env_steps"]) if rows else 0
     require((folder / "summary.json").exists(), f"unfinished, at env step {reached:,}")
@@ -85,9 +80,9 @@ def _read(folder: Path, metric: str) -> RunRecord:
     if not isinstance(score, int | float):
         raise RollforgeError(f"it has no {metric}")
     kept = {key: value for key, value in settings.items() if key not in _BOOKKEEPING}
-    return RunRecord(
-        folder, settings["seed_everything"], kept, curve, summary.get("env_steps", reached), score
-    )
+    steps = summary.get("env_steps", reached)
+    require(isinstance(steps, int | float) and 0 <= steps < math.inf, f"{folder / 'summary.json'} is damaged")
+    return RunRecord(folder, int(seed), kept, curve, int(steps), score)
 
 
 def read_runs(paths: Sequence[Path], metric: str) -> tuple[list[RunRecord], dict[Path, str]]:
@@ -106,34 +101,3 @@ def read_runs(paths: Sequence[Path], metric: str) -> tuple[list[RunRecord], dict
                 except (RollforgeError, OSError) as error:
                     problems[folder] = str(error)
     return runs, problems
-
-
-def _label(run: RunRecord, peers: list[RunRecord]) -> str:
-    """Name the settings that set a run apart from others on its env."""
-    parts, sections = [], []
-    for key, value in run.settings.items():
-        # A section that another run has switched off is named once, not setting by setting.
-        off = {
-            k for peer in peers for k in peer.settings if key.startswith(f"{k}.") and peer.settings[k] is None
-        }
-        sections += [f"{section}=on" for section in off if section not in run.settings]
-        others = [peer.settings[key] for peer in peers if key in peer.settings]
-        switched_off = value is None and any(k.startswith(f"{key}.") for peer in peers for k in peer.settings)
-        if switched_off or any(other != value for other in others):
-            parts.append(f"{key}={value if isinstance(value, str) else json.dumps(value, default=str)}")
-    return ", ".join([*dict.fromkeys(sections), *parts]) or str(run.settings.get("model", ""))
-
-
-def group_runs(runs: list[RunRecord]) -> list[Group]:
-    """Return groups in the order given, but with each env's together."""
-    groups: dict[str, Group] = {}
-    for env_id in dict.fromkeys(run.settings["data.env_id"] for run in runs):
-        peers = [run for run in runs if run.settings["data.env_id"] == env_id]
-        for run in peers:
-            key = json.dumps(run.settings, sort_keys=True, default=str)
-            if key not in groups:
-                groups[key] = Group(env_id, _label(run, peers))
-            groups[key].runs.append(run)
-    for group in groups.values():
-        group.runs.sort(key=lambda run: run.seed)
-    return list(groups.values())

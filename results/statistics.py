@@ -37,3 +37,13 @@ def bootstrap(statistic: Callable[..., Array], *samples: Array) -> tuple[float, 
         return np.nan, np.nan
     low, high = np.quantile(values, [0.025, 0.975], method="nearest")
     return float(low), float(high)
+
+
+def mean_band(scores: Array) -> Array:
+    """Return `bootstrap(mean, row)` for each row of [steps, runs] at once, as [2, steps]."""
+    runs = scores.shape[1]
+    drawn = np.random.default_rng(0).choice(runs, (RESAMPLES, runs))
+    weights = np.zeros((runs, RESAMPLES))
+    np.add.at(weights, (drawn, np.arange(RESAMPLES)[:, None]), 1 / runs)
+    with np.errstate(invalid="ignore"):
+        return np.asarray(np.quantile(np.sort(scores) @ weights, [0.025, 0.975], axis=1, method="nearest"))

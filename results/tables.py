@@ -9,7 +9,7 @@ import numpy as np
 
 from rollforge.envs.base import Array
 from rollforge.results import statistics
-from rollforge.results.runs import Group
+from rollforge.results.groups import Group
 
 
 def as_text(text: object) -> str:
@@ -51,8 +51,9 @@ def _row(group: Group) -> list[str]:
 
 
 def _comparisons(groups: list[Group]) -> Iterator[list[str]]:
+    firsts: dict[str, Group] = {}
     for group in groups:
-        first = next(each for each in groups if each.env_id == group.env_id)
+        first = firsts.setdefault(group.env_id, group)
         if group is not first and min(len(group.runs), len(first.runs)) > 1:
             pair = _scores(group), _scores(first)
             names = map(as_text, (group.env_id, group.label, first.label))

@@ -5,7 +5,8 @@ import yaml
 from matplotlib.image import imread
 
 from rollforge.results.curves import common_curve
-from rollforge.results.runs import group_runs, read_runs
+from rollforge.results.groups import group_runs
+from rollforge.results.runs import read_runs
 
 
 def write_run(folder, seed, curve, finished=True, env_id="Hopper-v5", **model):
@@ -81,3 +82,25 @@ def test_a_refusal(tmp_path, refusal, flags, message):
     write_run(tmp_path / "a", 1, {0: 1})
     (tmp_path / "report.md").write_text("my notes")
     assert message in refusal("report", flags)
+
+
+def test_a_config_is_read_as_fit_reads_it_and_within_the_same_limits(tmp_path, command):
+    write_run(tmp_path / "all/plain", 9, {0: 1}, learning_rate=0.0003, clip=1.0)
+    for name in ("edited", "bomb", "deep"):
+        write_run(tmp_path / "all" / name, 10, {0: 3}, learning_rate=0.0003, clip=1.0)
+    edited = (tmp_path / "all/edited/config.yaml").read_text()
+    edited = "# café\n" + edited.replace("0.0003", "3e-4").replace("1.0", "1").replace(": 10", ": 010")
+    (tmp_path / "all/edited/config.yaml").write_bytes(edited.encode("cp1252"))
+    (tmp_path / "all/deep/config.yaml").write_text("a: " + "[" * 400 + "]" * 400)
+    (tmp_path / "all/bomb/config.yaml").write_text(f"a: &a [{'1,' * 999}]\nb: [{'*a,' * 999}]")
+    output = command("report all")
+    assert "| 9: 1; 10: 3 |" in output
+    assert "over 50 levels" in output and "over 100,000 values" in output
+
+
+def test_a_setting_that_only_some_runs_have_names_them_and_many_groups_share_a_panel(tmp_path, command):
+    write_run(tmp_path / "all/plain", 1, {0: 1})
+    for number in range(11):
+        write_run(tmp_path / f"all/{number}", 1, {0: 0, 9: number}, **{f"extra{number}": 2})
+    output = command("report all")
+    assert "| rollforge.PPO | 1 |" in output and "| model.extra7=2 | 1 |" in output

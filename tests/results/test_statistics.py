@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rollforge.results.statistics import bootstrap, interquartile_mean, mean, variance_ratio
+from rollforge.results.statistics import bootstrap, interquartile_mean, mean, mean_band, variance_ratio
 
 
 def test_the_interquartile_mean_drops_the_outer_quarters():
@@ -30,3 +30,8 @@ def test_an_interval_lies_within_the_scores_in_any_order(scores):
     low, high = bootstrap(interquartile_mean, np.array(scores))
     assert min(scores) - 1e-6 <= low <= high <= max(scores) + 1e-6
     assert (low, high) == bootstrap(interquartile_mean, np.array(scores[::-1]))
+
+
+def test_a_band_is_each_rows_own_interval():
+    scores = np.random.default_rng(1).normal(size=(4, 7))
+    assert pytest.approx(np.array([bootstrap(mean, row) for row in scores])) == mean_band(scores).T
