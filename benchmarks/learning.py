@@ -44,6 +44,7 @@ def results_of(folder: Path, target: float | None) -> dict[str, Any]:
     results |= json.loads((folder / "summary.json").read_text())
     curve = [row for row in rows if "eval_return" in row]
     results["mean_of_curve"] = statistics.mean(row["eval_return"] for row in curve)
+    results["last_three"] = statistics.mean(row["eval_return"] for row in curve[-3:])
     reached = [row["env_steps"] for row in curve if target is not None and row["eval_return"] >= target]
     results["steps_to_target"] = reached[0] if reached else "never"
     if results.get("best_demo_return"):
@@ -66,13 +67,14 @@ def cell(values: list[Any]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suite", choices=SUITES)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--seeds", type=int, nargs="+", help="by default, the suite's own")
     parser.add_argument("--arms", nargs="*", help="train only these; with none, only print the table")
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time")
     parser.add_argument("--out", type=Path, default=Path("runs/benchmarks"))
     parser.add_argument("--meshes", type=Path, help="the folder of YCB meshes, for the ycb suites")
     options = parser.parse_args()
     suite, out = SUITES[options.suite], options.out / options.suite
+    seeds = options.seeds or suite.seeds
     if unknown := set(options.arms or []) - set(suite.arms):
         parser.error(f"{options.suite} has no arm {', '.join(unknown)}, only {', '.join(suite.arms)}")
     if not options.meshes and any("{meshes}" in arm.flags for arm in suite.arms.values()):
@@ -84,14 +86,14 @@ def main() -> None:
             with ThreadPoolExecutor(options.jobs) as pool:
                 jobs = [
                     pool.submit(train, arm, seed, out / name / f"seed{seed}", options.meshes)
-                    for seed in options.seeds
+                    for seed in seeds
                 ]
             succeeded &= all(job.result() for job in jobs)
 
-    print(f"\nSeeds {' / '.join(map(str, options.seeds))} (**median**)\n")
+    print(f"\nSeeds {' / '.join(map(str, seeds))} (**median**)\n")
     print("| " + " | ".join(["arm", *suite.columns]) + " |\n" + "|---" * (1 + len(suite.columns)) + "|")
     for name, arm in suite.arms.items():
-        runs = [results_of(out / name / f"seed{seed}", arm.target) for seed in options.seeds]
+        runs = [results_of(out / name / f"seed{seed}", arm.target) for seed in seeds]
         cells = [cell([run.get(column) for run in runs]) for column in suite.columns]
         print("| " + " | ".join([name, *cells]) + " |")
     sys.exit(0 if succeeded else 1)

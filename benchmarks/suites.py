@@ -19,6 +19,7 @@ class Arm(NamedTuple):
 class Suite(NamedTuple):
     arms: dict[str, Arm]
     columns: tuple[str, ...]
+    seeds: tuple[int, ...] = (1, 2, 3)
 
 
 def arm(preset: str, flags: str = "", target: float | None = None) -> Arm:
@@ -37,10 +38,13 @@ def control(preset: str, callback: str, target: float | None = None, **changes: 
     return Arm(["--config", preset, "--trainer.callbacks", callbacks], target)
 
 
+MBSAC_ONLY = ("return_lambda", "critic_targets")
+
+
 def without_model(preset: str, updates_per_step: int, target: float) -> Arm:
     """SAC with every setting of a model-based preset, but for the model."""
     config = read_config(preset)
-    settings = {k: v for k, v in config["model"]["init_args"].items() if k != "return_lambda"}
+    settings = {k: v for k, v in config["model"]["init_args"].items() if k not in MBSAC_ONLY}
     model = {"class_path": "rollforge.SAC", "init_args": settings | {"updates_per_step": updates_per_step}}
     flags = [
         f"--{name}={json.dumps(section)}" for name, section in (("model", model), ("data", config["data"]))
@@ -94,6 +98,15 @@ SUITES = {
             "mbsac-shuffled": control("mbsac/pendulum", "ShuffledWorldModel", -250),
         },
         CURVE,
+    ),
+    "model-reacher": Suite(
+        {
+            "mbsac": arm("mbsac/reacher"),
+            "sac": arm("sac/reacher"),
+            "sac-10-updates": arm("sac/reacher", "--model.updates_per_step 10"),
+        },
+        ("eval_return", "mean_of_curve"),
+        seeds=(201, 202, 203, 204, 205),
     ),
     "model-hopper": Suite(
         {

@@ -1,14 +1,14 @@
 """SAC with lambda-returns differentiated through a world model. `H` is the model's horizon."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 from rollforge.common.errors import require, require_fraction
 from rollforge.modules.core.protocols import WorldModel
-from rollforge.modules.losses.returns import soft_lambda_returns
+from rollforge.modules.losses.returns import soft_lambda_returns, td_target
 from rollforge.modules.sac import SAC
 
 
@@ -18,14 +18,21 @@ class MBSAC(SAC):
     It needs a world-model callback. `updates_per_step` is divided by `H`, down to one update.
     """
 
-    def __init__(self, return_lambda: float = 0.8, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        return_lambda: float = 0.8,
+        critic_targets: Literal["imagined", "real"] = "imagined",
+        **kwargs: Any,
+    ) -> None:
         """
         Args:
             return_lambda: Trust in the model (1) against trust in the critics (0).
+            critic_targets: `imagined` trains the critics on the lambda-return of every step, as DI-engine
+                does. `real` gives them SAC's one-step targets, so that only the actor uses the model.
         """
         super().__init__(**kwargs)
         require_fraction(return_lambda=return_lambda)
-        self.return_lambda = return_lambda
+        self.return_lambda, self.critic_targets = return_lambda, critic_targets
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
@@ -81,10 +88,14 @@ class MBSAC(SAC):
         target, returns, alive = soft_lambda_returns(
             rollout["reward"], next_q, bonus, rollout["ended"], self.gamma, self.return_lambda
         )
-        features = torch.cat([self.normalizer(real["observation"])[None], rollout["features"][:-1]])
-        action = torch.cat([real["action"][None], rollout["action"][:-1]])
+        features, action = self.normalizer(real["observation"])[None], real["action"][None]
+        if self.critic_targets == "real":
+            target = td_target(real["reward"], next_q[0] + bonus[0], real["terminated"], self.gamma)[None]
+        else:
+            features = torch.cat([features, rollout["features"][:-1]])
+            action = torch.cat([action, rollout["action"][:-1]])
         q = self.q_values(self.critics, features.detach(), action.detach())
-        error = torch.where(alive, q - target.detach(), 0.0)
+        error = torch.where(alive[: len(target)], q - target.detach(), 0.0)
 
         critic_loss = 0.5 * error.square().sum(0).mean()
         actor_loss = -torch.where(alive, returns, 0.0).mean()

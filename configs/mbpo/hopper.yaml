@@ -36,7 +36,9 @@ trainer:
         patience: 0
         max_epochs: 3
         max_epoch_batches: 100
+        mean_loss: squared_error
         horizons: [1, 5]
         horizon_steps: [20_000, 100_000]
         imagination:
+          sample_noise: true
           rollouts: 5_000

@@ -30,6 +30,8 @@ trainer:
         batch_size: 64
         max_epochs: 20
         max_epoch_batches: 20
+        mean_loss: squared_error
         horizons: [1, 1]
         imagination:
+          sample_noise: true
           rollouts: 10_000

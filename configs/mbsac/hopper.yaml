@@ -5,7 +5,7 @@ model:
   init_args:
     learning_rate: 1e-3
     learning_rate_schedule: cosine
-    batch_size: 120  # a multiple of the 5 elites
+    batch_size: 120  # a multiple of the 3 elites
     updates_per_step: 6  # divided by the horizon
     return_lambda: 0.9
     target_rate: 0.02
@@ -31,10 +31,12 @@ trainer:
   callbacks:
     - class_path: rollforge.EnsembleWorldModel
       init_args:
+        members: 3
+        elites: 3
         hidden_sizes: [128, 128, 128]
-        batch_size: 128
         fit_every: 250
-        patience: 0
-        max_epochs: 3
-        max_epoch_batches: 100
+        patience: 1
+        max_epochs: 6
+        max_epoch_batches: 50
+        mean_loss: squared_error
         horizons: [3, 3]

@@ -8,6 +8,7 @@ model:
     batch_size: 256
     updates_per_step: 20  # divided by the horizon: 20, 10, 6
     return_lambda: 0.8
+    critic_targets: imagined
     gamma: 0.99
     target_rate: 0.005
     temperature: 0.2
@@ -44,6 +45,7 @@ trainer:
         batch_size: 256
         weight_decay: true
         normalize_targets: false
+        mean_loss: likelihood
         fit_every: 250
         holdout_ratio: 0.1
         patience: 5

@@ -31,4 +31,5 @@ trainer:
         batch_size: 64
         max_epochs: 20
         max_epoch_batches: 20
+        mean_loss: squared_error
         horizons: [3, 3]

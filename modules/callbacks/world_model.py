@@ -1,5 +1,6 @@
 """The callback that fits a dynamics ensemble to the replay. `E` members, `N` rows."""
 
+import functools
 import itertools
 import math
 from typing import Any, NamedTuple
@@ -14,18 +15,19 @@ from rollforge.common.errors import RollforgeError, require, require_non_negativ
 from rollforge.common.seeds import seeded_weights
 from rollforge.datamodules.replay import ReplayDataModule
 from rollforge.datamodules.replays.transitions import ReplayBuffer
-from rollforge.modules.callbacks.imagination import Imagination, roll_out
+from rollforge.modules.callbacks.imagination import Imagination, roll_out, rollout_errors
 from rollforge.modules.core.access import data_of
 from rollforge.modules.core.algorithm import Algorithm
 from rollforge.modules.core.companion import CompanionModel
 from rollforge.modules.core.off_policy import OffPolicyAlgorithm
 from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.core.updater import Updater
-from rollforge.modules.networks.dynamics import Dynamics
+from rollforge.modules.networks.dynamics import Dynamics, MeanLoss
 
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 _DIVERGED = 1e4
 """A hold-out error this many times that of predicting the mean counts as divergence."""
+_SCORED_ROLLOUTS = 500
 
 
 class Rows(NamedTuple):
@@ -61,6 +63,7 @@ class EnsembleWorldModel(CompanionModel):
         horizons: tuple[int, int] = (1, 3),
         horizon_steps: tuple[int, int] = (20_000, 40_000),
         imagination: Imagination | None = None,
+        mean_loss: MeanLoss = "likelihood",
     ) -> None:
         """
         Args:
@@ -80,6 +83,8 @@ class EnsembleWorldModel(CompanionModel):
             horizons: The rollout length at the start of its linear schedule, and at the end.
             horizon_steps: The env steps at which that schedule starts and ends.
             imagination: Settings of MBPO's imagined replay. Null has none.
+            mean_loss: What fits the predicted mean. `likelihood` is MBPO's Gaussian loss, which
+                neglects the rows that are hardest to predict; `squared_error` is far more accurate.
         """
         require_positive(members=members, elites=elites, hidden_sizes=hidden_sizes, horizons=horizons)
         require_positive(learning_rate=learning_rate, batch_size=batch_size, fit_every=fit_every)
@@ -101,6 +106,7 @@ class EnsembleWorldModel(CompanionModel):
         )
         self.patience, self.max_epochs, self.max_epoch_batches = patience, max_epochs, max_epoch_batches
         self.horizons, self.horizon_steps, self.imagination = horizons, horizon_steps, imagination
+        self.mean_loss = mean_loss
         self._next_fit = 0
         self._imagined: TensorDict | None = None
 
@@ -155,6 +161,7 @@ class EnsembleWorldModel(CompanionModel):
         if due:
             self._next_fit = (data.env_steps // self.fit_every + 1) * self.fit_every
             self.fit()
+            self._score_rollouts()
         if self.imagination and (due or self._imagined is None):
             self._imagine(self.imagination)
         algorithm.record({"world_model/horizon": self.horizon})
@@ -191,7 +198,7 @@ class EnsembleWorldModel(CompanionModel):
             )
 
     def _update(self, inputs: Tensor, targets: Tensor, terminated: Tensor) -> dict[str, Tensor]:
-        loss = self.dynamics.loss(inputs, targets, terminated)
+        loss = self.dynamics.loss(inputs, targets, terminated, self.mean_loss)
         norm = self.optimizer.minimize(loss + self.dynamics.weight_penalty() if self.weight_decay else loss)
         return {"world_model/loss": loss / self.members, "world_model/grad_norm": norm}
 
@@ -236,10 +243,29 @@ class EnsembleWorldModel(CompanionModel):
             "lower its learning_rate",
         )
 
+    def _score_rollouts(self) -> None:
+        """Log how far the model drifts from real episodes, starting at held-out rows."""
+        real = self._algorithm.data.replay[:].to(self._algorithm.device)
+        starts = is_held_out(len(real), self.holdout_ratio).nonzero()[:, 0].to(self._algorithm.device)
+        starts = starts[:: math.ceil(len(starts) / _SCORED_ROLLOUTS)]
+        scale = self.dynamics.inputs.scale[: real["observation"].shape[-1]]
+        step = functools.partial(self.step, draw=scale.new_zeros(()))  # so that logging draws nothing
+        errors = rollout_errors(step, real, starts, max(self.horizons), scale)
+        self._algorithm.record({f"world_model/rollout_error_{h}": error for h, error in enumerate(errors, 1)})
+
+    def imagined_step(self, observation: Tensor, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Take a step for MBPO's buffer, with random numbers of our own."""
+        draw, noise = torch.rand((), generator=self.generator).to(observation.device), None
+        if self.imagination and self.imagination.sample_noise:
+            noise = torch.randn(len(observation), self.dynamics.size, generator=self.generator).to(
+                draw.device
+            )
+        return self.dynamics.forward(observation, action, draw, noise)
+
     def _imagine(self, settings: Imagination) -> None:
         algorithm = self._algorithm
         starts = algorithm.data.replay.sample((settings.rollouts,), self.generator)["observation"]
-        fresh = roll_out(self, algorithm, starts.to(algorithm.device), self.generator)
+        fresh = roll_out(self.imagined_step, algorithm, starts.to(algorithm.device), self.horizon)
         room = settings.retain * settings.rollouts * self.horizon - len(fresh)
         kept = [self._imagined[-room:]] if self._imagined is not None and room else []
         self._imagined = TensorDict.cat([*kept, fresh])

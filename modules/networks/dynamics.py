@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +11,8 @@ from torch.nn import functional
 from rollforge.envs.base import EnvSpec
 from rollforge.modules.networks.ensemble import EnsembleMLP
 from rollforge.modules.networks.normalizer import Standardizer
+
+MeanLoss = Literal["squared_error", "likelihood"]
 
 
 def bound_log_variance(raw: Tensor) -> Tensor:
@@ -46,16 +49,32 @@ class Dynamics(nn.Module):
         if self.learns_termination:  # until the data say otherwise, episodes go on
             nn.init.constant_(self.ensemble.biases[-1][..., -1], -4.0)
 
-    def loss(self, inputs: Tensor, targets: Tensor, terminated: Tensor) -> Tensor:
-        """Return the sum over members of the Gaussian loss on standardised rows, [E, N, ...]."""
-        output = self.ensemble(inputs)
-        log_variance = bound_log_variance(output[..., self.size : 2 * self.size])
+    def loss(self, inputs: Tensor, targets: Tensor, terminated: Tensor, mean_loss: MeanLoss) -> Tensor:
+        """Return the sum of the members' losses on standardised rows, [E, N, ...].
+
+        The Gaussian likelihood divides each error by its variance, so it neglects the hardest rows.
+        With `squared_error` it trains only the variance's own output weights, and cannot move the mean.
+        """
+        features = self.ensemble.features(inputs)
+        output = self.ensemble.head(features)
         error = (output[..., : self.size] - targets).square()
-        loss: Tensor = (error * (-log_variance).exp() + log_variance).mean((1, 2)).sum()
+        if mean_loss == "likelihood":
+            terms = self._surprise(error, output)
+        else:
+            terms = error + self._surprise(error.detach(), self.ensemble.head(features.detach()))
+        loss = terms.mean((1, 2)).sum()
         if self.learns_termination:
             surprise = functional.binary_cross_entropy_with_logits(output[..., -1], terminated.float())
             loss = loss + self.ensemble.members * surprise
         return loss
+
+    def _log_variance(self, output: Tensor) -> Tensor:
+        return bound_log_variance(output[..., self.size : 2 * self.size])
+
+    def _surprise(self, error: Tensor, output: Tensor) -> Tensor:
+        """Return twice the Gaussian negative log-likelihood of squared errors, up to a constant."""
+        log_variance = self._log_variance(output)
+        return error * (-log_variance).exp() + log_variance
 
     def weight_penalty(self) -> Tensor:
         """Return MBPO's L2 penalty, which grows with depth: 2.5, 5, 7.5, 7.5 and 10, times 1e-5."""
@@ -75,9 +94,12 @@ class Dynamics(nn.Module):
         for frozen, trained in zip(self.elites.parameters(), self.ensemble.parameters(), strict=True):
             frozen.copy_(trained[members])
 
-    def forward(self, observation: Tensor, action: Tensor, draw: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Return a random elite's mean prediction for each row: reward, next observation, terminated.
+    def forward(
+        self, observation: Tensor, action: Tensor, draw: Tensor, noise: Tensor | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Return a random elite's prediction for each row: reward, next observation, terminated.
 
+        It is the elite's mean or, given standard normal `noise`, [N, 1 + O], a sample of its Gaussian.
         The rows are rotated by `draw`, a scalar uniform on [0, 1), and dealt to the elites in equal
         blocks. So each row's elite is uniform, and each row passes through that one only.
         """
@@ -91,7 +113,10 @@ class Dynamics(nn.Module):
         output = self.elites(dealt.view(elites, -1, inputs.shape[-1])).flatten(0, 1)
         output = output[(places[:count] + turn) % len(places)]
 
-        prediction = output[:, : self.size] * self.targets.scale + self.targets.shift
+        prediction = output[:, : self.size]
+        if noise is not None:
+            prediction = prediction + (0.5 * self._log_variance(output)).exp() * noise
+        prediction = prediction * self.targets.scale + self.targets.shift
         finite = prediction.isfinite().all(-1)
         prediction = torch.where(finite[:, None], prediction, 0.0)
         next_observation = observation + prediction[:, 1:]

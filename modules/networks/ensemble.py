@@ -29,11 +29,20 @@ class EnsembleMLP(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """Map [N, I], or one batch per member, [members, N, I], to [members, N, O]."""
+        return self.head(self.features(x))
+
+    def features(self, x: Tensor) -> Tensor:
+        """Return the last hidden layer, [members, N, width]."""
         x = x.expand(self.members, *x.shape[-2:])
-        for index, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
-            x = torch.bmm(x, weight) + bias  # compiled, the sum fuses with what follows
-            if index < len(self.weights) - 1:
-                if self.gains:
-                    x = functional.layer_norm(x, x.shape[-1:]) * self.gains[index] + self.offsets[index]
-                x = self._activation(x)
+        for index in range(len(self.weights) - 1):
+            x = (
+                torch.bmm(x, self.weights[index]) + self.biases[index]
+            )  # compiled, the sum fuses with the rest
+            if self.gains:
+                x = functional.layer_norm(x, x.shape[-1:]) * self.gains[index] + self.offsets[index]
+            x = self._activation(x)
         return x
+
+    def head(self, features: Tensor) -> Tensor:
+        output: Tensor = torch.bmm(features, self.weights[-1]) + self.biases[-1]
+        return output

@@ -2,7 +2,8 @@ import pytest
 import torch
 from running import TINY, assert_identical, fit
 
-from rollforge import EnsembleWorldModel
+from rollforge import SAC, EnsembleWorldModel
+from rollforge.common.config_files import read_config
 
 
 @pytest.fixture
@@ -46,6 +47,25 @@ def test_terminated_rows_stay_put_and_carry_no_imagined_loss(mbsac):
     q = mbsac.q_values(mbsac.critics, batch["observation"], batch["action"])
     expected = 0.5 * (q - batch["reward"]).square().sum(0).mean() / 4
     torch.testing.assert_close(mbsac.update(**batch)["loss/critic"], expected)
+
+
+def test_real_targets_give_the_critics_sacs_loss_and_leave_the_actors_alone(mbsac):
+    real, noise = mbsac.data.replay[:16], mbsac.draw_noise()
+    imagined = mbsac.update(**real, **noise)
+    mbsac.critic_targets = "real"
+    ours, sacs = mbsac.update(**real, **noise), SAC.update(mbsac, **real, noise=noise["noise"])
+    torch.testing.assert_close(2 * ours["loss/critic"], sacs["loss/critic"])
+    assert ours["loss/actor"] == imagined["loss/actor"]
+    assert ours["loss/critic"] != imagined["loss/critic"]
+
+
+def test_the_reacher_presets_differ_only_in_the_model():
+    with_model, without = read_config("mbsac/reacher"), read_config("sac/reacher")
+    (model,), settings = with_model["trainer"].pop("callbacks"), with_model["model"]["init_args"]
+    settings["updates_per_step"] //= model["init_args"]["horizons"][0]
+    del settings["return_lambda"]
+    with_model["model"]["class_path"] = "rollforge.SAC"
+    assert with_model == without
 
 
 def test_updates_leave_the_model_untouched(tmp_path):

@@ -2,11 +2,13 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from running import TINY, fit, last, load
+from running import TINY, fit, last, load, summary
+from tensordict import TensorDict
 
 from rollforge import EnsembleWorldModel
+from rollforge.common.config_files import read_config
 from rollforge.common.metrics_file import read_metrics
-from rollforge.modules.callbacks.imagination import roll_out
+from rollforge.modules.callbacks.imagination import roll_out, rollout_errors
 from rollforge.modules.callbacks.world_model import is_held_out
 
 ONE_GOOD_FIT = (
@@ -31,12 +33,63 @@ def test_the_fit_is_far_better_than_predicting_the_mean(tmp_path):
     fit(tmp_path, TINY["mbsac"], ONE_GOOD_FIT)
     row = next(row for row in read_metrics(tmp_path / "metrics.csv") if "world_model/holdout_error" in row)
     assert row["world_model/holdout_error"] < 0.05 * row["world_model/holdout_baseline"]
+    assert 0 < row["world_model/rollout_error_1"] < row["world_model/rollout_error_3"] < 0.05
+
+
+def test_rollout_errors_compound_and_stop_where_an_episode_does():
+    observation = torch.tensor([0.0, 1, 2, 10, 11, 12])[
+        :, None
+    ]  # a time limit after 2, a termination after 11
+    real = {
+        "observation": observation,
+        "next_observation": observation + 1,
+        "action": torch.tensor([2.0, 2, 2, 4, 4, 4])[:, None],
+        "terminated": observation[:, 0] == 11,
+    }
+
+    def overshoot(observation, action):
+        return None, observation + 1 + action, None
+
+    errors = rollout_errors(overshoot, TensorDict(real, [6]), torch.tensor([0, 3]), 5, torch.tensor([2.0]))
+    assert errors == [(1 + 2**2) / 2, (2**2 + 4**2) / 2, 3**2]
+
+
+@pytest.mark.parametrize("sample_noise", [False, True])
+def test_mbpo_samples_the_models_noise_if_asked(tmp_path, sample_noise):
+    flags = f"--run.total_steps 50 --trainer.callbacks.imagination.sample_noise {sample_noise}"
+    model = world_model(fit(tmp_path, TINY["mbpo"], flags, "--trainer.callbacks.elites 1"))
+    reward = model.imagined_step(torch.zeros(20, 3), torch.zeros(20, 1))[0]
+    assert (reward.std() > 1e-3) == sample_noise
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize("preset", ["mbpo/pendulum", "mbsac/pendulum"])
+def test_learns_the_point_mass_where_a_model_of_shuffled_targets_does_not(tmp_path, preset, seed):
+    """In 20 steps, standing still earns about -15, and the best policy about -5."""
+    flags = (
+        f"--config {preset} --seed_everything {seed} --run.total_steps 1200 --run.eval_every null "
+        '--data.env_id rollforge/PointMass-v0 --data.env_kwargs {"max_episode_steps":20} --data.num_envs 10 '
+        "--data.warmup_steps 1000 --model.updates_per_step 1 --model.batch_size 63 --model.gamma 0.8 "
+        "--model.learning_rate 1e-2 --model.target_rate 0.1 --model.temperature 0.01 "
+        "--model.hidden_sizes [32,32] --run.eval_episodes 50 --run.threads 1 --trainer.logger false"
+    )
+    settings = read_config(preset)["trainer"]["callbacks"][0]["init_args"]
+    settings |= {"members": 3, "hidden_sizes": [32, 32], "learning_rate": 1e-2, "fit_every": 2000}
+    if "imagination" in settings:
+        settings["imagination"]["real_ratio"] = 0  # real rows alone would teach so easy a task
+    for name in ("rollforge.EnsembleWorldModel", "controls.ShuffledWorldModel"):
+        fit(tmp_path / name, flags, "--trainer.callbacks", [{"class_path": name, "init_args": settings}])
+    real, shuffled = (summary(folder)["eval_return"] for folder in sorted(tmp_path.iterdir(), reverse=True))
+    assert real > -8
+    assert shuffled < -9
 
 
 def test_termination_is_learned_where_no_rule_is_known_and_ends_rollouts(tmp_path):
     env = ["--data.env_id toy_envs:Counter-v0 --data.env_kwargs", {"terminate_at": 3}]
-    run = fit(tmp_path, TINY["mbpo"], ONE_GOOD_FIT, *env)
-    imagined = roll_out(world_model(run), run.model, torch.tensor([[0.0], [2.0]]), torch.Generator())
+    run = fit(
+        tmp_path, TINY["mbpo"], ONE_GOOD_FIT, *env, "--trainer.callbacks.imagination.sample_noise false"
+    )
+    imagined = roll_out(world_model(run).imagined_step, run.model, torch.tensor([[0.0], [2.0]]), 3)
     assert imagined["next_observation"].flatten().tolist() == pytest.approx([1, 3, 2, 3], abs=0.1)
     assert imagined["terminated"].tolist() == [False, True, False, True]
 

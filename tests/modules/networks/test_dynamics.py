@@ -1,5 +1,6 @@
 import pytest
 import torch
+from torch.nn import functional
 
 from rollforge.envs.factory import factory_for
 from rollforge.modules.networks.dynamics import Dynamics, bound_log_variance
@@ -33,6 +34,41 @@ def test_each_row_takes_the_mean_of_one_elite_chosen_uniformly(dynamics):
         reward, reached, _ = dynamics(observation, action, draw)
         counts += (means - torch.cat([reward[:, None], reached - observation], -1)).abs().amax(-1) < 1e-4
     assert counts.tolist() == [[0 if member in (1, 4) else 2] * 8 for member in range(7)]
+
+
+def test_squared_error_alone_moves_the_mean_and_the_layers_below_it(dynamics):
+    inputs, targets = torch.randn(7, 8, 14), torch.randn(7, 8, 12)
+    first, last = dynamics.ensemble.weights[0], dynamics.ensemble.weights[-1]
+    plain = sum(map(functional.mse_loss, dynamics.ensemble(inputs)[..., :12], targets))
+    ours, theirs = (
+        torch.autograd.grad(loss, [first, last])
+        for loss in (dynamics.loss(inputs, targets, torch.zeros(7, 8), "squared_error"), plain)
+    )
+    torch.testing.assert_close([ours[0], ours[1][..., :12]], [theirs[0], theirs[1][..., :12]])
+
+
+def test_the_likelihood_is_torchs(dynamics):
+    inputs, targets = torch.randn(7, 8, 14), torch.randn(7, 8, 12)
+    mean, raw = dynamics.ensemble(inputs).chunk(2, -1)
+    expected = 2 * 7 * functional.gaussian_nll_loss(mean, targets, bound_log_variance(raw).exp())
+    torch.testing.assert_close(dynamics.loss(inputs, targets, torch.zeros(7, 8), "likelihood"), expected)
+
+
+@pytest.mark.parametrize("mean_loss", ["squared_error", "likelihood"])
+def test_samples_have_the_standard_deviation_of_the_data(mean_loss):
+    model = Dynamics(factory_for("Hopper-v5", {}).spec, members=1, elites=1, hidden_sizes=[4])
+    spread, optimizer = torch.linspace(0.2, 0.8, 12), torch.optim.Adam(model.ensemble.parameters(), 0.03)
+    targets = spread * torch.randn(1, 2000, 12)
+    for _ in range(150):
+        optimizer.zero_grad()
+        model.loss(torch.zeros(1, 2000, 14), targets, torch.zeros(1, 2000), mean_loss).backward()
+        optimizer.step()
+    model.choose_elites(torch.tensor([0]))
+    model.targets.scale.fill_(3.0)
+    reward, reached, _ = model(
+        torch.zeros(2000, 11), torch.zeros(2000, 3), torch.tensor(0.0), torch.randn(2000, 12)
+    )
+    torch.testing.assert_close(torch.column_stack([reward, reached]).std(0), 3 * spread, rtol=0.1, atol=0)
 
 
 def test_a_prediction_that_is_not_finite_ends_the_row_where_it_stands(dynamics):
