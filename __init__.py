@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from rollforge.modules.ppo import PPO as PPO
     from rollforge.modules.r2d2 import R2D2 as R2D2
     from rollforge.modules.sac import SAC as SAC
+    from rollforge.modules.xqc import XQC as XQC
     from rollforge.training.api import fit as fit
     from rollforge.training.api import load_policy as load_policy
     from rollforge.training.callbacks.coverage import Coverage as Coverage
@@ -50,6 +51,7 @@ _CLASSES = {
     "SAC": "modules.sac",
     "SequenceDataModule": "datamodules.sequence_replay",
     "SuccessIfRewarded": "envs.wrappers",
+    "XQC": "modules.xqc",
 }
 """What a config may name, with the module of each."""
 

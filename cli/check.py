@@ -63,7 +63,7 @@ def _warnings(data: RolloutDataModule, actions: Array, steps: list[Step]) -> Ite
 
 
 def _verdicts(spec: EnvSpec) -> Iterator[str]:
-    for names, algorithm in (("PPO", PPO()), ("DDPG, SAC, MBPO, MBSAC", SAC()), ("R2D2, NGU", R2D2())):
+    for names, algorithm in (("PPO", PPO()), ("DDPG, SAC, XQC, MBPO, MBSAC", SAC()), ("R2D2, NGU", R2D2())):
         try:
             algorithm.build(spec)
             yield f"  {names}: yes"

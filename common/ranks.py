@@ -39,6 +39,11 @@ def mean_over_ranks(tensor: Tensor) -> Tensor:
     return tensor if world_size() == 1 else sum_over_ranks(tensor) / world_size()
 
 
+def max_over_ranks(scalar: Tensor) -> Tensor:
+    places = torch.arange(world_size(), device=scalar.device)
+    return sum_over_ranks(torch.where(places == rank(), scalar, 0.0)).max()
+
+
 def gather(value: T) -> list[T]:
     """Return every rank's value, in rank order. This is how per-rank state enters a checkpoint."""
     if world_size() == 1:

@@ -115,9 +115,7 @@ class SAC(OffPolicyAlgorithm):
 
     def act(self, inputs: Arrays, memory: Arrays, explore: bool) -> Arrays:
         if explore and self.uniform_warmup and self.data.warming_up:
-            shape = (len(inputs["observation"]), self.spec.action_size)
-            action = (2 * torch.rand(shape, generator=self.generator) - 1).numpy()
-            return {"env_action": self.to_env(action), "action": action}
+            return self.act_uniformly(inputs)
         return super().act(inputs, memory, explore)
 
     def learn(self, chunk: TensorDict) -> None:

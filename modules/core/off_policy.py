@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from rollforge.common.errors import RollforgeError, require, require_positive
+from rollforge.datamodules.protocols import Arrays
 from rollforge.datamodules.replay import ReplayDataModule
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
@@ -79,6 +80,12 @@ class OffPolicyAlgorithm(Algorithm):
                 f"{type(self).__name__} learns from a replay of {wanted.yields}: "
                 f"set data.class_path to rollforge.{wanted.__name__}"
             )
+
+    def act_uniformly(self, inputs: Arrays) -> Arrays:
+        """Return what `act` does, for uniform random actions."""
+        shape = (len(inputs["observation"]), self.spec.action_size)
+        action = (2 * torch.rand(shape, generator=self.generator) - 1).numpy()
+        return {"env_action": self.to_env(action), "action": action}
 
     def updates_per_transition(self, data: RolloutDataModule) -> float:
         return self.updates_per_step

@@ -61,6 +61,7 @@ def runner(path):
     ("algorithm", "env_id", "options", "suffix"),
     [
         ("ppo_h", "toy_envs:Bounds-v0", {}, "pt2"),
+        ("xqc", "toy_envs:Bounds-v0", {}, "pt2"),
         ("ppo", "toy_envs:Spaces-v0", {"observations": "nested", "actions": "shifted"}, "onnx"),
         ("ppo", "toy_envs:Spaces-v0", {"observations": "image", "actions": "grid"}, "onnx"),
         ("dex", "rollforge/Spin-v0", {"train": 2}, "onnx"),

@@ -55,6 +55,7 @@ TINY = {
     "mbpo": f"--config mbpo/pendulum {TINY_SAC} {TINY_WORLD} --model.updates_per_step 1 "
     "--trainer.callbacks.imagination.rollouts 50",
     "mbsac": f"--config mbsac/pendulum {TINY_SAC} {TINY_WORLD} --model.updates_per_step 2",
+    "xqc": f"--config xqc/pendulum {TINY_SAC} --model.updates_per_step 0.5",
     "r2d2": f"--config r2d2/cartpole {TINY_R2D2}",
     "ngu": f"--config ngu/corridor {TINY_R2D2} --data.env_id CartPole-v1 --model.eval_epsilon 0.1",
     "ppo_rnd": f"--config ppo/pendulum {TINY_PPO} --trainer.callbacks+ RND "
@@ -64,6 +65,8 @@ TINY = {
     '--trainer.callbacks.demonstrations.demonstrator {"run":{"total_steps":64}}',
     "her": f"--config her/reach {TINY_GOALS} --model.updates_per_chunk 2",
     "her_sac": f"--config sac/pendulum {TINY_SAC} --data HindsightDataModule "
+    "--data.env_id rollforge/Reach-v0",
+    "her_xqc": f"--config xqc/pendulum {TINY_SAC} --model.updates_per_step 0.5 --data HindsightDataModule "
     "--data.env_id rollforge/Reach-v0",
     "dex": f"--config dex/shapes {TINY_DEX} --model.point_cloud.finetune true",
     "pointnet": f"--config pointnet/shapes {TINY_POINTNET}",

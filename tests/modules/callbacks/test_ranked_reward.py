@@ -14,6 +14,7 @@ from rollforge.datamodules.demonstrations.files import read_demonstrations
 QUICK = "--config trex/point_mass --trainer.callbacks.pairs 256 --run.total_steps 4000 --run.eval_episodes 2"
 SAC = [f"--config sac/pendulum {TINY_SAC} --data.env_id rollforge/PointMass-v0 --run.total_steps 200"]
 SAC += ["--trainer.callbacks RankedReward --trainer.callbacks.pairs 256"]
+XQC = [flags.replace("sac/", "xqc/") for flags in SAC]
 
 
 def from_files(folder):
@@ -48,7 +49,7 @@ def test_learns_the_point_mass_where_its_controls_do_not(tmp_path):
     assert max(shuffled, constant) <= -90, returns
 
 
-@pytest.mark.parametrize("learner", [[QUICK], SAC], ids=["ppo", "sac"])
+@pytest.mark.parametrize("learner", [[QUICK], SAC, XQC], ids=["ppo", "sac", "xqc"])
 def test_the_true_reward_reaches_neither_the_learner_nor_best_ckpt(tmp_path, demos, learner):
     fit(tmp_path / "clean", *learner, *demos)
     fit(tmp_path / "nan", *learner, *demos, "--data.env_id toy_envs:NanPointMass-v0")

@@ -32,7 +32,8 @@ def test_adam_agrees_with_torchs(max_norm):
     "device", [pytest.param("cpu", marks=needs_compiler), pytest.param("cuda", marks=needs_cuda)]
 )
 @pytest.mark.parametrize(
-    "algorithm", ["ppo", "sac", *(pytest.param(x, marks=pytest.mark.slow) for x in ("ppo_h", "mbsac", "dex"))]
+    "algorithm",
+    ["ppo", "sac", *(pytest.param(x, marks=pytest.mark.slow) for x in ("ppo_h", "mbsac", "xqc", "dex"))],
 )
 def test_the_compiled_update_agrees_with_the_eager_one(tmp_path, algorithm, device):
     horizon = "--trainer.callbacks.horizons [1,1]" * (algorithm == "mbsac")

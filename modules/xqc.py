@@ -1,0 +1,194 @@
+"""XQC (Palenicek et al. 2025). `N` is the batch size, `A` the action size and `K` the number of atoms."""
+
+import math
+from typing import Any, Literal
+
+import torch
+from tensordict import TensorDict
+from torch import Tensor, nn
+
+from rollforge.common import ranks
+from rollforge.common.errors import require, require_fraction, require_non_negative, require_positive
+from rollforge.common.stored_file import header
+from rollforge.datamodules.protocols import Arrays
+from rollforge.envs.base import EnvSpec
+from rollforge.modules.core.off_policy import OffPolicyAlgorithm, move_target, require_bounded_actions
+from rollforge.modules.core.optimizer import Adam
+from rollforge.modules.core.updater import Updater
+from rollforge.modules.losses.categorical import cross_entropy, mean_of, project_onto
+from rollforge.modules.losses.returns import td_target
+from rollforge.modules.networks.return_scale import ReturnScale
+from rollforge.modules.networks.squashed import squashed_sample
+from rollforge.modules.networks.unit_mlp import UnitMLP
+
+_ATOMS, _LIMIT, _MOMENTUM = 101, 5.0, 0.01
+
+
+class XQC(OffPolicyAlgorithm):
+    """SAC with batch normalisation, weights of unit length and categorical critics, for few env steps."""
+
+    fixed_settings = ("hidden_sizes",)
+    atoms: Tensor
+
+    def __init__(
+        self,
+        learning_rate: float = 3e-4,
+        final_learning_rate: float = 3e-5,
+        decay_steps: int = 1_000_000,
+        batch_size: int = 256,
+        updates_per_step: float = 2.0,
+        actor_every: int = 3,
+        gamma: float | None = None,
+        target_rate: float = 0.005,
+        temperature: float = 0.01,
+        target_entropy: float | None = None,
+        hidden_sizes: tuple[int, ...] = (512, 512, 512, 512),
+        compile: bool | Literal["auto"] = "auto",
+    ) -> None:
+        """
+        Args:
+            learning_rate: Adam's rate at the start, for the actor, the critics and the temperature.
+            final_learning_rate: The rate that it falls to, linearly.
+            decay_steps: The env steps that this fall takes.
+            batch_size: Transitions in an update, on each rank.
+            updates_per_step: The critics' gradient steps per env step of one rank. It may be a fraction.
+            actor_every: Steps of the critics for each step of the actor and the temperature.
+            gamma: Discount per env step. Null takes 1 - 5 / the env's time limit, within 0.95 and 0.995.
+            target_rate: Tau of the Polyak averaging that moves the target critics in each update.
+            temperature: The first weight of the entropy in the scaled return. It is then learned.
+            target_entropy: In nats, for actions from -1 to 1. Null takes minus half the action size.
+            hidden_sizes: Hidden layers of each critic. The actor's are half as wide.
+            compile: Compile the gradient steps. `auto` does so on runs long enough to repay it.
+        """
+        super().__init__(batch_size, updates_per_step, compile)
+        require_positive(learning_rate=learning_rate, decay_steps=decay_steps, actor_every=actor_every)
+        require_positive(target_rate=target_rate, temperature=temperature, hidden_sizes=hidden_sizes)
+        require_non_negative(final_learning_rate=final_learning_rate)
+        require_fraction(target_rate=target_rate)
+        require(gamma is None or 0 <= gamma < 1, f"gamma must be at least 0 and below 1, but is {gamma}")
+        require(batch_size > 1, "batch normalisation needs a batch_size of 2 or more")
+        self.learning_rate, self.final_learning_rate = learning_rate, final_learning_rate
+        self.decay_steps, self.actor_every, self.target_rate = decay_steps, actor_every, target_rate
+        self.temperature, self.target_entropy, self.hidden_sizes = temperature, target_entropy, hidden_sizes
+        self._gamma, self._updates = gamma, 0
+        self._running_returns: Tensor | None = None
+
+    def build(self, spec: EnvSpec) -> None:
+        require_bounded_actions(spec, type(self).__name__)
+        by_time_limit = min(max(1 - 5 / (spec.max_episode_steps or math.inf), 0.95), 0.995)
+        self.gamma = by_time_limit if self._gamma is None else self._gamma
+        size, halves = spec.observation_size, [math.ceil(width / 2) for width in self.hidden_sizes]
+        # The actor's statistics move only in its own steps, so each of those counts for several.
+        momentum = 1 - (1 - _MOMENTUM) ** self.actor_every
+        self.actor = UnitMLP(1, [size, *halves, 2 * spec.action_size], momentum)
+        self.critics = UnitMLP(2, [size + spec.action_size, *self.hidden_sizes, _ATOMS], _MOMENTUM)
+        self.target_critics = self.make_target(self.critics)
+        self.log_temperature = nn.Parameter(torch.tensor(math.log(self.temperature)))
+        self.return_scale = ReturnScale(self.gamma, _LIMIT)
+        self.register_buffer("atoms", torch.linspace(-_LIMIT, _LIMIT, _ATOMS))
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        self.actor_updater = Updater(self.update_actor, self.update_state, self.updater.compiled)
+
+    def configure_optimizers(self) -> list[Adam]:
+        self.actor_optimizer = Adam([*self.actor.parameters(), self.log_temperature], self.learning_rate)
+        self.critic_optimizer = Adam(self.critics.parameters(), self.learning_rate)
+        return [self.actor_optimizer, self.critic_optimizer]
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        header(checkpoint).update(updates=self._updates, running_returns=ranks.gather(self._running_returns))
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        stored = header(checkpoint)
+        self._updates, self._running_returns = stored["updates"], ranks.own_share(stored["running_returns"])
+
+    def gaussian(self, observation: Tensor, batch_statistics: bool = False) -> tuple[Tensor, Tensor]:
+        """Return the policy's mean and log standard deviation, before the squashing."""
+        mean, log_std = self.actor(observation, batch_statistics)[0].chunk(2, dim=-1)
+        return mean, log_std.clamp(-10.0, 2.0)
+
+    def greedy(self, observation: Tensor) -> Tensor:
+        return self.gaussian(observation)[0].tanh()
+
+    def explore(self, observation: Tensor, noise: Tensor) -> dict[str, Tensor]:
+        return {"action": squashed_sample(*self.gaussian(observation), noise)[0]}
+
+    def act(self, inputs: Arrays, memory: Arrays, explore: bool) -> Arrays:
+        if explore and self.data.warming_up:
+            return self.act_uniformly(inputs)
+        return super().act(inputs, memory, explore)
+
+    def learn(self, chunk: TensorDict) -> None:
+        reward, running = chunk["reward"], self._running_returns
+        if running is None or len(running) != len(reward):  # a resume may change the number of envs
+            running = torch.zeros_like(reward[:, 0])
+        self._running_returns = self.return_scale.observe(reward, chunk["is_first"], running.to(self.device))
+        progress = min(1.0, self.data.steps_before_chunk / self.decay_steps)
+        rate = self.learning_rate + progress * (self.final_learning_rate - self.learning_rate)
+        self.actor_optimizer.set_learning_rate(rate)
+        self.critic_optimizer.set_learning_rate(rate)
+        self.record({"learning_rate": rate})
+
+        largest, shape = reward.new_zeros(()), (self.batch_size, self.spec.action_size)
+        for batch in self.batches():
+            largest = torch.maximum(largest, batch["reward"].abs().max())
+            self.updater(**batch, noise=self.randn(*shape))
+            if self._updates % self.actor_every == 0:
+                self.actor_updater(observation=batch["observation"], noise=self.randn(*shape))
+            self._updates += 1
+        self.return_scale.allow_for(largest)
+        self.record_updates(self.actor_updater)
+
+    def update(
+        self,
+        observation: Tensor,
+        action: Tensor,
+        reward: Tensor,
+        next_observation: Tensor,
+        terminated: Tensor,
+        noise: Tensor,
+    ) -> dict[str, Tensor]:
+        """Step the critics. Both states go through them as one batch, so that they share its statistics."""
+        count, divisor = len(reward), self.return_scale.divisor
+        with torch.no_grad():
+            next_action, log_prob = squashed_sample(*self.gaussian(next_observation), noise)
+            both = torch.cat(
+                [torch.cat([observation, next_observation]), torch.cat([action, next_action])], 1
+            )
+            ahead = self.target_critics(both, batch_statistics=True)[:, count:]  # [2, N, K]
+            first, second = mean_of(ahead, self.atoms)
+            masses = torch.where((first <= second)[:, None], ahead[0], ahead[1]).softmax(-1)
+            soft_atoms = self.atoms - self.log_temperature.exp() * log_prob[:, None]
+            values = td_target(reward[:, None] / divisor, soft_atoms, terminated[:, None], self.gamma)
+            target = project_onto(self.atoms, values, masses)
+        logits = self.critics(both, batch_statistics=True)[:, :count]
+        loss = cross_entropy(logits, target).mean(-1).sum()
+        grad_norm = self.critic_optimizer.minimize(loss)
+        self.critics.project()
+        move_target(self.target_critics, self.critics, self.target_rate)
+        return {
+            "loss/critic": loss,
+            "grad_norm/critic": grad_norm,
+            "q_value": mean_of(logits, self.atoms).mean() * divisor,
+            "reward_divisor": divisor,
+            "clamped_mass": (masses * (values.abs() > _LIMIT)).sum(-1).mean(),
+        }
+
+    def update_actor(self, observation: Tensor, noise: Tensor) -> dict[str, Tensor]:
+        """Step the actor and the temperature, against critics that use their running statistics."""
+        action, log_prob = squashed_sample(*self.gaussian(observation, batch_statistics=True), noise)
+        q = torch.minimum(*mean_of(self.critics(torch.cat([observation, action], 1)), self.atoms))
+        temperature, entropy = self.log_temperature.exp(), -log_prob.detach().mean()
+        wanted = -self.spec.action_size / 2 if self.target_entropy is None else self.target_entropy
+        loss = (temperature.detach() * log_prob - q).mean()
+        grad_norm = self.actor_optimizer.minimize(loss + temperature * (entropy - wanted))
+        self.actor.project()
+        return {
+            "loss/actor": loss,
+            "grad_norm/actor": grad_norm,
+            "entropy": entropy,
+            "temperature": temperature,
+        }
