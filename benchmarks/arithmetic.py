@@ -20,6 +20,7 @@ from speed import spread
 from torch.utils.flop_counter import FlopCounterMode
 
 from rollforge import DDPG, MBSAC, R2D2, EnsembleWorldModel
+from rollforge.cli.settings import config_from
 from rollforge.common.heap import keep_freed_memory
 from rollforge.modules.core.compiled import Compiled
 from rollforge.training.console import prepare_console
@@ -100,7 +101,7 @@ def measure(name: str, threads: int, rounds: int) -> None:
     flags += " --trainer.accelerator cpu --trainer.enable_progress_bar false"
     flags += f" --run.eval_every null --run.stop_return null --run.threads {threads}"
     with tempfile.TemporaryDirectory() as folder, mock.patch.object(owner, method, intercept):
-        run = Run([*flags.split(), "--run.dir", folder])
+        run = Run(config_from([*flags.split(), "--run.dir", folder]))
         with contextlib.suppress(Measured):
             run.train()
 

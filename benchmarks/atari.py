@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from rollforge.cli.settings import config_from
 from rollforge.common.heap import keep_freed_memory
 from rollforge.datamodules.collector import Collector
 from rollforge.envs.factory import factory_for
@@ -21,8 +22,9 @@ from rollforge.training.run import Run
 def prepared(preset: str) -> tuple[Run, Collector]:
     """Return a run that has not started, and a collector that scores novelty as that run would."""
     with tempfile.TemporaryDirectory() as folder:
-        run = Run(["--config", preset, "--run.dir", str(Path(folder, "run")), "--run.threads=1"])
-    model, data, callbacks = run.model, run.data, run.cli.config_init.trainer.callbacks
+        run = Run(config_from(["--config", preset, "--run.dir", str(Path(folder, "run")), "--run.threads=1"]))
+    torch.set_num_threads(1)
+    model, data, callbacks = run.model, run.data, run.callbacks
     for callback in callbacks:
         if isinstance(callback, Curiosity):
             callback.attach(model, torch.device("cpu"))
@@ -58,7 +60,7 @@ def random_play() -> None:
     """The places that uniformly random actions visit, in the CPU preset's budget."""
     run, collector = prepared("ngu/montezuma_cpu")
     envs, dice, places = collector.envs, np.random.default_rng(1), set[Place]()
-    for _ in range((run.cli.run.total_steps or 0) // envs.num_envs):
+    for _ in range((run.config.run.total_steps or 0) // envs.num_envs):
         place = envs.step(dice.integers(envs.spec.action_size, size=envs.num_envs)).place
         assert place is not None
         places.update(map(tuple, place.tolist()))

@@ -12,6 +12,7 @@ from lightning.pytorch import Callback
 from replay_memory import peak_bytes
 
 from rollforge import DDPG, PointNetPretraining
+from rollforge.cli.settings import config_from
 from rollforge.datamodules.collector import Collector
 from rollforge.training.console import prepare_console
 from rollforge.training.run import Run
@@ -49,21 +50,21 @@ def timed(owner: type, name: str) -> list[float]:
 
 def main() -> None:
     with tempfile.TemporaryDirectory(dir=Path.cwd()) as folder:
-        whole = Run([*PRESET.split(), "--run.dir", f"{folder}/whole"])
-        run, data, first = whole.cli.run, whole.data, whole.stages[0]._run.cli  # type: ignore[union-attr]
+        whole = Run(config_from([*PRESET.split(), "--run.dir", f"{folder}/whole"]))
+        run, data, first = whole.config.run, whole.data, whole.stages[0].pretraining.run  # type: ignore[attr-defined]
         assert isinstance(whole.model, DDPG) and run.total_steps and run.eval_every
         chunks = run.total_steps // data.chunk_size
         updates = chunks * whole.model.updates_in_chunk(data)
         parts = {
             "pre-training batches": (
                 timed(PointNetPretraining, "update"),
-                first.run.total_steps // first.model.batch_size,
+                first.config.run.total_steps // first.model.batch_size,
             ),
             "chunks": (timed(Collector, "collect"), chunks),
             "updates": (timed(DDPG, "learn"), updates),
             "evaluations": (timed(DDPG, "evaluate"), run.total_steps // run.eval_every),
         }
-        short = Run([*PRESET.split(), *SHORTENED.split(), "--run.dir", f"{folder}/short"])
+        short = Run(config_from([*PRESET.split(), *SHORTENED.split(), "--run.dir", f"{folder}/short"]))
         short.trainer.callbacks.insert(0, FillReplay())  # type: ignore[attr-defined]
         short.train()
     for name, (seconds, count) in parts.items():

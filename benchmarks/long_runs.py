@@ -12,6 +12,7 @@ import psutil
 import torch
 from lightning.pytorch import Callback
 
+from rollforge.cli.settings import config_from
 from rollforge.datamodules.replay import ReplayDataModule
 from rollforge.training.console import prepare_console
 from rollforge.training.run import Run
@@ -54,12 +55,12 @@ def _watch(flags: str, fill: bool) -> tuple[list[Mark], float, int]:
     prepare_console()
     with tempfile.TemporaryDirectory(dir=Path.cwd()) as folder:
         run, watch = (
-            Run([*flags.split(), "--run.dir", folder, "--trainer.enable_progress_bar=false"]),
+            Run(config_from([*flags.split(), "--run.dir", folder, "--trainer.enable_progress_bar=false"])),
             Watch(fill),
         )
         run.trainer.callbacks.insert(0, watch)  # type: ignore[attr-defined]
         run.train()
-    return watch.marks, watch.save_seconds, run.cli.run.checkpoint_every or 0
+    return watch.marks, watch.save_seconds, run.config.run.checkpoint_every or 0
 
 
 def watched(flags: str, fill: bool = False) -> tuple[list[Mark], float, int]:

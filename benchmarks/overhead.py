@@ -14,6 +14,7 @@ from typing import Any
 
 from lightning.pytorch import Callback
 
+from rollforge.cli.settings import config_from
 from rollforge.common.heap import keep_freed_memory
 from rollforge.training.console import prepare_console
 from rollforge.training.run import Run
@@ -70,7 +71,7 @@ class Sampler(Callback):
 
 def measure(preset: str, seconds: float) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        run, sampler = Run(["--config", preset, "--run.dir", folder]), Sampler(seconds)
+        run, sampler = Run(config_from(["--config", preset, "--run.dir", folder])), Sampler(seconds)
         run.trainer.callbacks.append(sampler)  # type: ignore[attr-defined]
         run.train()
     total = sum(sampler.seconds.values())

@@ -7,9 +7,9 @@ from pathlib import Path
 import psutil
 
 from rollforge import ReplayDataModule
+from rollforge.cli.settings import config_from
 from rollforge.common import stored_file
 from rollforge.datamodules.collector import Collector
-from rollforge.training.config.parser import RollforgeCLI
 
 
 def peak_bytes() -> int:
@@ -20,8 +20,8 @@ def peak_bytes() -> int:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("preset")
-    cli = RollforgeCLI("fit", ["--config", parser.parse_args().preset, "--data.chunk_steps=100"])
-    data, policy = cli.datamodule, cli.model
+    config = config_from(["--config", parser.parse_args().preset, "--data.chunk_steps=100"])
+    policy, data, *_ = config.build()
     assert isinstance(data, ReplayDataModule), "that preset has no replay"
     policy.attach(data)
     chunk, _ = Collector(data.make_envs(data.num_envs), seed=0).collect(policy, data.chunk_steps)

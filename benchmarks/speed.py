@@ -27,12 +27,11 @@ FIRST_UPDATE = {"ppo": 2_048, "sac": 310}
 
 def train_rollforge(algorithm: str, threads: int, steps: int, learned: Learned, extra: str = "") -> None:
     from rollforge.common.heap import keep_freed_memory
-    from rollforge.common.imports import import_lightning
 
-    keep_freed_memory()  # both as the command line does
-    import_lightning()
+    keep_freed_memory()  # as the command line does
     from lightning.pytorch import Callback
 
+    from rollforge.cli.settings import config_from
     from rollforge.training.run import Run
 
     class Clock(Callback):
@@ -41,7 +40,7 @@ def train_rollforge(algorithm: str, threads: int, steps: int, learned: Learned, 
 
     with tempfile.TemporaryDirectory() as folder:
         flags = f"--config bench/{algorithm} --run.total_steps {steps} --run.threads {threads} {extra}"
-        run = Run([*flags.split(), "--run.eval_episodes", "1", "--run.dir", folder])
+        run = Run(config_from([*flags.split(), "--run.eval_episodes", "1", "--run.dir", folder]))
         run.trainer.callbacks.append(Clock())  # type: ignore[attr-defined]
         run.train()
 

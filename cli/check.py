@@ -3,16 +3,18 @@
 import contextlib
 import time
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 
+from rollforge.cli.settings import settings_from
 from rollforge.common.errors import RollforgeError, require
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import Array, EnvSpec, Step, VectorEnv
 from rollforge.modules.ppo import PPO
 from rollforge.modules.r2d2 import R2D2
 from rollforge.modules.sac import SAC
-from rollforge.training.config.parser import InlineConfig, RollforgeCLI
+from rollforge.training.config.config import Config
 
 _STEPS, _SECONDS, _REPEATED_STEPS = 2_000, 10.0, 50
 _DEFAULTS = {"model": {"class_path": "rollforge.PPO"}, "data": {"class_path": "rollforge.RolloutDataModule"}}
@@ -72,10 +74,14 @@ def _verdicts(spec: EnvSpec) -> Iterator[str]:
 
 
 def check(arguments: Sequence[str]) -> None:
-    configured = any(word.split("=")[0] in ("--config", "-c", "--ckpt_path") for word in arguments)
-    data = RollforgeCLI(
-        "check", [*([] if configured else InlineConfig.flags(_DEFAULTS)), *arguments]
-    ).datamodule
+    settings = list(settings_from(arguments))
+    configured = any(name in ("config", "ckpt_path") for name, _ in settings)
+    config = Config([*([] if configured else [("config", _DEFAULTS)]), *settings], "check", [Path.cwd()])
+    with config.active():
+        _check_env(config.build().data)
+
+
+def _check_env(data: RolloutDataModule) -> None:
     spec, actions = data.spec, _random_actions(data.spec)
     with contextlib.closing(data.make_envs(1)) as envs:
         steps, rate = _play(envs, actions)

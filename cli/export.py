@@ -1,73 +1,15 @@
 """The `export` command: a checkpoint's deterministic policy, as a file that runs without rollforge."""
 
-import contextlib
-import importlib.util
-import io
-import logging
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-import torch
-from torch.export import Dim
-
 from rollforge.cli.flags import FlagParser
-from rollforge.common.errors import require
-from rollforge.common.files import replacing
-from rollforge.modules.callbacks.curiosity import Curiosity
-from rollforge.modules.core.standalone import StandalonePolicy
-from rollforge.training.restore import restore_policy
-
-
-@contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logging.disable(logging.NOTSET)
-
-
-def _serialize(policy: StandalonePolicy, onnx: bool) -> bytes:
-    examples = tuple(policy.examples.values())
-    batch = Dim("batch", max=2**20)
-    with _quietly(), torch.no_grad():
-        shapes = (tuple({0: batch} for _ in examples),)
-        program = torch.export.export(policy, examples, dynamic_shapes=shapes)
-        if onnx:
-            names = list(policy.examples)
-            model = torch.onnx.export(
-                program, input_names=names, output_names=policy.output_names, verbose=False
-            )
-            assert model is not None
-            return bytes(model.model_proto.SerializeToString())
-        file = io.BytesIO()
-        torch.export.save(program, file)
-        return file.getvalue()
+from rollforge.cli.settings import config_from
+from rollforge.training.export import export_policy
 
 
 def export(arguments: Sequence[str]) -> None:
     parser = FlagParser("export", usage="%(prog)s --ckpt_path FILE --out FILE [flags of test]")
     parser.add_argument("--out", type=Path, required=True, help="a new file that ends in .onnx or .pt2")
     own, rest = parser.parse_known_args(arguments)
-    path = own.out.expanduser()
-    require(path.suffix in (".onnx", ".pt2"), f"--out must end in .onnx or .pt2, but is {path}")
-    require(not path.exists(), f"{path} exists, and nothing is ever overwritten: choose another --out")
-    require(
-        path.suffix != ".onnx" or importlib.util.find_spec("onnxscript"),
-        "ONNX needs an extra: in the checkout, run pip install '.[export]'",
-    )
-    cli = restore_policy("export", [*rest, "--trainer.accelerator", "cpu"])
-    curious = any(isinstance(hook, Curiosity) for hook in cli.datamodule.step_hooks)
-    policy = StandalonePolicy(cli.model.requires_grad_(False), curious).eval()
-    with torch.no_grad():
-        outputs = dict(zip(policy.output_names, policy(*policy.examples.values()), strict=True))
-    data = _serialize(policy, path.suffix == ".onnx")
-    with replacing(path) as file:
-        file.write(data)
-    print(f"Wrote {path}.")
-    for role, tensors in (("input", policy.examples), ("output", outputs)):
-        for name, tensor in tensors.items():
-            shape = ", ".join(["batch", *map(str, tensor.shape[1:])])
-            print(f"  {role:<6} {name}: {str(tensor.dtype).removeprefix('torch.')} [{shape}]")
+    export_policy(config_from([*rest, "--trainer.accelerator", "cpu"], "export"), own.out.expanduser())

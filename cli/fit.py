@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from rollforge.training import run
+from rollforge.cli.settings import config_from
+from rollforge.training.run import Run
 
 
 def fit(arguments: Sequence[str]) -> None:
-    run.fit(arguments)
+    Run(config_from(arguments)).complete()

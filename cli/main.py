@@ -6,7 +6,6 @@ import shlex
 import signal
 import sys
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 from rollforge.common.config_files import require_readable_configs
 from rollforge.common.errors import RollforgeError, Stopped, log
@@ -79,5 +78,4 @@ def _collect_only_new_objects() -> None:
 def main() -> None:
     gc.disable()  # the libraries' objects are never garbage, and each search through them takes 0.1 s
     keep_freed_memory()
-    sys.path.insert(0, str(Path.cwd()))  # for the user's own envs and classes
     sys.exit(run(sys.argv[1:], after_imports=_collect_only_new_objects))

@@ -12,6 +12,7 @@ import torch
 
 from rollforge.cli.flags import FlagParser, count
 from rollforge.cli.job_pool import Job, JobPool, make_slots
+from rollforge.cli.settings import config_from
 from rollforge.common.errors import RollforgeError, log, require
 from rollforge.common.files import write_text
 from rollforge.common.migrations import current_version
@@ -60,7 +61,7 @@ def _job(folder: Path, flags: list[str], settings: dict[str, str], seed: int) ->
 
 
 def _check(job: Job) -> Run:
-    run = Run(job.arguments)
+    run = Run(config_from(job.arguments))
     changed = [key for key in run.changes if not key.startswith("run.")]
     require(
         not changed, f"{run.folder.path} was run with another {', '.join(changed)}: choose another --run.dir"

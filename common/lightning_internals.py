@@ -2,6 +2,7 @@
 
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import EarlyStopping
+from lightning.pytorch.utilities import rank_zero_only
 
 
 def count_step(trainer: Trainer) -> None:
@@ -10,6 +11,11 @@ def count_step(trainer: Trainer) -> None:
     progress = trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress
     progress.increment_ready()
     progress.increment_completed()
+
+
+def set_logging_rank(rank: int) -> None:
+    """Loggers write only on rank 0, which Lightning guesses from a job's variables when it is imported."""
+    rank_zero_only.rank = rank  # type: ignore[attr-defined]
 
 
 def check_early_stopping(stopping: EarlyStopping, trainer: Trainer) -> None:

@@ -1,6 +1,6 @@
 """Deep deterministic policy gradient (Lillicrap et al. 2016), as used with hindsight. `N` rows."""
 
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from tensordict import TensorDict
@@ -16,6 +16,7 @@ from rollforge.modules.losses.returns import td_target
 from rollforge.modules.networks.goal_networks import FusedMLP, GoalNormalizer
 from rollforge.modules.networks.point_cloud import PointCloud
 from rollforge.modules.networks.pointnet import PointNet, posed_clouds
+from rollforge.modules.stages.pointnet import PointNetStage
 
 
 class DDPG(OffPolicyAlgorithm):
@@ -30,6 +31,10 @@ class DDPG(OffPolicyAlgorithm):
         "point_cloud",
     )
     surfaces: Tensor
+    initial_settings: ClassVar[dict[str, str | None]] = {
+        "point_cloud.encoder": None,
+        "point_cloud.pretraining": None,
+    }
 
     def __init__(
         self,
@@ -134,6 +139,9 @@ class DDPG(OffPolicyAlgorithm):
         self.critic = FusedMLP([*inputs, spec.action_size], [*self.hidden_sizes, 1], features, own[1])
         self.target_actor = self.make_target(self.actor)
         self.target_critic = self.make_target(self.critic)
+
+    def earlier_stages(self) -> list[PointNetStage]:
+        return [PointNetStage(self.point_cloud, self.load_encoder)] if self.point_cloud else []
 
     def load_encoder(self, state: dict[str, Any]) -> None:
         for module in self.modules():

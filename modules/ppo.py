@@ -3,7 +3,7 @@
 import itertools
 import math
 import operator
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from tensordict import TensorDict
@@ -45,6 +45,10 @@ class PPO(Algorithm):
         "reward_scale",
     )
     explores_in_eval_mode = True
+    initial_settings: ClassVar[dict[str, str | None]] = {
+        "initial_log_std": "log_std",
+        "orthogonal_init": None,
+    }
 
     def __init__(
         self,

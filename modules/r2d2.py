@@ -162,6 +162,9 @@ class R2D2(OffPolicyAlgorithm):
         q, state = self.network({name: value[:, None] for name, value in step.items()}, arm, state)
         return {"action": q[:, 0].argmax(-1), "state": state}
 
+    def make_deterministic(self) -> None:
+        self.eval_epsilon = 0.0
+
     @torch.no_grad()
     def act(self, inputs: Arrays, memory: Arrays, explore: bool) -> Arrays:
         first = inputs["is_first"]

@@ -1,7 +1,7 @@
 """Soft actor-critic (Haarnoja et al. 2018). `N` is the batch size and `A` the action size."""
 
 import math
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from tensordict import TensorDict
@@ -25,6 +25,7 @@ class SAC(OffPolicyAlgorithm):
     """Off-policy learning of a maximum-entropy policy, for bounded continuous actions."""
 
     fixed_settings = ("hidden_sizes", "layer_norm", "normalize_observations")
+    initial_settings: ClassVar[dict[str, str | None]] = {"temperature": "log_temperature"}
 
     def __init__(
         self,

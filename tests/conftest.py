@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 import torch
@@ -15,6 +16,7 @@ settings.load_profile("quick")
 def isolated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(os.environ, "PL_GLOBAL_SEED", "0")
+    monkeypatch.setattr(sys, "path", list(sys.path))
     torch.set_num_threads(1)
     torch.manual_seed(0)
 

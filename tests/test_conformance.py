@@ -65,11 +65,10 @@ def test_a_diverged_loss_is_named_and_spares_the_last_checkpoint(tmp_path, refus
 @pytest.mark.parametrize("algorithm", [name for name in TINY if name != "pointnet"])
 def test_a_loaded_policy_earns_in_a_plain_env_what_was_logged(tmp_path, algorithm):
     steady = "--model.eval_epsilon 0" * (algorithm in ("r2d2", "ngu"))
-    data = fit(tmp_path, TINY[algorithm], steady, "--run.total_steps 130").data
-    seed, policy = (
-        rollforge.common.seeds.seed_for("evaluation"),
-        rollforge.load_policy(last(tmp_path), ["a2c"]),
-    )
+    trained = fit(tmp_path, TINY[algorithm], steady, "--run.total_steps 130")
+    with trained.config.active():
+        seed = rollforge.common.seeds.seed_for("evaluation")
+    data, policy = trained.data, rollforge.load_policy(last(tmp_path), ["a2c"])
     env, returns = gym.make(data.env_id, **data.env_kwargs), []
     for task in range(data.spec.training_tasks):
         policy.reset()

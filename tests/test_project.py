@@ -16,13 +16,13 @@ from running import ROOT
 
 import rollforge
 from rollforge.cli.main import run
+from rollforge.cli.settings import config_from
 from rollforge.common.config_files import presets
 from rollforge.datamodules.demonstrations.source import DemonstrationSource
 from rollforge.modules.callbacks.imagination import Imagination
 from rollforge.modules.losses.h_term import HTerm
 from rollforge.modules.networks.point_cloud import PointCloud
 from rollforge.results.runs import _flatten
-from rollforge.training.config.parser import RollforgeCLI
 from rollforge.training.config.settings import RunSettings
 
 MAY_IMPORT = {
@@ -106,7 +106,7 @@ def test_the_table_of_reference_settings_holds_for_the_presets():
     for line in (ROOT / "docs/reference-settings.md").read_text().splitlines():
         cells = [cell.strip() for cell in line.strip("|").split("|")]
         if cells[0] == "Theirs":
-            configs = [RollforgeCLI("fit", ["--config", cell.strip("`")]).resolved for cell in cells[2:]]
+            configs = [config_from(["--config", cell.strip("`")]).resolved for cell in cells[2:]]
         elif len(cells) > 2 and cells[2].startswith("`"):
             for config, value in zip(configs, cells[2:], strict=True):
                 expected, settings = yaml.safe_load(value.strip("`")), dict(_flatten(config))

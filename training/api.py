@@ -1,15 +1,10 @@
 """The commands, from Python."""
 
-import contextlib
-import json
-import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from lightning.pytorch.utilities.seed import isolate_rng
 
 from rollforge.common.errors import require
 from rollforge.datamodules.collector import compact
@@ -17,33 +12,10 @@ from rollforge.datamodules.protocols import Arrays, StepContext
 from rollforge.envs.base import Step
 from rollforge.envs.spaces import shape_action
 from rollforge.modules.core.algorithm import Algorithm
-from rollforge.modules.r2d2 import R2D2
-from rollforge.training import run as fit_command
+from rollforge.training.config.config import Config
 from rollforge.training.console import prepare_console
 from rollforge.training.restore import restore_policy
-
-
-@contextlib.contextmanager
-def _leaving_no_trace() -> Iterator[None]:
-    """A run seeds the process and sets its threads. The caller keeps its own."""
-    threads, seeds = (
-        torch.get_num_threads(),
-        {k: os.environ.get(k) for k in ("PL_GLOBAL_SEED", "PL_SEED_WORKERS")},
-    )
-    try:
-        with isolate_rng(include_cuda=False):
-            yield
-    finally:
-        torch.set_num_threads(threads)
-        for name, value in seeds.items():
-            os.environ.pop(name, None)
-            os.environ.update({} if value is None else {name: value})
-
-
-def _as_flag(name: str, value: Any) -> str:
-    if isinstance(value, np.generic):
-        value = value.item()
-    return f"--{name}={value if isinstance(value, str | Path) else json.dumps(value, default=os.fspath)}"
+from rollforge.training.run import Run
 
 
 def fit(config: str | Path | None = None, overrides: Mapping[str, Any] | None = None) -> Path:
@@ -51,12 +23,13 @@ def fit(config: str | Path | None = None, overrides: Mapping[str, Any] | None = 
 
     Args:
         config: A config's path, or a preset's name. A resume needs none.
-        overrides: Values by flag name, such as {"run.total_steps": 1e5} or {"ckpt_path": path}.
+        overrides: Values by flag name, such as {"run.total_steps": 1e5} or {"ckpt_path": path}. A value
+            may be a Python object: an env factory as `data.env_id`, callbacks, a logger, or anything that
+            the model takes. No file can hold those, so a resume needs them again.
     """
     prepare_console()
-    flags = ({} if config is None else {"config": config}) | dict(overrides or {})
-    with _leaving_no_trace():
-        return fit_command.fit([_as_flag(name, value) for name, value in flags.items()])
+    settings = ({} if config is None else {"config": config}) | dict(overrides or {})
+    return Run(Config(settings.items())).complete()
 
 
 class TrainedPolicy:
@@ -88,16 +61,17 @@ class TrainedPolicy:
         return shape_action(self._factory.spaces[1], self._previous.pop("env_action")[0])
 
 
-def load_policy(path: str | Path, trust: Sequence[str] = ()) -> TrainedPolicy:
+def load_policy(
+    path: str | Path, trust: Sequence[str] = (), overrides: Mapping[str, Any] | None = None
+) -> TrainedPolicy:
     """Load a checkpoint's policy, on the CPU. Its env must be installed.
 
     Args:
         path: The checkpoint.
         trust: Modules of your own that the checkpoint may name, and so have imported.
+        overrides: As for `fit`. A run that was given an env factory or networks as objects needs them again.
     """
-    flags = [_as_flag("run.trust", module) for module in ([trust] if isinstance(trust, str) else trust)]
-    with _leaving_no_trace():
-        cli = restore_policy("test", [f"--ckpt_path={path}", "--trainer.accelerator=cpu", *flags])
-    if isinstance(cli.model, R2D2):
-        cli.model.eval_epsilon = 0.0
-    return TrainedPolicy(cli.model)
+    settings = {**(overrides or {}), "ckpt_path": path, "run.trust": trust, "trainer.accelerator": "cpu"}
+    algorithm = restore_policy(Config(settings.items(), "test"))
+    algorithm.make_deterministic()
+    return TrainedPolicy(algorithm)

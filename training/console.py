@@ -27,7 +27,7 @@ class _Notices(logging.Handler):
         from tqdm import tqdm
 
         message = record.getMessage()
-        if message not in self._seen:
+        if message not in self._seen and (is_first_process() or _is_important(record)):
             self._seen.add(message)
             tqdm.write(message)
             sys.stdout.flush()
@@ -40,7 +40,7 @@ def _is_important(record: logging.LogRecord) -> bool:
 def prepare_console() -> None:
     """Call this once the libraries are imported, since they set their own levels."""
     log.handlers, log.propagate = [_Notices()], False
-    log.setLevel(logging.INFO if is_first_process() else logging.WARNING)
+    log.setLevel(logging.INFO)
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
     logging.getLogger("torchrl").addFilter(_is_important)  # it is imported later

@@ -1,41 +1,37 @@
-"""A checkpoint's policy, ready to act."""
-
-from collections.abc import Sequence
+"""A checkpoint's policy, ready to act. Nothing that only training needs is imported or built."""
 
 import torch
 
 from rollforge.common.errors import require
 from rollforge.common.stored_file import header
-from rollforge.modules.callbacks.curiosity import Curiosity
-from rollforge.training.config.parser import RollforgeCLI
+from rollforge.modules.core.algorithm import Algorithm
+from rollforge.modules.core.protocols import PolicyCompanion
+from rollforge.training.config.config import Config
 from rollforge.training.config.stored import changed_settings
-from rollforge.training.trainer import accelerator_of, as_list
+from rollforge.training.devices import choose_accelerator, choose_devices
 
 
-def restore_policy(command: str, arguments: Sequence[str]) -> RollforgeCLI:
-    """Parse a command whose `model` is to hold the weights of `--ckpt_path`."""
-    cli = RollforgeCLI(command, arguments)
-    require(cli.checkpoint_path, f"{command} needs --ckpt_path, such as runs/a/checkpoints/best.ckpt")
-    require(cli.has_policy, f"{cli.checkpoint_path} has no policy yet: its run is still in an earlier stage")
-    list(changed_settings(cli.stored_config["model"], cli.resolved["model"], "model"))
-    cli.use_threads()
-    cli.datamodule.env_steps = header(cli.checkpoint)["env_steps"]
-    cli.model.total_steps = cli.run.total_steps
-    cli.model.attach(cli.datamodule, training=False)
-    cli.model.require_same_spaces(cli.checkpoint)
-    cli.model.load_state_dict(cli.checkpoint["state_dict"])
-    accelerator = accelerator_of(cli)
-    require(
-        accelerator in ("cpu", "cuda", "gpu"),
-        f"trainer.accelerator must be cpu or cuda, but is {accelerator}",
-    )
-    cli.model.to("cuda" if accelerator != "cpu" and torch.cuda.is_available() else "cpu").eval()
-    callbacks = as_list(cli.config_init.trainer.callbacks)
-    for callback in callbacks:
-        if isinstance(callback, Curiosity):  # its bonus is an input of the policy
-            callback.attach(cli.model, cli.model.device)
-            stored = cli.checkpoint["callbacks"].get(callback.state_key)
-            require(stored, f"{cli.checkpoint_path} has no {callback.state_key}")
-            callback.load_state_dict(stored)
-    cli.datamodule.show_steps_to(cli.model, *callbacks)
-    return cli
+def restore_policy(config: Config) -> Algorithm:
+    """Return the algorithm of `ckpt_path` with its weights, attached to its data module."""
+    path, checkpoint = config.checkpoint_path, config.checkpoint
+    require(path, f"{config.command} needs --ckpt_path, such as runs/a/checkpoints/best.ckpt")
+    require(config.has_policy, f"{path} has no policy yet: its run is still in an earlier stage")
+    list(changed_settings(config.stored["model"], config.resolved["model"], "model"))
+    config.settle_threads()
+    with config.active():
+        model, data, callbacks, flags = config.build()
+        data.env_steps, model.total_steps = header(checkpoint)["env_steps"], config.run.total_steps
+        model.attach(data, training=False)
+        model.require_same_spaces(checkpoint)
+        model.load_state_dict(checkpoint["state_dict"])
+        lacks_gpu = flags["accelerator"] in ("cuda", "gpu") and not torch.cuda.is_available()
+        accelerator = choose_accelerator("cpu" if lacks_gpu else flags["accelerator"])
+        model.to(choose_devices(accelerator, 1 if lacks_gpu else flags["devices"])[0]).eval()
+        for callback in callbacks:
+            if isinstance(callback, PolicyCompanion):
+                callback.attach(model, model.device)
+                stored = checkpoint["callbacks"].get(callback.state_key)
+                require(stored, f"{path} has no {callback.state_key}")
+                callback.load_state_dict(stored)
+        data.show_steps_to(model, *callbacks)
+    return model

@@ -1,18 +1,15 @@
 """One run: checked when it is made, and then trained or resumed."""
 
-from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import torch
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.loggers import Logger
 
-from rollforge.common import stored_file
 from rollforge.common.errors import log, require
-from rollforge.common.launch import is_first_process
 from rollforge.common.stored_file import header
-from rollforge.modules.callbacks.ranked_reward import RankedReward
-from rollforge.modules.ddpg import DDPG
+from rollforge.modules.stages.protocols import HasStages, Stage
 from rollforge.results.runs import read_json
 from rollforge.training.callbacks.budget import Budget
 from rollforge.training.callbacks.checkpoints import Checkpoints
@@ -20,86 +17,102 @@ from rollforge.training.callbacks.early_stopping import EarlyStoppingChecks
 from rollforge.training.callbacks.evaluation import Evaluation
 from rollforge.training.callbacks.metrics import MetricsLog
 from rollforge.training.callbacks.progress import EnvStepProgress
+from rollforge.training.callbacks.trackers import FinishTrackers
 from rollforge.training.callbacks.videos import Videos
-from rollforge.training.config.parser import RollforgeCLI
-from rollforge.training.config.stored import changed_settings, stored_config
+from rollforge.training.config.config import Config
+from rollforge.training.config.stored import changed_settings
+from rollforge.training.init_from import start_from
 from rollforge.training.plugins.csv_logger import MetricsCSV
 from rollforge.training.plugins.tensorboard_logger import TensorBoardEvents
 from rollforge.training.resumed_files import require_readable
 from rollforge.training.run_folder import RunFolder, require_unused, versions
-from rollforge.training.stages.pointnet_stage import PointNetStage
-from rollforge.training.stages.reward_stages import RewardStages
-from rollforge.training.trainer import as_list, make_trainer
+from rollforge.training.stages import Host
+from rollforge.training.trainer import Additions, make_trainer
 
 
 class Run:
-    """A checked run that has written nothing yet."""
+    """A run that has checked all that it can, and has written nothing yet.
 
-    def __init__(self, arguments: Sequence[str]) -> None:
-        self.cli = cli = RollforgeCLI("fit", arguments)
-        self.model, self.data = cli.model, cli.datamodule
-        self.resumed_at: int | None = header(cli.checkpoint)["env_steps"] if cli.has_policy else None
-        stored = cli.stored_config
-        if stored and not cli.has_policy:  # each stage knows which of its settings are spent
+    Args:
+        config: Its settings.
+        parent: The run whose stage this one is. It lends its device, and owns the folder.
+    """
+
+    def __init__(self, config: Config, parent: "Run | None" = None) -> None:
+        self.config, self._parent, settings = config, parent, config.run
+        self.resumed_at: int | None = header(config.checkpoint)["env_steps"] if config.has_policy else None
+        stored = config.stored
+        if not config.has_policy:  # each stage knows which of its settings are spent
             stored = {name: section for name, section in stored.items() if name != "trainer"}
-        self.changes = list(changed_settings(stored, cli.resolved))
+        self.changes = list(changed_settings(stored, config.resolved))
         self.evaluation = Evaluation(
-            cli.run.eval_every, cli.run.eval_episodes, cli.run.stop_return, cli.run.judge_by_true_reward
+            settings.eval_every, settings.eval_episodes, settings.stop_return, settings.judge_by_true_reward
         )
-        self.metrics = MetricsLog(cli.run.log_every)
-        self.folder = RunFolder(cli, self.evaluation, self.metrics)
-        self.trainer = self._make_trainer()
-        cli.use_threads(self.trainer.num_devices)
-        cli.model.total_steps = cli.run.total_steps
-        cli.model.attach(cli.datamodule)
-        if cli.has_policy:
-            cli.model.require_same_spaces(cli.checkpoint)
-            self.evaluation.load_state_dict(cli.checkpoint["callbacks"][self.evaluation.state_key])
-        elif cli.run.init_from:
-            self._start_from(Path(cli.run.init_from).expanduser())
-        if is_first_process() and not self.folder.in_place:
-            require_unused(self.folder.path)
-        self.stages = list(self._earlier_stages()) if is_first_process() and not cli.has_policy else []
+        self.metrics = MetricsLog(settings.log_every)
+        with config.active():
+            parts = config.build()
+        self.model, self.data, self.callbacks = parts.model, parts.data, parts.callbacks
+        self.folder = RunFolder(config, parts, self.evaluation, self.metrics)
+        offered = [] if config.has_policy else self._offered_stages()
+        device = parent.trainer.strategy.root_device if parent else None
+        self.trainer: Trainer = make_trainer(parts, self._additions(bool(offered)), device)
+        config.settle_threads(self.trainer.num_devices)
+        self.stages = [stage for _, stage in offered if self.trainer.is_global_zero]
+        with config.active():
+            self._prepare_policy()
+            if self.trainer.is_global_zero:
+                if not (self.folder.in_place or parent):
+                    require_unused(self.folder.path)
+                for owner, stage in offered:
+                    stage.prepare(Host(self, owner))
 
-    def _start_from(self, path: Path) -> None:
-        checkpoint, model = stored_file.load(path), self.cli.model
-        model.take_weights(checkpoint, str(path))
-        configs = stored_config(checkpoint, path), self.cli.resolved
-        theirs, ours = (config["model"].get("init_args", {}) for config in configs)
-        if differing := [name for name in model.fixed_settings if theirs.get(name) != ours.get(name)]:
-            log.info(f"{path} has another {', '.join(differing)}, so its weights may act differently here.")
+    def beside(self, config: Config) -> "Run":
+        """Return a run that serves one of this run's stages."""
+        return Run(config, parent=self)
 
-    def _earlier_stages(self) -> Iterator[PointNetStage | RewardStages]:
-        cli, callbacks = self.cli, self.trainer.callbacks  # type: ignore[attr-defined]
-        if isinstance(cli.model, DDPG) and cli.model.point_cloud and not cli.run.init_from:
-            yield PointNetStage(cli, cli.model, self.folder, Run)
-        rewards = [callback for callback in callbacks if isinstance(callback, RankedReward)]
-        require(len(rewards) <= 1, "trainer.callbacks has more than one RankedReward")
-        yield from (RewardStages(cli, reward, self.folder, Run) for reward in rewards)
+    def _offered_stages(self) -> list[tuple[object, Stage]]:
+        owners = [each for each in (self.model, *self.callbacks) if isinstance(each, HasStages)]
+        offered: list[tuple[object, Stage]] = [
+            (owner, stage) for owner in owners for stage in owner.earlier_stages()
+        ]
+        for owner, stage in offered:  # two would keep their results in one subfolder
+            rivals = [other for other, each in offered if type(each) is type(stage) and other is not owner]
+            require(not rivals, f"trainer.callbacks has more than one {type(owner).__name__}")
+        return offered
 
-    def _make_trainer(self) -> Trainer:
-        run, path = self.cli.run, self.folder.path
-        own = as_list(self.cli.config_init.trainer.callbacks)
+    def _additions(self, has_stages: bool) -> Additions:
+        run, path, evaluation = self.config.run, self.folder.path, self.evaluation
         callbacks: list[Callback] = [
             *([Budget(run.total_steps)] if run.total_steps else []),
-            self.evaluation,
+            evaluation,
             self.metrics,
-            *(EarlyStoppingChecks(each, self.evaluation) for each in own if isinstance(each, EarlyStopping)),
-            *([Videos(run.videos, path, self.evaluation)] if run.videos else []),
+            *(EarlyStoppingChecks(x, evaluation) for x in self.callbacks if isinstance(x, EarlyStopping)),
+            *([Videos(run.videos, path, evaluation)] if run.videos else []),
             EnvStepProgress(self.metrics),
             self.folder,
+            FinishTrackers(),
             Checkpoints(
-                path / "checkpoints", self.evaluation, run.checkpoint_every, run.keep_every, run.save_replay
+                path / "checkpoints", evaluation, run.checkpoint_every, run.keep_every, run.save_replay
             ),
         ]
         loggers: list[Logger] = [MetricsCSV(path, self.resumed_at)]
-        if self.cli.config.trainer.logger is not False:
+        if self.config.resolved["trainer"]["logger"] is not False:
             loggers.append(TensorBoardEvents(path, self.resumed_at))
-        return make_trainer(self.cli, callbacks, loggers)
+        return Additions(path, callbacks, loggers, has_stages)
+
+    def _prepare_policy(self) -> None:
+        config = self.config
+        self.model.total_steps = config.run.total_steps
+        self.model.attach(self.data)
+        if config.has_policy:
+            self.model.require_same_spaces(config.checkpoint)
+            self.evaluation.load_state_dict(config.checkpoint["callbacks"][self.evaluation.state_key])
+        elif config.run.init_from:
+            start_from(Path(config.run.init_from).expanduser(), self.model, config)
 
     @property
     def finished(self) -> bool:
-        steps, total = self.resumed_at, self.cli.run.total_steps
+        steps, total = self.resumed_at, self.config.run.total_steps
         if not steps:
             return False
         summary = self.folder.path / "summary.json"  # Lightning's own limits end a run too
@@ -107,46 +120,55 @@ class Run:
         return bool(ended or (total and steps >= total) or self.evaluation.reached_target(steps))
 
     def _announce_resume(self) -> None:
-        cli = self.cli
+        total = self.config.run.total_steps
         log.info(f"Resuming at env step {self.resumed_at:,}.")
         if self.changes:
             log.info(f"Changed for the rest of the run: {', '.join(self.changes)}.")
-        if "run.total_steps" in self.changes and cli.run.total_steps:
-            log.info(f"Schedules are stretched to span {cli.run.total_steps:,} env steps.")
-        stored = header(cli.checkpoint)["versions"]
+        if "run.total_steps" in self.changes and total:
+            log.info(f"Schedules are stretched to span {total:,} env steps.")
+        stored = header(self.config.checkpoint)["versions"]
         if updated := [name for name, now in versions().items() if stored.get(name) != now]:
             log.info(f"The versions of {', '.join(updated)} have changed, so the resume may not be exact.")
 
+    def _announce_idle_gpu(self) -> None:
+        pinned = self.config.resolved["trainer"]["accelerator"] == "cpu"
+        chosen = self._parent or "trainer.accelerator" in self.config.flagged
+        if pinned and not chosen and torch.cuda.is_available():
+            log.info("A GPU is idle, since this config pins the CPU. --trainer.accelerator cuda uses it.")
+
     def train(self) -> None:
-        cli = self.cli
-        resume_from = cli.checkpoint_path if cli.has_policy else None
+        """Do the stages that are left, and then train the policy."""
+        config = self.config
+        resume_from = config.checkpoint_path if config.has_policy else None
         if resume_from:
-            require_readable(resume_from, cli.checkpoint)
+            require_readable(resume_from, config.checkpoint)
             self._announce_resume()
-        cli.checkpoint = {}  # Lightning reads its own copy
+        self._announce_idle_gpu()
+        config.checkpoint = {}  # Lightning reads its own copy
         try:
-            for stages in self.stages:
-                stages.run()
-            self.trainer.fit(cli.model, datamodule=cli.datamodule, ckpt_path=resume_from, weights_only=True)
+            for stage in self.stages:
+                with config.active():
+                    stage.run()
+            if self.folder.has_entered_stage:
+                log.info("== Stage: policy")
+            with config.active():
+                self.trainer.fit(self.model, datamodule=self.data, ckpt_path=resume_from, weights_only=True)
         finally:
             self.folder.release()
 
-
-def fit(arguments: Sequence[str]) -> Path:
-    """Run the command, and return the run folder."""
-    run = Run(arguments)
-    if not run.finished:
-        run.train()
-    results = run.folder.results
-    if not results:
-        log.info(
-            f"This run already finished, at env step {run.resumed_at or 0:,}. To train on, raise the limit "
-            "that ended it, such as --run.total_steps or --run.stop_return."
-        )
-        return run.folder.path
-    log.info(
-        f"Finished at env step {results['env_steps']:,} after {results['wall_seconds']:,.0f} s: "
-        f"evaluation return {results['eval_return']:,.1f} (best {results['best_eval_return']:,.1f}).\n"
-        f"Summary: {run.folder.path / 'summary.json'}"
-    )
-    return run.folder.path
+    def complete(self) -> Path:
+        """Train unless the run has finished, say how it ended, and return its folder."""
+        if not self.finished:
+            self.train()
+        if results := self.folder.results:
+            log.info(
+                f"Finished at env step {results['env_steps']:,} after {results['wall_seconds']:,.0f} s: "
+                f"evaluation return {results['eval_return']:,.1f} (best {results['best_eval_return']:,.1f})."
+                f"\nSummary: {self.folder.path / 'summary.json'}"
+            )
+        else:
+            log.info(
+                f"This run already finished, at env step {self.resumed_at or 0:,}. To train on, raise the "
+                "limit that ended it, such as --run.total_steps or --run.stop_return."
+            )
+        return self.folder.path

@@ -19,15 +19,17 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 
 import rollforge
 from rollforge.common import stored_file, yaml_text
-from rollforge.common.errors import RollforgeError, Stopped, log, require
+from rollforge.common.errors import RollforgeError, log, require
 from rollforge.common.files import replacing, write_text
 from rollforge.common.metrics_file import read_metrics
 from rollforge.common.migrations import current_version
+from rollforge.datamodules.protocols import EnvStepHook
 from rollforge.modules.core.access import algorithm_of, data_of
 from rollforge.results.tasks import write_task_report
 from rollforge.training.callbacks.evaluation import Evaluation
 from rollforge.training.callbacks.metrics import MetricsLog
-from rollforge.training.config.parser import RollforgeCLI
+from rollforge.training.config.config import Config, Parts
+from rollforge.training.config.stored import as_list
 
 _LOCK = ".lock"
 
@@ -80,24 +82,24 @@ def lock_folder(folder: Path) -> contextlib.ExitStack:
     return held
 
 
-def choose_folder(cli: RollforgeCLI) -> tuple[Path, bool]:
-    """Return the run's folder, and whether the run continues in it. Nothing is written.
+def choose_folder(config: Config) -> tuple[Path | None, bool]:
+    """Return the run's folder if the config decides it, and whether the run continues in it.
 
     Only `last.ckpt` continues in place: going on from an earlier one would discard later results.
     """
-    asked = Path(cli.run.dir).expanduser() if cli.run.dir else None
-    path = cli.checkpoint_path
+    asked = Path(config.run.dir).expanduser() if config.run.dir else None
+    path = config.checkpoint_path
     home = folder_of(path) if path and path.name == "last.ckpt" else None
     if home and (asked is None or asked.resolve() == home.resolve()):
         return home, True
-    if asked and cli.run.resume == "auto" and _stopped_before_first_save(asked):
+    if asked and config.run.resume == "auto" and _stopped_before_first_save(asked):
         return asked, True
-    return asked or new_folder(cli), False
+    return asked, False
 
 
-def new_folder(cli: RollforgeCLI) -> Path:
-    task = cli.datamodule.env_id.rpartition(":")[2].replace("/", "-")
-    name = f"{type(cli.model).__name__}-{task}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+def new_folder(model: LightningModule, env_id: str) -> Path:
+    task = env_id.rpartition(":")[2].replace("/", "-")
+    name = f"{type(model).__name__}-{task}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
     return Path("runs", name.lower())
 
 
@@ -128,13 +130,31 @@ def write_summary(folder: Path, results: dict[str, Any], device: torch.device) -
     write_text(folder / "summary.json", json.dumps(summary, indent=2) + "\n")
 
 
+def _training_only(config: Config, parts: Parts) -> list[str]:
+    """Return the callbacks' classes and the live objects that the policy acts without."""
+    entries = as_list(config.resolved["trainer"]["callbacks"])
+    names = [entry["class_path"] if isinstance(entry, dict) else entry for entry in entries]
+    names += ["trainer.callbacks"] * (len(parts.callbacks) - len(entries))  # the live ones
+    acting = {
+        name for name, each in zip(names, parts.callbacks, strict=True) if isinstance(each, EnvStepHook)
+    }
+    return sorted({*names, *(key for key in config.live if key.startswith("trainer."))} - acting)
+
+
 class RunFolder(Callback):
     """Opens the folder once all settings have been checked, and sums the run up at its end."""
 
-    def __init__(self, cli: RollforgeCLI, evaluation: Evaluation, metrics: MetricsLog) -> None:
-        self.path, self.in_place = choose_folder(cli)
-        self._config, self._source = cli.resolved, cli.checkpoint_path if cli.has_policy else None
-        self._header = {"config": self._config, "versions": versions(), "code_folders": cli.code_folders}
+    def __init__(self, config: Config, parts: Parts, evaluation: Evaluation, metrics: MetricsLog) -> None:
+        path, self.in_place = choose_folder(config)
+        self.path = path or new_folder(parts.model, parts.data.env_id)
+        self._config, self._source = config.resolved, config.checkpoint_path if config.has_policy else None
+        self._header = {
+            "config": self._config,
+            "versions": versions(),
+            "code_folders": config.code_folders,
+            "training_only": _training_only(config, parts),
+        }
+        self.has_entered_stage = False
         self._evaluation, self._metrics = evaluation, metrics
         self._lock: contextlib.ExitStack | None = None
         self.results: dict[str, Any] = {}
@@ -151,20 +171,10 @@ class RunFolder(Callback):
         """Write a `last.ckpt` for a stage before the policy's. The stages keep their own state."""
         self.claim()
         self._write_config()
+        self.has_entered_stage = True
         marker: dict[str, Any] = {}
         stored_file.header(marker).update(stage=stage, env_steps=0, **self._header)
         stored_file.save(marker, self.path / "checkpoints" / "last.ckpt")
-
-    def train_stage(self, stage: str, run: Any) -> None:
-        """Enter a stage that is a run of its own, and finish it. A stop names our checkpoint, not its."""
-        self.enter_stage(stage)
-        log.info(f"== Stage: {stage}")
-        if not run.finished:
-            run.cli.activate()
-            try:
-                run.train()
-            except Stopped as stop:
-                raise Stopped(stop.number, self.path / "checkpoints" / "last.ckpt") from None
 
     def _write_config(self) -> None:
         self._config["run"]["dir"] = os.fspath(self.path)
@@ -184,7 +194,8 @@ class RunFolder(Callback):
         self.path = Path(trainer.strategy.broadcast(str(self.path)))
         if trainer.is_global_zero:
             self.claim()
-            self._write_config()
+            if not (self._source and self.in_place):  # else only once the whole checkpoint has been restored
+                self._write_config()
             if self._source:
                 self._take_over(self._source)
             else:  # trackers such as MLflow refuse to change a setting that they have
@@ -201,6 +212,7 @@ class RunFolder(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.is_global_zero:
+            self._write_config()
             (self.path / "summary.json").unlink(missing_ok=True)  # it marks a finished run
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:

@@ -1,16 +1,24 @@
 """The Trainer of a run: the user's flags, with our strategy and checkpoint format."""
 
-from typing import Any
+import inspect
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import torch
+from lightning.fabric.plugins.environments.cluster_environment import ClusterEnvironment
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import Checkpoint, ProgressBar
 from lightning.pytorch.loggers import Logger
+from lightning.pytorch.strategies import SingleDeviceStrategy
 
 from rollforge.common.errors import RollforgeError, require
+from rollforge.common.launch import settle_rank
+from rollforge.common.lightning_internals import set_logging_rank
 from rollforge.modules.core.algorithm import require_supported_precision
-from rollforge.training.config.parser import RollforgeCLI
+from rollforge.training.config.config import Parts
+from rollforge.training.config.stored import as_list
+from rollforge.training.devices import choose_accelerator, choose_devices, choose_launcher
 from rollforge.training.plugins.checkpoint_io import AtomicCheckpointIO
 from rollforge.training.plugins.strategy import FlatAllReduceStrategy
 
@@ -38,55 +46,67 @@ _REFUSED = {
 }  # fmt: skip
 
 
-def as_list(value: Any) -> list[Any]:
-    return [] if value is None or isinstance(value, bool) else value if isinstance(value, list) else [value]
+class Additions(NamedTuple):
+    """What a run adds to the user's flags."""
+
+    folder: Path
+    callbacks: list[Callback]
+    """They come after the user's."""
+    loggers: list[Logger]
+    """They come before the user's."""
+    has_stages: bool
 
 
-def accelerator_of(cli: RollforgeCLI) -> Any:
-    """Resolve `auto` to CUDA or the CPU. Apple's GPUs lack the float64 of our running statistics."""
-    chosen = cli.config_init.trainer.accelerator
-    return ("cuda" if torch.cuda.is_available() else "cpu") if chosen == "auto" else chosen
-
-
-def _has_several_ranks(flags: Any, accelerator: Any) -> bool:
-    devices = str(flags.devices).strip("[]").replace(" ", "")
-    if devices in ("auto", "-1"):
-        return bool(flags.num_nodes > 1 or (accelerator != "cpu" and torch.cuda.device_count() > 1))
-    listed = isinstance(flags.devices, list) or "," in devices
-    return bool(flags.num_nodes > 1 or ("," in devices.rstrip(",") if listed else devices != "1"))
-
-
-def make_trainer(cli: RollforgeCLI, callbacks: list[Callback], loggers: list[Logger]) -> Trainer:
-    """Our callbacks come after the user's, and our loggers before."""
-    flags, accelerator = cli.config_init.trainer, accelerator_of(cli)
+def _require_applicable(flags: dict[str, Any], callbacks: list[Callback]) -> None:
+    defaults = inspect.signature(Trainer).parameters
     for remedy, names in _REFUSED.items():
         for name in names:
-            require(
-                flags[name] == cli.parser.get_default(f"trainer.{name}"),
-                f"trainer.{name} does not apply: {remedy}",
-            )
+            require(flags[name] == defaults[name].default, f"trainer.{name} does not apply: {remedy}")
     require(
-        flags.strategy in ("auto", "ddp"),
-        f"trainer.strategy {flags.strategy} is not supported: leave it out, and set trainer.devices",
+        flags["strategy"] in ("auto", "ddp"),
+        f"trainer.strategy {flags['strategy']} is not supported: leave it out, and set trainer.devices",
     )
-    require_supported_precision(flags.precision)  # before Lightning swaps one for another
-    own = as_list(flags.callbacks)
-    for callback in own:
+    require_supported_precision(flags["precision"])  # before Lightning swaps one for another
+    for callback in callbacks:
         require(
             not isinstance(callback, Checkpoint), f"{callback.state_key} does not apply: set run.keep_every"
         )
-    if flags.enable_progress_bar is False or any(isinstance(callback, ProgressBar) for callback in own):
+
+
+def _placement(flags: dict[str, Any], has_stages: bool, lent: torch.device | None) -> dict[str, Any]:
+    """Return the Trainer's arguments that say where the ranks run."""
+    accelerator, plugins = choose_accelerator(flags["accelerator"]), as_list(flags["plugins"])
+    devices = choose_devices(accelerator, flags["devices"])
+    if lent and lent.type == devices[0].type:
+        devices = [lent]
+    if not any(isinstance(plugin, ClusterEnvironment) for plugin in plugins):
+        plugins = plugins + as_list(choose_launcher(len(devices), flags["num_nodes"]))
+    alone = len(devices) * flags["num_nodes"] == 1
+    return {
+        "accelerator": accelerator,
+        "strategy": SingleDeviceStrategy(devices[0]) if alone else FlatAllReduceStrategy(has_stages),
+        "plugins": [AtomicCheckpointIO(), *plugins],
+    }
+
+
+def make_trainer(parts: Parts, ours: Additions, lent: torch.device | None = None) -> Trainer:
+    """Check the user's flags, and add ours. A stage's run is `lent` the device of the run that it serves."""
+    flags, callbacks = parts.trainer, ours.callbacks
+    _require_applicable(flags, parts.callbacks)
+    if flags["enable_progress_bar"] is False or any(isinstance(x, ProgressBar) for x in parts.callbacks):
         callbacks = [callback for callback in callbacks if not isinstance(callback, ProgressBar)]
+    own: dict[str, Any] = {
+        "callbacks": parts.callbacks + callbacks,
+        "logger": ours.loggers + as_list(flags["logger"]),
+        "default_root_dir": ours.folder,  # under SLURM, Lightning resumes from any hpc_ckpt_*.ckpt in it
+        "max_epochs": -1,
+        "enable_model_summary": bool(flags["enable_model_summary"]),
+        "enable_autolog_hparams": False,
+    }
     try:
-        return cli.instantiate_trainer(
-            accelerator=accelerator,
-            strategy=FlatAllReduceStrategy() if _has_several_ranks(flags, accelerator) else "auto",
-            callbacks=own + callbacks,
-            logger=loggers + as_list(flags.logger),
-            plugins=[AtomicCheckpointIO(), *as_list(flags.plugins)],
-            max_epochs=-1,
-            enable_model_summary=bool(flags.enable_model_summary),
-            enable_autolog_hparams=False,
-        )
+        trainer = Trainer(**flags | own | _placement(flags, ours.has_stages, lent))
     except (MisconfigurationException, ValueError, TypeError) as error:
-        raise RollforgeError(f"the trainer's settings are invalid: {error}") from error
+        raise RollforgeError(f"the trainer's settings are invalid: {' '.join(str(error).split())}") from error
+    set_logging_rank(trainer.global_rank)
+    settle_rank(trainer.global_rank)
+    return trainer

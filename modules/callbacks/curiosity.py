@@ -31,6 +31,7 @@ class Curiosity(CompanionModel):
         "hidden_sizes",
         "embedding_size",
     )
+    policy_inputs = ("bonus",)
 
     def __init__(
         self,

@@ -25,6 +25,7 @@ from rollforge.modules.core.compiler import has_compiler
 from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.networks.mlp import Activation
 from rollforge.modules.networks.reward import Offset, RewardNetwork
+from rollforge.modules.stages.reward import RewardStages
 
 _UNSEEN_NOISE_LEVELS = (0.0, 0.1, 0.2, 0.4)
 
@@ -122,6 +123,9 @@ class RankedReward(CompanionModel):
         self._train: list[Demonstration] = []
         self._held_out: list[Demonstration] = []
         self.assessment: dict[str, Any] = {}
+
+    def earlier_stages(self) -> list[RewardStages]:
+        return [RewardStages(self)]
 
     def _build(self, shape: dict[str, Any]) -> None:
         with seeded_weights("reward model"):

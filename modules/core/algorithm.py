@@ -51,6 +51,9 @@ class Algorithm(LightningModule):
     """Settings that a resume cannot change, since they shape the weights or their meaning."""
     counters: ClassVar[tuple[str, ...]] = ()
     """Buffers that count this run's progress, and so are not taken from another's weights."""
+    initial_settings: ClassVar[dict[str, str | None]] = {}
+    """Settings that only give weights their first values, with the ending of those weights' names. They
+    win over `run.init_from`. None stands for whole networks, and is refused beside it."""
     weighs_bonus: ClassVar[bool] = False
     """Whether it reads a chunk's `bonus` itself. Otherwise curiosity callbacks add it to the reward."""
     compiles_update: ClassVar[bool] = True
@@ -95,6 +98,9 @@ class Algorithm(LightningModule):
     def explore(self, *args: Any, **tensors: Any) -> dict[str, Tensor]:
         """From `observation` and `noise`, return raw actions as `action`, and whatever else to store."""
         raise NotImplementedError
+
+    def make_deterministic(self) -> None:
+        """Take out any randomness that evaluation has on purpose, for a policy that is put to use."""
 
     def exploration_noise(self, envs: int) -> Tensor:
         """Return the random numbers for one call of `explore`."""

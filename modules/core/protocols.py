@@ -5,8 +5,9 @@ They are called in the order of `trainer.callbacks`.
 """
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
+import torch
 from tensordict import TensorDict
 from torch import Tensor
 
@@ -57,3 +58,19 @@ class WorldModel(Protocol):
 
     def tensors(self) -> Iterator[Tensor]:
         """Yield every tensor that `step` reads. They may change only in place."""
+
+
+@runtime_checkable
+class PolicyCompanion(Protocol):
+    """A callback that adds to what the policy sees, and so is restored wherever the policy acts."""
+
+    policy_inputs: tuple[str, ...]
+    """The names of what it adds, which an exported policy takes as inputs."""
+
+    @property
+    def state_key(self) -> str: ...
+
+    def attach(self, algorithm: "Algorithm", device: torch.device) -> None:
+        """Make the networks, without a Trainer."""
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None: ...

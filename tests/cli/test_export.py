@@ -27,12 +27,12 @@ print(json.dumps([total, sorted({"rollforge", "torch"} & set(sys.modules))]))
 
 
 def test_onnxruntime_alone_drives_a_plain_env_to_the_logged_return(tmp_path, command, refusal):
-    fit(tmp_path / "a", TINY["sac"], "--run.total_steps 200 --model.normalize_observations true")
+    run = fit(tmp_path / "a", TINY["sac"], "--run.total_steps 200 --model.normalize_observations true")
     line = ["export --ckpt_path", last(tmp_path / "a"), "--out"]
     assert "input  observation: float32 [batch, 3]" in command(*line, "policy.onnx")
-    output = subprocess.check_output(
-        [sys.executable, "-c", DRIVER, "Pendulum-v1", str(seed_for("evaluation"))]
-    )
+    with run.config.active():
+        seed = seed_for("evaluation")
+    output = subprocess.check_output([sys.executable, "-c", DRIVER, "Pendulum-v1", str(seed)])
     assert json.loads(output) == [pytest.approx(summary(tmp_path / "a")["eval_return"], rel=1e-4), []]
     assert "nothing is ever overwritten" in refusal(*line, "policy.onnx")
     assert "must end in .onnx or .pt2" in refusal(*line, "policy.pt")

@@ -141,7 +141,7 @@ def test_a_checkpoint_imports_nothing_without_trust(
     stored = load(checkpoint)
     stored["rollforge"]["config"][section][key] = value
     torch.save(stored, checkpoint)
-    assert "add --run.trust planted" in refusal("test --ckpt_path", checkpoint)
+    assert "add --run.trust planted" in refusal("fit --ckpt_path", checkpoint)
 
 
 def test_a_new_run_never_overwrites_an_old_one(checkpoint, refusal):

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from rollforge.cli.settings import config_from
 from rollforge.common import yaml_text
 from rollforge.common.config_files import plain_number, read_config
-from rollforge.training.config.parser import RollforgeCLI
 
 KWARGS = (
     "{train: [001, 010], hour: 010, g: 10.0, n: 1e3, start: 10:30, "
@@ -38,7 +38,7 @@ data:
 
 
 def parsed(*arguments):
-    return RollforgeCLI("fit", ["--config", "ppo/cartpole", *arguments])
+    return config_from(["--config", "ppo/cartpole", *arguments])
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_settings_mean_what_was_typed_and_keep_it_once_stored(tmp_path, argument
         repr([config["model"]["init_args"][name] for name in ("hidden_sizes", "gamma")])
         == "[[64, 32, 10], 1.0]"
     )
-    assert repr(cli.datamodule.env_kwargs) == repr(config["data"]["init_args"]["env_kwargs"]) == repr(MEANT)
+    assert repr(cli.build().data.env_kwargs) == repr(config["data"]["init_args"]["env_kwargs"]) == repr(MEANT)
     (tmp_path / "config.yaml").write_text(yaml_text.dump(config))
     assert parsed("--config", "config.yaml").resolved == config
 

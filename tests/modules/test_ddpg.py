@@ -10,12 +10,12 @@ from tensordict.nn import TensorDictModule
 from torchrl.objectives import DDPGLoss
 
 from rollforge import DDPG, HindsightDataModule
+from rollforge.cli.settings import config_from
 from rollforge.envs.base import EnvSpec
 from rollforge.modules.losses.rotation import rotation_error
 from rollforge.modules.networks.goal_networks import GoalNormalizer
 from rollforge.modules.networks.point_cloud import PointCloud
 from rollforge.modules.networks.pointnet import PointNet, posed_clouds, rotation_matrix
-from rollforge.training.config.parser import RollforgeCLI
 
 
 def weights(module):
@@ -23,8 +23,7 @@ def weights(module):
 
 
 def test_the_references_sizes_and_derived_values():
-    cli = RollforgeCLI("fit", ["--config", "dex/geometry_dex", "--data.capacity", "100"])
-    model, data = cli.model, cli.datamodule
+    model, data, *_ = config_from(["--config", "dex/geometry_dex", "--data.capacity", "100"]).build()
     model.attach(data)
     data.capacity = 1_000_000
     assert (model.updates_in_chunk(data), model.rows_per_update, data.slots) == (44, 21_760, 1_176)

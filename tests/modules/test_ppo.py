@@ -1,7 +1,7 @@
 import pytest
 import torch
 from probes import Updates
-from running import QUICK, TINY, fit, summary
+from running import QUICK, TINY, config, fit, summary
 from tensordict import TensorDict
 from tensordict.nn import ProbabilisticTensorDictModule, ProbabilisticTensorDictSequential, TensorDictModule
 from torchrl.modules import IndependentNormal
@@ -76,7 +76,7 @@ def test_the_reference_cycle(tmp_path):
 
 
 def test_only_the_actors_last_layer_starts_small():
-    ppo = Run(["--config", "ppo/hopper_di_engine"]).model
+    ppo = Run(config("--config ppo/hopper_di_engine")).model
     features = ppo.trunk(torch.randn(100, 11))
     assert features.square().mean().sqrt() > 0.1
     assert ppo.actor(features).abs().max() < 0.05

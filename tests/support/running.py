@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 
+from rollforge.cli.settings import config_from
 from rollforge.common.metrics_file import read_metrics
 from rollforge.training.run import Run
 
@@ -87,9 +88,14 @@ def words(*parts):
     return result
 
 
+def config(*parts):
+    """Return the `Config` of a `fit` command."""
+    return config_from(words(*parts))
+
+
 def fit(folder, *parts):
     """Train in this process, and return the finished `Run`."""
-    run = Run(words(*parts, *(["--run.dir", folder] if folder else [])))
+    run = Run(config(*parts, *(["--run.dir", folder] if folder else [])))
     run.train()
     return run
 

@@ -122,11 +122,12 @@ def test_collect_writes_a_folder_that_fit_reads(tmp_path, earlier, command, refu
     )
 
 
-def test_a_resume_may_change_only_the_stages_that_are_not_done(tmp_path, command, refusal):
+def test_a_resume_may_change_only_the_stages_that_are_not_done(command, refusal, monkeypatch):
     line = ["fit", TINY["trex"], "--run.total_steps 64 --run.dir a --run.resume auto"]
-    assert "lower snippet_lengths" in refusal(
-        *line, "--trainer.callbacks.snippet_lengths [200,300]", writes=True
-    )
+    assert "lower snippet_lengths" in refusal(*line, "--trainer.callbacks.snippet_lengths [200,300]")
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(RankedReward, "learn", lambda *_: 1 / 0)
+        command(*line, "--trainer.callbacks.snippet_lengths [20,30]")
     assert "already recorded" in refusal(*line, "--trainer.callbacks.demonstrations.episodes 3")
     command(*line)
     assert "cannot change" in refusal(*line, "--trainer.callbacks.demonstrations.episodes 3")

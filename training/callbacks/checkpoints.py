@@ -16,12 +16,15 @@ from rollforge.datamodules.protocols import HoldsReplay
 from rollforge.modules.core.access import data_of, is_due
 from rollforge.training.callbacks.evaluation import Evaluation
 
+_STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)]
+"""SLURM jobs are often set to get SIGUSR1 shortly before their time is up."""
+
 
 class Checkpoints(Checkpoint):
     """Keeps `last.ckpt`, `best.ckpt` and, if asked, `step-<env steps>.ckpt`.
 
-    Each is written between two iterations, where the whole state is consistent. So SIGINT and
-    SIGTERM only raise a flag, on which the ranks agree once the iteration is over.
+    Each is written between two iterations, where the whole state is consistent. So a signal
+    only raises a flag, on which the ranks agree once the iteration is over.
     """
 
     def __init__(
@@ -43,7 +46,7 @@ class Checkpoints(Checkpoint):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if threading.current_thread() is threading.main_thread():
-            self._handlers = {n: signal.signal(n, self._on_signal) for n in (signal.SIGINT, signal.SIGTERM)}
+            self._handlers = {number: signal.signal(number, self._on_signal) for number in _STOP_SIGNALS}
         if not (trainer.ckpt_path and trainer.strategy.broadcast((self.folder / "last.ckpt").exists())):
             self._save_best(trainer)
             self._save_last(trainer)

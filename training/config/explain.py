@@ -19,16 +19,14 @@ def explain(report: str, known_keys: Iterable[str]) -> str:
     """Name the setting at fault, and the nearest real one or the values that it takes."""
     path = re.findall(r'Parser key "([^"]+)"', report)
     if flag := re.search(r"unrecognized arguments: (\S+)", report):
-        if not flag[1].startswith("-"):
-            return f"unexpected argument {flag[1]!r}: quote a value that has spaces"
-        return _unknown("", flag[1].lstrip("-").partition("=")[0], known_keys)
+        return unknown_setting("", flag[1].lstrip("-").partition("=")[0], known_keys)
     if group := re.search(r"Group '([^']+)' does not accept option '([^']+)'", report):
-        return _unknown("", f"{group[1]}.{group[2]}", known_keys)
+        return unknown_setting("", f"{group[1]}.{group[2]}", known_keys)
     if option := re.search(r"Option '([^']+)' is not accepted", report):
         classes = re.findall(r"Problem with given class_path '([^']+)'", report[: option.start()])
         owner = pydoc.locate(classes[-1]) if classes else None
         names = settings_of(owner) if isinstance(owner, type) else known_keys
-        return _unknown("".join(f"{key}." for key in path), option[1], names)
+        return unknown_setting("".join(f"{key}." for key in path), option[1], names)
     if missing := re.search(
         r"(?:Option|Key) ['\"]([^'\"]+)['\"] is required|arguments are required: (.+)", report
     ):
@@ -53,7 +51,7 @@ def explain(report: str, known_keys: Iterable[str]) -> str:
     return f"{key} cannot be {value[1][:80]}: expected {expected.replace('NoneType', 'null')}"
 
 
-def _unknown(prefix: str, name: str, known: Iterable[str]) -> str:
+def unknown_setting(prefix: str, name: str, known: Iterable[str]) -> str:
     nearest = difflib.get_close_matches(name, list(known), n=1, cutoff=0.5)
     hint = f"did you mean {prefix}{nearest[0]}?" if nearest else "--help lists the settings"
     return f"unknown setting {prefix}{name}: {hint}"

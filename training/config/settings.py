@@ -30,6 +30,8 @@ class RunSettings:
         log_every: Env steps between rows of `metrics.csv`.
         threads: PyTorch's threads on each rank. Null takes all of the rank's cores.
         trust: Modules that a checkpoint may name, and so have imported. It is never stored.
+        live_objects: The settings that `rollforge.fit` was given as Python objects, and that a resume
+            needs again. It is filled in for you.
     """
 
     dir: str | None = None
@@ -47,6 +49,7 @@ class RunSettings:
     log_every: int = 2_000
     threads: int | None = 1
     trust: list[str] | str = field(default_factory=list)
+    live_objects: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         counts = ("total_steps", "eval_every", "eval_episodes", "checkpoint_every", "keep_every", "log_every")

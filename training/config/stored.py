@@ -1,4 +1,4 @@
-"""The config inside a checkpoint: what it may import, and what a resume may change."""
+"""The config inside a checkpoint: what acting needs of it, and what a resume may change."""
 
 import inspect
 import pydoc
@@ -7,27 +7,21 @@ from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any, cast, get_args
 
-import gymnasium
-
-import rollforge
-from rollforge.common.errors import RollforgeError, require
+from rollforge.common.errors import require
 from rollforge.common.stored_file import header
 from rollforge.training.config.explain import settings_of
-
-Config = dict[str, Any]
+from rollforge.training.config.parser import Sections
 
 _PLAIN = (type(None), bool, int, float, str, tuple)
 _SECTIONS = ("seed_everything", "model", "data", "trainer", "run")
-_CLASS_SLOTS = ("model", "data", "callbacks", "logger", "plugins", "profiler", "strategy", "accelerator")
-_HARMLESS = {
-    "lightning.pytorch.callbacks": ("DeviceStatsMonitor", "EarlyStopping", "LearningRateMonitor", "Timer"),
-    "lightning.pytorch.loggers": ("CSVLogger", "TensorBoardLogger"),
-    "gymnasium.wrappers": gymnasium.wrappers.__all__,
-    "rollforge": rollforge._CLASSES,
-}
 
 
-def stored_config(checkpoint: dict[str, Any], path: Path) -> Config:
+def as_list(value: Any) -> list[Any]:
+    """Lightning's arguments take one object, a list of them, or a switch."""
+    return [] if value is None or isinstance(value, bool) else value if isinstance(value, list) else [value]
+
+
+def stored_config(checkpoint: dict[str, Any], path: Path) -> Sections:
     stored = header(checkpoint).get("config", {})
     require(
         isinstance(stored, dict) and all(isinstance(stored.get(name), dict) for name in _SECTIONS[1:]),
@@ -36,40 +30,39 @@ def stored_config(checkpoint: dict[str, Any], path: Path) -> Config:
     return {name: stored[name] for name in _SECTIONS}
 
 
-def trusted_config(checkpoint: dict[str, Any], path: Path, trust: Collection[str]) -> Config:
-    """Return a checkpoint's config, having checked every module that parsing it would import."""
-    config = stored_config(checkpoint, path)
-    for module, name in _imports(config):
-        harmless = name.rpartition(".")[2] in _HARMLESS.get(module, ())
-        require(
-            harmless or any(f"{module}.".startswith(f"{trusted}.") for trusted in trust),
-            f"{path} names {name}, and importing that would run its code. "
-            f"If you trust it, add --run.trust {module}",
-        )
+def for_acting(stored: Sections, unneeded: Collection[str]) -> Sections:
+    """Leave out the Trainer's loggers, plug-ins and devices, and the callbacks named in `unneeded`."""
+    trainer, live = stored["trainer"], as_list(stored["run"].get("live_objects"))
+    callbacks = [
+        each
+        for each in as_list(trainer.get("callbacks"))
+        if not (isinstance(each, dict) and each.get("class_path") in unneeded)
+    ]
+    accelerator = trainer.get("accelerator")
+    return stored | {
+        "trainer": {
+            "callbacks": callbacks,
+            "accelerator": accelerator if isinstance(accelerator, str) else "auto",
+        },
+        "run": stored["run"] | {"live_objects": [key for key in live if key not in unneeded]},
+    }
+
+
+def setting_at(config: Any, key: str) -> Any:
+    """Return the value of the flag `key` in a config, or None if it has none."""
+    for name in key.split("."):
+        config = config.get("init_args", config).get(name) if isinstance(config, dict) else None
     return config
 
 
-def modules_named(config: Config) -> list[str]:
-    return sorted({module for module, _ in _imports(config)})
-
-
-def _imports(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
-    """Yield (module, name) for each class and env module that a config names."""
-    if isinstance(value, dict):
-        for inner_key, inner in value.items():
-            yield from _imports(inner, str(inner_key).rpartition(".")[2].rstrip("+"))
-    elif isinstance(value, list | tuple):
-        for inner in value:
-            yield from _imports(inner, key)
-    elif isinstance(value, str):
-        if key == "env_id" and ":" in value:
-            yield value.rpartition(":")[0], value
-        elif key in ("class_path", "wrappers", "wrapper") or (
-            key in _CLASS_SLOTS and not value.isidentifier()
-        ):
-            yield value.rpartition(".")[0], value
-        elif key in ("init_args", "dict_kwargs") or "class_path" in value:  # the parser would read it as YAML
-            raise RollforgeError(f"the checkpoint's config is damaged: {key} is text")
+def take_setting(target: Sections, source: Sections, key: str) -> None:
+    """Give `target` the value that `source` has for the flag `key`."""
+    parent, _, name = key.rpartition(".")
+    holder = setting_at(target, parent)
+    if isinstance(holder, dict):
+        holder.get("init_args", holder)[name] = setting_at(source, key)
+    else:
+        take_setting(target, source, parent)
 
 
 def changed_settings(before: Any, after: Any, key: str = "") -> Iterator[str]:
@@ -95,7 +88,7 @@ def changed_settings(before: Any, after: Any, key: str = "") -> Iterator[str]:
         yield key
 
 
-def _require_unchanged(key: str, old: Config, new: Config, setting: inspect.Parameter | None) -> None:
+def _require_unchanged(key: str, old: Sections, new: Sections, setting: inspect.Parameter | None) -> None:
     """Compare a fixed setting field by field. One that is newer than the checkpoint had its default."""
     name, kind = key.rpartition(".")[2], setting.annotation if setting else None
     default = None if not setting or setting.default is setting.empty else setting.default

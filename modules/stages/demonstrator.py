@@ -1,7 +1,6 @@
 """Ranked episodes from a trained run: from its checkpoints in turn, or from one under noise."""
 
 import re
-from collections.abc import Sequence
 from pathlib import Path
 
 from tqdm import tqdm
@@ -12,7 +11,7 @@ from rollforge.datamodules.demonstrations.episode import Demonstration
 from rollforge.datamodules.demonstrations.recording import record
 from rollforge.datamodules.demonstrations.source import DemonstrationSource
 from rollforge.datamodules.rollout import RolloutDataModule
-from rollforge.training.restore import restore_policy
+from rollforge.modules.core.algorithm import Algorithm
 
 
 def choose_checkpoints(path: Path, source: DemonstrationSource) -> list[Path]:
@@ -48,14 +47,11 @@ def choose_checkpoints(path: Path, source: DemonstrationSource) -> list[Path]:
 
 
 class Demonstrator:
-    """A policy to record, in the env of `data`. Loading it reseeds the process from its own config."""
+    """A policy to record in the env of `data`, with the weights of each of `checkpoints` in turn."""
 
-    def __init__(self, checkpoints: list[Path], data: RolloutDataModule, flags: Sequence[str]) -> None:
-        self._cli = restore_policy(
-            "fit", ["--ckpt_path", str(checkpoints[0]), "--trainer.accelerator", "cpu", *flags]
-        )
-        self._checkpoints, self._data = checkpoints, data
-        theirs, ours = self._cli.datamodule, data
+    def __init__(self, checkpoints: list[Path], policy: Algorithm, data: RolloutDataModule) -> None:
+        self._checkpoints, self._policy, self._data = checkpoints, policy, data
+        theirs, ours = policy.data, data
         for name in ("observation_size", "action_size", "discrete"):
             require(
                 getattr(theirs.spec, name) == getattr(ours.spec, name),
@@ -63,7 +59,7 @@ class Demonstrator:
             )
 
     def record(self, source: DemonstrationSource, seed: int) -> list[Demonstration]:
-        policy, episodes = self._cli.model, []
+        policy, episodes = self._policy, []
         levels = sorted(set(source.noise_levels), reverse=True) if source.source == "noise" else [0.0]
         grades = [(path, noise) for path in self._checkpoints for noise in levels]
         policy.generator.manual_seed(seed)
@@ -72,7 +68,7 @@ class Demonstrator:
         ):
             checkpoint = stored_file.load(path)
             policy.load_state_dict(checkpoint["state_dict"])
-            self._cli.datamodule.env_steps = stored_file.header(checkpoint)["env_steps"]
+            policy.data.env_steps = stored_file.header(checkpoint)["env_steps"]
             name = f"noise-{noise:g}" if source.source == "noise" else path.stem
             played = record(self._data, policy, source.episodes, seed + rank * source.episodes, name, noise)
             episodes += [each.with_rank(rank) for each in played]

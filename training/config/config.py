@@ -1,0 +1,213 @@
+"""One run's settings, gathered from its checkpoint, its config files, its flags and Python objects."""
+
+import contextlib
+import importlib.util
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from lightning.pytorch import Callback
+
+from rollforge.common import ranks, stored_file
+from rollforge.common.config_files import PRESETS, find_config, read_config
+from rollforge.common.errors import require
+from rollforge.common.seeds import seeded
+from rollforge.common.stored_file import header
+from rollforge.datamodules.rollout import RolloutDataModule
+from rollforge.modules.core.algorithm import Algorithm
+from rollforge.training.config import live
+from rollforge.training.config.parser import Parser, Sections, Setting, require_values, watching_imports
+from rollforge.training.config.settings import RunSettings
+from rollforge.training.config.stored import as_list, for_acting, stored_config, take_setting
+from rollforge.training.config.trust import Gate, is_harmless, names_in
+
+
+class Parts(NamedTuple):
+    """The objects that a config describes."""
+
+    model: Algorithm
+    data: RolloutDataModule
+    callbacks: list[Callback]
+    """Those that the config names, in its order, and then the live ones."""
+    trainer: dict[str, Any]
+    """The Trainer's other arguments."""
+
+
+class Config:
+    """Checked settings. Later ones win: the checkpoint's config, and then each of `settings` in turn.
+
+    Args:
+        settings: Pairs of a flag's name and its value, which may be text, plain data or a live object.
+        command: The command whose settings these are. Only `fit` takes from a checkpoint what training needs.
+        folders: Places that may hold the user's own modules, besides the folders of the config files.
+        parent: The config of the run that this one serves, whose trust and live objects it shares.
+    """
+
+    def __init__(
+        self,
+        settings: Iterable[Setting],
+        command: str = "fit",
+        folders: Sequence[Path] = (),
+        parent: "Config | None" = None,
+    ) -> None:
+        self.command = command
+        self.checkpoint_path: Path | None = None
+        self.checkpoint: dict[str, Any] = {}
+        self.stored: Sections = {}
+        """The checkpoint's own config."""
+        self.live: live.LiveObjects = {}
+        self.flagged: set[str] = set()
+        """The settings that were given one by one, and not in a file."""
+        self.code_folders: list[str] = []
+        """The folders of the user's configs, which may hold their envs and classes."""
+        self._trusted: set[str] = set(parent._trusted) if parent else set()
+        self._known: set[str] = set(parent._known) if parent else set()
+        """The classes and envs that are in use already, by the user's choice or past the gate."""
+        self._origin: Path | None = parent._origin if parent else None
+        """The checkpoint that these settings came from, in whole or in part."""
+        own = [each for name, value in settings for each in self._take(name, value)]
+        self._search(folders, own)
+        if self.checkpoint_path:
+            own.insert(0, ("config", self._admit_checkpoint(self.checkpoint_path)))
+        elif self._origin:  # a stage's settings, which the parent's checkpoint may have held as mere data
+            admitted = self._gate().admit([each for each in own if each[0] == "config"])
+            own = [("config", admitted), *(each for each in own if each[0] != "config")]
+        self._parse(own)
+        self._require_live_objects(parent.live if parent else {})
+        self.run = RunSettings(**self.resolved["run"], resume=self._parsed.run.resume)
+
+    def _take(self, name: str, value: Any) -> Iterator[Setting]:
+        """Yield what the parser needs of one setting, and keep the rest."""
+        if name == "ckpt_path":
+            require(value is not live.ABSENT, "--ckpt_path needs a value")
+            self.checkpoint_path = None if value in (None, "null") else Path(value).expanduser()
+        elif live.canonical(name) == "run.trust":
+            self._trusted |= set(re.findall(r"[\w.]+", str(value)))
+        elif name == "config" and isinstance(value, str | Path):
+            path = find_config(str(value)).resolve()
+            self.code_folders += [] if PRESETS in path.parents else [str(path.parent)]
+            yield name, read_config(str(value))
+        elif name == "config" or value is live.ABSENT:
+            yield name, value
+        else:
+            plain, objects = live.separate(name, value)
+            self.live |= objects
+            self.flagged |= set() if name.endswith("+") else {live.canonical(name)}
+            if plain is not live.ABSENT:
+                yield name, plain
+
+    def _search(self, folders: Sequence[Path], own: list[Setting]) -> None:
+        """Let the user's modules be imported, but never in place of a library.
+
+        A library also tries to import packages that may not be installed. So a folder that may have come
+        with someone's checkpoint is searched only if the user has named a module in it.
+        """
+        others = [*map(str, folders)]
+        if self.checkpoint_path:
+            self.checkpoint = stored_file.load(self.checkpoint_path)
+            named = {name.partition(".")[0] for name in self._trusted}
+            named |= set(re.findall(r"(\w+)[.:]", str([value for _, value in own])))
+            stored = [each for each in header(self.checkpoint).get("code_folders", []) if self._trusted]
+            others = [folder for folder in (*others, *stored) if _holds_module(folder, named)]
+            self.code_folders = [*dict.fromkeys([*stored, *self.code_folders])]
+            others += [folder for folder in self.code_folders if folder not in stored]
+        else:
+            others += self.code_folders
+        sys.path += [folder for folder in dict.fromkeys(others) if folder not in sys.path]
+
+    def _admit_checkpoint(self, path: Path) -> Sections:
+        stored = stored_config(self.checkpoint, path)
+        if self.command != "fit":
+            unneeded = header(self.checkpoint).get("training_only", [])
+            stored = for_acting(stored, [name for name in unneeded if not is_harmless(name)])
+        self._origin = path
+        self.stored = self._gate().admit([("config", stored)])
+        return self.stored
+
+    def _gate(self) -> Gate:
+        return Gate(self._origin, self._trusted, self._known)
+
+    def _parse(self, settings: list[Setting]) -> None:
+        self._parser, imported = Parser(self.command), list[str]()
+        with watching_imports(imported.append):
+            self._parsed = self._parser.parse(settings)
+        seed = self._parsed.seed_everything
+        require(
+            type(seed) is int and 0 <= seed < 2**32, f"seed_everything must be 0 to 2^32 - 1, but is {seed}"
+        )
+        if self._parsed.run.resume == "auto":
+            self._resume_in_folder()
+        self.resolved = self._parser.plain(self._parsed)
+        """The complete config, as plain data. `run.live_objects` names what it lacks."""
+        require_values(self.resolved)
+        self._known |= {*imported, *names_in(self.resolved)}
+
+    def _resume_in_folder(self) -> None:
+        """Continue the run in `run.dir`. The command is complete, so the stored config is not parsed."""
+        run, settings = self._parsed.run, self._parsed.model.get("init_args", {})
+        require(run.dir, "--run.resume auto needs --run.dir, to know which run to continue")
+        last = Path(run.dir).expanduser() / "checkpoints" / "last.ckpt"
+        if last.exists():
+            self.checkpoint_path, self.checkpoint = last, stored_file.load(last)
+            self.stored = stored = stored_config(self.checkpoint, last)
+            stored["run"] = {**stored["run"], "dir": run.dir}
+            run.threads = run.threads or stored["run"]["threads"]
+            if settings.get("compile") == "auto":
+                settings["compile"] = stored["model"].get("init_args", {}).get("compile", "auto")
+
+    def _require_live_objects(self, offered: live.LiveObjects) -> None:
+        """A config that once had live objects needs them again, or other values in their place."""
+        needed = {*self.resolved["run"]["live_objects"], *self.stored.get("run", {}).get("live_objects", [])}
+        self.live = {key: offered[key] for key in needed if key in offered} | self.live
+        missing = sorted(needed - self.live.keys() - self.flagged)
+        require(
+            not missing,
+            f"this run was given Python objects as {', '.join(missing)}, which no file can hold: "
+            "pass them again in the overrides of rollforge.fit or rollforge.load_policy",
+        )
+        self.resolved["run"]["live_objects"] = sorted(self.live)
+        for key in (*(needed - {live.CALLBACKS}), "run.live_objects") if self.stored else ():
+            take_setting(self.stored, self.resolved, key)  # so that it does not count as a change
+
+    @property
+    def has_policy(self) -> bool:
+        """Whether a checkpoint was given, of a run that had come to its final stage."""
+        return bool(self.checkpoint_path) and header(self.checkpoint).get("stage") == "policy"
+
+    def build(self) -> Parts:
+        """Make the objects. Call this while the config is `active`."""
+        settings = {key: value for key, value in self.live.items() if key != live.ENV}
+        built = self._parser.build(self._parsed, settings)
+        trainer = dict(built.trainer.items(branches=True, nested=False))
+        callbacks = [*as_list(trainer["callbacks"]), *self.live.get(live.CALLBACKS, [])]
+        for key in (key for key in self.live if key.startswith("trainer.")):
+            require(key.removeprefix("trainer.") in trainer, f"unknown setting {key}")
+            trainer[key.removeprefix("trainer.")] = self.live[key]
+        for each in callbacks:
+            require(isinstance(each, Callback), f"{live.CALLBACKS} takes Lightning's Callbacks, not {each!r}")
+        del trainer["callbacks"]
+        return Parts(built.model, built.data, callbacks, trainer)
+
+    def settle_threads(self, ranks_on_this_machine: int = 1) -> None:
+        """Settle the thread count, which changes results in their last bits."""
+        self.resolved["run"]["threads"] = self.run.threads or ranks.cores_per_rank(ranks_on_this_machine)
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        """Use this run's seed and thread count, and then give the caller's back."""
+        threads = torch.get_num_threads()
+        torch.set_num_threads(self.resolved["run"]["threads"] or threads)
+        try:
+            with seeded(self.resolved["seed_everything"]):
+                yield
+        finally:
+            torch.set_num_threads(threads)
+
+
+def _holds_module(folder: str, names: Iterable[str]) -> bool:
+    """Whether one of the modules is in a folder, and is not installed."""
+    held = (name for name in names if Path(folder, name).is_dir() or Path(folder, f"{name}.py").is_file())
+    return any(name not in sys.modules and not importlib.util.find_spec(name) for name in held)
