@@ -1,4 +1,4 @@
-"""Methods with their one vital ingredient broken. They must fail where the real ones learn."""
+"""Methods with their one vital ingredient broken, so that they must fail, or made perfect."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -30,6 +30,22 @@ class ShuffledWorldModel(EnsembleWorldModel):
         rows = super().real_rows()
         order = torch.randperm(len(rows.inputs), generator=self.generator)
         return Rows(rows.inputs, rows.targets[order], rows.terminated[order])
+
+
+class TruePendulum(EnsembleWorldModel):
+    """Imagines with Pendulum's own equations, which shows what a perfect model would add."""
+
+    def step(self, observation: Tensor, action: Tensor, draw: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        (cosine, sine, speed), torque = observation.unbind(-1), 2 * action[:, 0]
+        angle = torch.atan2(sine, cosine)
+        reward = -(angle.square() + 0.1 * speed.square() + 0.001 * torque.square())
+        speed = (speed + 0.05 * (15 * sine + 3 * torque)).clamp(-8.0, 8.0)
+        angle = angle + 0.05 * speed
+        reached = torch.stack([angle.cos(), angle.sin(), speed], dim=-1)
+        return reward, reached, torch.zeros_like(reward, dtype=torch.bool)
+
+    def imagined_step(self, observation: Tensor, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        return self.step(observation, action, action.new_zeros(()))
 
 
 class ShuffledRanks(RankedReward):

@@ -18,7 +18,9 @@ from rollforge.training.console import prepare_console
 from rollforge.training.run import Run
 
 QUICK_PPO = "--config ppo/cartpole --data.num_envs 64 --model.epochs 1 --model.batch_size 1024"
-QUICK_SAC = "--config sac/hopper --model.hidden_sizes [32] --data.num_envs 16 --model.updates_per_step 0.02"
+QUICK_SAC = (
+    "--config sac/hopper_paper --model.hidden_sizes [32] --data.num_envs 16 --model.updates_per_step 0.02"
+)
 
 
 class Mark(NamedTuple):
@@ -89,7 +91,7 @@ def scaling() -> None:
         f"PPO, {n} envs": f"--config ppo/hopper --data.num_envs {n} --run.total_steps 81920"
         for n in (16, 160)
     }
-    sac = "--config sac/hopper --data.warmup_steps 10 --data.chunk_steps 200 --run.total_steps 1600"
+    sac = "--config sac/hopper_paper --data.warmup_steps 10 --data.chunk_steps 200 --run.total_steps 1600"
     jobs |= {f"SAC, a full replay of {n}": f"{sac} --data.capacity {n}" for n in ("1e6", "1e7")}
     for name, flags in jobs.items():
         marks = watched(f"{flags} --run.eval_every null --model.compile true --run.threads 1", fill=True)[0]
@@ -99,7 +101,7 @@ def scaling() -> None:
 def checkpoints() -> None:
     for preset, flags in {
         "ppo/hopper": "--run.total_steps 20480 --model.compile true",
-        "sac/hopper": "--run.total_steps 1200 --data.warmup_steps 10 --model.compile true",
+        "sac/hopper_paper": "--run.total_steps 1200 --data.warmup_steps 10 --model.compile true",
         "mbsac/hopper": "--run.total_steps 1000 --data.warmup_steps 10 --model.compile true",
         "ngu/montezuma_cpu": "--run.total_steps 2800 --data.env_kwargs.max_episode_steps 200",
         "dex/block_z": "--run.total_steps 4800 --data.num_eval_envs 1",

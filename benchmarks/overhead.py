@@ -19,7 +19,7 @@ from rollforge.common.heap import keep_freed_memory
 from rollforge.training.console import prepare_console
 from rollforge.training.run import Run
 
-PRESETS = ("ppo/hopper", "ppo/cartpole", "sac/hopper", "mbsac/hopper", "ngu/corridor", "her/reach")
+PRESETS = ("ppo/hopper", "ppo/cartpole", "sac/hopper_paper", "mbsac/hopper", "ngu/corridor", "her/reach")
 OWNERS = {
     "Lightning": ("lightning",),
     "logging": (

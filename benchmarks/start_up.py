@@ -35,7 +35,7 @@ EVENTS = {
     "an unknown setting": ([*FIT, "--config", "ppo/hopper", "--model.epoch", "3"], "error:"),
     "a value out of range": ([*FIT, "--config", "ppo/hopper", "--model.gamma", "2"], "error:"),
     "PPO's first update": ([*FIT, "--config", "ppo/hopper", *WATCHED], "updated"),
-    "SAC's first update": ([*FIT, "--config", "sac/hopper", *WATCHED], "updated"),
+    "SAC's first update": ([*FIT, "--config", "sac/hopper_paper", *WATCHED], "updated"),
 }
 """The interpreter's arguments, and the start of the line to wait for."""
 

@@ -72,6 +72,13 @@ def trex(task: str) -> Suite:
 SHUFFLED = "--model controls.ShuffledAdvantagePPO"
 SAME_ENCODER = "--model.point_cloud.encoder {suite}/cloud/seed{seed}/pointnet/checkpoints/last.ckpt"
 CURVE = ("eval_return", "steps_to_target", "mean_of_curve", "wall_seconds")
+STEADY = ("last_three", *CURVE)
+"""For tasks whose returns swing. The score is the mean of the last three evaluations."""
+HALF_AS_LONG = "--run.total_steps 50000 --run.eval_every 5000"
+ON_REACH = (
+    "--data HindsightDataModule --data.env_id rollforge/Reach-v0 --data.num_envs 16 --data.warmup_steps 1600 "
+    "--model.updates_per_step 0.2 --run.total_steps 25600 --run.eval_every 3200 --run.eval_episodes 100"
+)
 
 SUITES = {
     "ppo": Suite(
@@ -94,10 +101,12 @@ SUITES = {
             "sac-1-update": without_model("mbpo/pendulum", 1, -250),
             "sac-2-updates": without_model("mbsac/pendulum", 2, -250),
             "sac-5-updates": without_model("mbpo/pendulum", 5, -250),
+            "mbpo-simulator": control("mbpo/pendulum", "TruePendulum", -250, max_epochs=1),
+            "mbsac-simulator": control("mbsac/pendulum", "TruePendulum", -250, max_epochs=1),
             "mbpo-shuffled": control("mbpo/pendulum", "ShuffledWorldModel", -250),
             "mbsac-shuffled": control("mbsac/pendulum", "ShuffledWorldModel", -250),
         },
-        CURVE,
+        STEADY,
     ),
     "model-reacher": Suite(
         {
@@ -109,13 +118,33 @@ SUITES = {
         seeds=(201, 202, 203, 204, 205),
     ),
     "model-hopper": Suite(
+        {"mbsac": arm("mbsac/hopper", target=2500), "sac": arm("sac/hopper", target=2500)},
+        STEADY,
+        seeds=(201, 202, 203, 204),
+    ),
+    "mbpo-hopper": Suite(
+        {"mbpo": arm("mbpo/hopper", target=2000), "sac": without_model("mbpo/hopper", 10, 2000)},
+        STEADY,
+        seeds=(201, 202, 203),
+    ),
+    "xqc-small": Suite(
         {
-            "mbsac": arm("mbsac/hopper", target=2500),
-            "mbpo": arm("mbpo/hopper", target=2500),
-            "sac": arm("sac/hopper", "--run.total_steps 1e5", 2500),
-            "sac-same-updates": without_model("mbsac/hopper", 2, 2500),
+            "pendulum": arm("xqc/pendulum", target=-250),
+            "reach": arm("xqc/pendulum", ON_REACH),
+            "reach-no-hindsight": arm("xqc/pendulum", f"{ON_REACH} --data.strategy none"),
         },
-        CURVE,
+        ("last_three", "steps_to_target", "eval_success"),
+        seeds=(201, 202, 203),
+    ),
+    "xqc": Suite(
+        {
+            "hopper": arm("xqc/hopper", HALF_AS_LONG, 2000),
+            "half_cheetah": arm("xqc/half_cheetah", HALF_AS_LONG, 5000),
+            "sac-hopper": arm("sac/hopper", HALF_AS_LONG, 2000),
+            "sac-half_cheetah": arm("sac/half_cheetah", HALF_AS_LONG, 5000),
+        },
+        STEADY,
+        seeds=(201, 202, 203),
     ),
     "memory-and-pixels": Suite(
         {

@@ -1,4 +1,4 @@
-# MBPO on Hopper: SAC, fed mostly by rollouts of a learned model. Sized like mbsac/hopper.
+# MBPO on Hopper in 60k steps: SAC, fed mostly by rollouts of a learned model. It is sized for a CPU.
 seed_everything: 1
 model:
   class_path: rollforge.SAC
@@ -6,9 +6,9 @@ model:
     learning_rate: 1e-3
     learning_rate_schedule: cosine
     batch_size: 120
-    updates_per_step: 4
-    target_rate: 0.02
-    gamma: 0.995
+    updates_per_step: 10
+    target_rate: 0.005
+    gamma: 0.99
     target_entropy: -1.5
     max_grad_norm: 100
     hidden_sizes: [64, 64]
@@ -22,8 +22,8 @@ data:
     capacity: 100_000
     warmup_steps: 5_000
 run:
-  total_steps: 100_000
-  eval_every: 10_000
+  total_steps: 60_000
+  eval_every: 5_000
   checkpoint_every: 10_000
   log_every: 1_000
 trainer:
@@ -33,12 +33,12 @@ trainer:
         hidden_sizes: [128, 128, 128]
         batch_size: 128
         fit_every: 250
-        patience: 0
-        max_epochs: 3
+        patience: 2
+        max_epochs: 10
         max_epoch_batches: 100
         mean_loss: squared_error
         horizons: [1, 5]
         horizon_steps: [20_000, 100_000]
         imagination:
           sample_noise: true
-          rollouts: 5_000
+          rollouts: 25_000

@@ -1,11 +1,14 @@
-# SAC on HalfCheetah, with the paper's networks and rates, and a learned temperature.
+# SAC on HalfCheetah, with the paper's widths, LayerNorm critics and a falling learning rate.
 seed_everything: 1
 model:
   class_path: rollforge.SAC
   init_args:
-    learning_rate: 3e-4
+    learning_rate: 1e-3
+    learning_rate_schedule: cosine
     batch_size: 256
     hidden_sizes: [256, 256]
+    layer_norm: true
+    normalize_observations: true
 data:
   class_path: rollforge.ReplayDataModule
   init_args:

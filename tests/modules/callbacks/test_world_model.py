@@ -1,5 +1,6 @@
 import pytest
 import torch
+from controls import TruePendulum
 from hypothesis import given
 from hypothesis import strategies as st
 from running import TINY, fit, last, load, summary
@@ -82,6 +83,12 @@ def test_learns_the_point_mass_where_a_model_of_shuffled_targets_does_not(tmp_pa
     real, shuffled = (summary(folder)["eval_return"] for folder in sorted(tmp_path.iterdir(), reverse=True))
     assert real > -8
     assert shuffled < -9
+
+
+def test_the_true_simulator_repeats_every_real_step_of_pendulum(tmp_path):
+    real = fit(tmp_path, TINY["sac"], "--run.total_steps 40 --data.num_envs 4").data.replay[:]
+    imagined = TruePendulum().imagined_step(real["observation"], real["action"])
+    torch.testing.assert_close(imagined, (real["reward"], real["next_observation"], real["terminated"]))
 
 
 def test_termination_is_learned_where_no_rule_is_known_and_ends_rollouts(tmp_path):
