@@ -21,7 +21,7 @@ _SECTIONS = ("model", "data", "run", "trainer", "init_args", "dict_kwargs")
 _TEXT_SETTINGS = (("run", "dir"), ("run", "init_from"), ("data", "env_id"), ("demonstrations", "path"))
 
 
-def _is_untyped(keys: Keys) -> bool:
+def is_untyped(keys: Keys) -> bool:
     """Whether a value goes to an env or a wrapper as it is, with no type to say what it should be."""
     return any(key.endswith("kwargs") or key.rstrip("+") == "wrappers" for key in keys)
 
@@ -34,7 +34,7 @@ def _scalar(keys: Keys, typed: str, value: Any) -> Any:
     """Return what an unquoted scalar means at its place in a config."""
     if _is_text(keys):
         return None if value is None else typed
-    if _is_untyped(keys) and keys[-1] != yaml_text.ENTRY and re.fullmatch("[0-9]+", typed):
+    if is_untyped(keys) and keys[-1] != yaml_text.ENTRY and re.fullmatch("[0-9]+", typed):
         return int(typed)  # `hour: 07` is a number, and the entries of `train: [001, 010]` are names
     return value
 
@@ -51,7 +51,7 @@ def _settled(config: Any, ours: bool = True) -> Any:
     if "class_path" in config:
         ours = str(config["class_path"]).startswith("rollforge.") or "." not in str(config["class_path"])
     return {
-        key: value if _is_untyped((str(key),)) else _settled(value, ours)
+        key: value if is_untyped((str(key),)) else _settled(value, ours)
         for key, value in config.items()
         if value is not None or key not in _SECTIONS
     }
@@ -69,7 +69,7 @@ def plain_flag(flag: str, word: str) -> str:
         return word
     with contextlib.suppress(yaml_text.NotYaml):  # then the word is plain text
         value = yaml_text.parse(word, flag, lambda inner, *scalar: _scalar(keys + inner, *scalar))
-        value = value if _is_untyped(keys) else _settled(value)
+        value = value if is_untyped(keys) else _settled(value)
         if type(value) is int and re.fullmatch(r"[\d_.eE+-]+", word):
             return str(value)
         if word.lstrip().startswith(("[", "{")) and repr(value) != repr(yaml_text.parse(word, flag)):
@@ -96,7 +96,9 @@ def find_config(name: str) -> Path:
 def read_config(name: str) -> dict[str, Any]:
     """Return the settings of a config file or a preset."""
     path = find_config(name)
-    config = yaml_text.parse(read_text(path, yaml_text.MAX_MEGABYTES), str(path), _scalar)
+    text = read_text(path, yaml_text.MAX_MEGABYTES)
+    require(text.strip(), f"{path} is empty")
+    config = yaml_text.parse(text, str(path), _scalar)
     require(isinstance(config, dict | None), f"{path} must hold sections such as model:, data: and run:")
     return dict(_settled(config or {}))
 

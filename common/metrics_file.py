@@ -2,8 +2,10 @@
 
 import contextlib
 import math
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from pathlib import Path
+from typing import Any
 
 from rollforge.common.csv_table import MARKS, Row, find_table, read_number
 from rollforge.common.errors import RollforgeError, require
@@ -12,10 +14,26 @@ from rollforge.common.files import read_text
 MAX_MEGABYTES = 1000
 _STEPS = "env_steps"
 
+Record = dict[str, Any]
+"""A row's numbers, and its texts in any column of notes that someone has added."""
+
 
 def read_metrics(path: Path) -> list[dict[str, float]]:
+    """Return the numbers of each row, in the order of `env_steps`."""
+    return [
+        {name: x for name, x in record.items() if not isinstance(x, str)} for record in read_records(path)
+    ]
+
+
+def read_records(path: Path) -> list[Record]:
     """Return the rows by `env_steps`, without empty cells or a last line that a crash cut short."""
-    text = read_text(path, MAX_MEGABYTES) if path.exists() else ""
+    try:
+        return _records(read_text(path, MAX_MEGABYTES), path) if path.exists() else []
+    except MemoryError as error:
+        raise RollforgeError(f"{path} is too large for the memory that is free") from error
+
+
+def _records(text: str, path: Path) -> list[Record]:
     if not text.strip():
         return []
     table = find_table(text, path, lambda cells: _STEPS in cells)
@@ -26,14 +44,32 @@ def read_metrics(path: Path) -> list[dict[str, float]]:
     require(not repeated, f"{path} has two columns named {', '.join(repeated[:3])}: remove one")
     if rows and not text.endswith(("\n", "\r")) and _is_torn(rows[-1], len(names)):
         rows.pop()
+    notes = _take_notes(names, rows)
     numbers = _numbers(rows, table.delimiter, path)
-    records = [_record(names, row, values, path) for row, values in zip(rows, numbers, strict=True)]
+    records = [
+        _record(names, row, values, path) | notes[row.line] for row, values in zip(rows, numbers, strict=True)
+    ]
     return sorted(records, key=lambda record: record[_STEPS])
 
 
+def _is_number(cell: str) -> bool:
+    return any(read_number(cell, mark) is not None for mark in MARKS)
+
+
 def _is_torn(row: Row, width: int) -> bool:
-    last = row.cells[-1]
-    return len(row.cells) < width or (bool(last) and all(read_number(last, mark) is None for mark in MARKS))
+    """Whether a line lacks cells, or ends within a number. Any other cut leaves a row that looks whole."""
+    return len(row.cells) < width or bool(re.fullmatch(r"-|-?[\d.]+e[-+]?|na?|-?in?", row.cells[-1]))
+
+
+def _take_notes(names: list[str], rows: list[Row]) -> dict[int, dict[str, str]]:
+    """Empty each named column that has no number at all, and return its texts by line."""
+    notes: dict[int, dict[str, str]] = defaultdict(dict)
+    for column, name in enumerate(names):
+        filled = [row for row in rows if column < len(row.cells) and row.cells[column]]
+        if name not in ("", _STEPS) and not any(_is_number(row.cells[column]) for row in filled):
+            for line, cells in filled:
+                notes[line][name], cells[column] = cells[column].removeprefix("'"), ""
+    return notes
 
 
 def _numbers(rows: list[Row], delimiter: str, path: Path) -> list[list[float | None]]:
@@ -58,7 +94,7 @@ def _numbers(rows: list[Row], delimiter: str, path: Path) -> list[list[float | N
     return [[numbers.get(cell) for cell in row.cells] for row in rows]
 
 
-def _record(names: list[str], row: Row, values: list[float | None], path: Path) -> dict[str, float]:
+def _record(names: list[str], row: Row, values: list[float | None], path: Path) -> Record:
     record = {name: value for name, value in zip(names, values, strict=False) if value is not None}
     if "" in record or any(row.cells[len(names) :]):
         raise RollforgeError(f"{path}, line {row.line}: a number is in a column that has no name")

@@ -34,10 +34,11 @@ _NUMBERS = {
     f"{_TAG}float": rf"[-+]?({_DECIMAL}|\.(inf|Inf|INF))|\.(nan|NaN|NAN)",
 }
 _KEPT = (f"{_TAG}bool", f"{_TAG}null", f"{_TAG}merge")
+_LAYOUT = re.compile(r"^[ \xa0-]*([\w.+]+:[ \xa0]*)?", re.MULTILINE)
 
 
 class NotYaml(RollforgeError):
-    """A text is not YAML. One that is beyond a limit raises a plain `RollforgeError`."""
+    """A text is not YAML. YAML that we refuse raises a plain `RollforgeError`."""
 
 
 class _Loader(SafeLoader):
@@ -46,6 +47,10 @@ class _Loader(SafeLoader):
 
 class _Dumper(yaml.SafeDumper):
     """Quotes each text that either our reader or any other would take for something else."""
+
+
+def _represent_text(dumper: _Dumper, text: str) -> yaml.Node:
+    return dumper.represent_scalar(f"{_TAG}str", str(text), '"' if "\xa0" in text else None)
 
 
 def whole(number: float) -> float:
@@ -61,7 +66,8 @@ for _tag, _pattern in _NUMBERS.items():
     for _side in (_Loader, _Dumper):
         _side.add_implicit_resolver(_tag, re.compile(rf"({_pattern})\Z"), list("-+.0123456789"))
 _Dumper.add_implicit_resolver("!padded", re.compile(r"0[0-9]+\Z"), ["0"])
-_Dumper.add_multi_representer(str, lambda dumper, text: dumper.represent_str(str(text)))
+_Dumper.add_representer(str, _represent_text)
+_Dumper.add_multi_representer(str, _represent_text)
 _Loader.add_constructor("!integer", lambda _, node: int(node.value))
 _Loader.add_constructor("!scientific", lambda _, node: whole(float(node.value.replace("_", ""))))
 _Loader.add_constructor("!decided", lambda _, node: node.value)
@@ -101,18 +107,19 @@ def _require_small_text(text: str, origin: str) -> None:
         _require_limits(origin, scalars // 2, len(text), depth)  # half of them may be keys
 
 
-def _checked(node: yaml.Node, keys: Keys) -> Iterator[tuple[yaml.Node, Keys]]:
+def _children(node: yaml.Node, keys: Keys, origin: str) -> Iterator[tuple[yaml.Node, Keys]]:
     """Yield a node's children with their places, and refuse a repeated key."""
     if isinstance(node, yaml.SequenceNode):
         yield from ((entry, (*keys, ENTRY)) for entry in node.value)
         return
     seen = set()
     for key, value in node.value:
-        if not isinstance(key, yaml.ScalarNode) or key.value in seen:
-            problem = (
-                f"the key {key.value!r} is given twice" if key.id == "scalar" else "a key must be a name"
+        if not isinstance(key, yaml.ScalarNode):
+            raise yaml.MarkedYAMLError(None, None, "a key must be a name", key.start_mark)
+        if key.value in seen:
+            raise RollforgeError(
+                f"{origin}, line {key.start_mark.line + 1}: the key {key.value!r} is given twice"
             )
-            raise yaml.MarkedYAMLError(None, None, problem, key.start_mark)
         seen.add(key.value)
         yield value, keys if key.tag == f"{_TAG}merge" else (*keys, *key.value.split("."))
 
@@ -133,7 +140,7 @@ class _Expansion:
             return yaml.ScalarNode("!decided", self._meaning(keys, node.value, self._build(node)))
         self._values += len(node.value)
         _require_limits(self._origin, self._values, self._characters, depth)
-        parts: list[Any] = [self.copy(*child, depth + 1) for child in _checked(node, keys)]
+        parts: list[Any] = [self.copy(*child, depth + 1) for child in _children(node, keys, self._origin)]
         if isinstance(node, yaml.MappingNode):
             self._characters += sum(len(key.value) for key, _ in node.value)
             parts = [(key, part) for (key, _), part in zip(node.value, parts, strict=True)]
@@ -148,6 +155,8 @@ class _Expansion:
 
 def parse(text: str, origin: str, meaning: Meaning | None = None) -> Any:
     """Return the data of a YAML text, or refuse it in one line that begins with `origin`."""
+    if "\xa0" in text:  # text from a web page is often indented with no-break spaces
+        text = _LAYOUT.sub(lambda found: found[0].replace("\xa0", " "), text)
     try:
         _require_small_text(text, origin)
         loader = _Loader("")
@@ -172,6 +181,7 @@ def parse(text: str, origin: str, meaning: Meaning | None = None) -> Any:
 def dump(data: Any, flow: bool = False) -> str:
     """Return YAML that `parse` and other readers take for the same data. `flow` puts it on one line."""
     width = MAX_MEGABYTES * 10**6 if flow else None
-    return yaml.dump(
+    text = yaml.dump(
         data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=flow, width=width
     )
+    return text.replace("\xa0", r"\_")  # escaped, so that `parse` never takes one for layout

@@ -31,9 +31,9 @@ class RunRecord:
 
 def read_json(path: Path) -> dict[str, Any]:
     try:
-        stored = dict(json.loads(path.read_bytes()))
-    except (OSError, ValueError, TypeError) as error:
-        raise RollforgeError(f"{path} is damaged") from error
+        stored = dict(json.loads(read_text(path, yaml_text.MAX_MEGABYTES)))
+    except (ValueError, TypeError, RecursionError) as error:
+        raise RollforgeError(f"{path} is damaged ({error})") from error
     return migrate("run folder", stored, path)
 
 

@@ -13,8 +13,8 @@ class DemonstrationSource:
     Args:
         source: `checkpoints` of one run, where later is better. One policy with `noise`, where less is
             better. Or your own `files`.
-        path: For `checkpoints`, a run folder. For `noise`, a run folder or a checkpoint. For `files`, a
-            folder of .npz episodes or a Minari dataset. Null trains a demonstrator first.
+        path: For `checkpoints`, a run folder. For `noise`, a run folder or a checkpoint. For `files`, an
+            .npz file, a folder of them or a Minari dataset. Null trains a demonstrator first.
         demonstrator: Config sections that the demonstrator's run lays over this one's, which it takes
             without the reward model. For example {"run": {"total_steps": 200000}}.
         first: The step of the first checkpoint.

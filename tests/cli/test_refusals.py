@@ -64,6 +64,7 @@ def test_an_incomplete_command(refusal, line, message):
         ("run:\n  eval_episodes:", "run.eval_episodes needs a value"),
         ("seed_everything:", "seed_everything must be"),
         ("data: {init_args: {wrappers: [gymnasium.wrappers.NormalizeReward]}}", "keeps statistics"),
+        ("", "is empty"),
         ("- a list", "must hold sections"),
         ("run: &loop [*loop]", "aliases"),
         pytest.param(

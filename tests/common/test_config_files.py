@@ -59,6 +59,11 @@ def test_settings_mean_what_was_typed_and_keep_it_once_stored(tmp_path, argument
     assert parsed("--config", "config.yaml").resolved == config
 
 
+def test_json_that_an_env_takes_as_text_stays_text(tmp_path):
+    (tmp_path / "mine.yaml").write_text("data: {init_args: {env_kwargs: {layout: '[1]'}}}")
+    assert parsed("--config", "mine.yaml").datamodule.env_kwargs == {"layout": "[1]"}
+
+
 def test_the_floats_of_someone_elses_class_stay_floats(tmp_path):
     (tmp_path / "mine.yaml").write_text("model: {class_path: mine.Model, init_args: {share: 1.0}}")
     assert repr(read_config("mine.yaml")["model"]["init_args"]) == "{'share': 1.0}"
@@ -81,7 +86,7 @@ def test_a_section_with_every_key_commented_out_changes_nothing(tmp_path):
     [
         ("{a: " + "[" * 400 + "]" * 400 + "}", "over 50 levels"),
         ("{a: &a [*a]}", "aliases"),
-        ("{a: 1, a: 2}", "env_kwargs"),
+        ("{a: 1, a: 2}", "given twice"),
     ],
     ids=["deep", "loop", "repeated"],
 )

@@ -12,6 +12,7 @@ ROWS = [{"env_steps": 0, "durée": -1234.5}, {"env_steps": 2000, "durée": 1.125
     [
         "env_steps,durée,loss\n0,-1234.5,\n2000,1.125,3e-05\n",
         "env_steps,durée,loss\n0,-1234.5,\n2000,1.125,3e-05",
+        "env_steps,durée,loss,notes\n0,-1234.5,,\n2000,1.125,3e-05,fine",
         "env_steps;durée;loss\r\n0;-1234,5;\r\n2000;1,125;3,00E-05\r\n;;\r\n",
         "sep=;\nMy run\n\nenv_steps;durée;loss;\n2.000;1,125;0,00003;\n0;-1.234,5;;\n",
         'durée, env_steps, loss\n"-1,234.50", 0\n1.125, "2,000", 3e-05\n',

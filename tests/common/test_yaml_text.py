@@ -22,7 +22,7 @@ def test_a_value_means_what_was_typed(typed, value):
 
 SCALARS = st.one_of(
     st.sampled_from([*NUMBERS, *OTHERS, *TEXTS, None, True]),
-    st.text("019_.:eE-+x é\n"),
+    st.text("019_.:eE-+x é\n\xa0"),
     st.integers(),
     st.floats(allow_nan=False),
 )
@@ -40,6 +40,10 @@ def test_what_we_write_reads_back_here_and_in_pyyaml(data, flow):
 def test_anchors_merges_and_document_markers_work():
     text = "---\na: &a {x: 1, y: 2}\nb: {<<: *a, y: 3}\n---\n# the end\n"
     assert parse(text, "here") == {"a": {"x": 1, "y": 2}, "b": {"x": 1, "y": 3}}
+
+
+def test_no_break_spaces_indent_but_stay_within_a_text():
+    assert parse("a:\n\xa0\xa0-\xa0b:\xa0x\xa0y", "here") == {"a": [{"b": "x\xa0y"}]}
 
 
 def chain(link, length):

@@ -19,6 +19,6 @@ def test_a_damaged_file_is_refused_before_a_resume_changes_anything(tmp_path, re
     assert "rank1.pt is damaged" in refused("--trainer.devices 2")
 
     shard.unlink()
-    (tmp_path / "a/metrics.csv").write_text("env_steps,a\n0,good\n")
+    (tmp_path / "a/metrics.csv").write_text("env_steps,a\n0,good\n64,1\n")
     assert "metrics.csv, line 2" in refused()
     assert "metrics.csv, line 2" in refused("--run.dir b")

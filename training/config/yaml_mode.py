@@ -7,6 +7,7 @@ import jsonargparse
 import jsonargparse.typing
 
 from rollforge.common import yaml_text
+from rollforge.common.config_files import is_untyped
 
 MODE = "rollforge"
 """The `parser_mode` of our parsers."""
@@ -18,9 +19,9 @@ class _Text(str):
     __slots__ = ()
 
 
-def _is_ambiguous(text: str) -> bool:
-    if text.lstrip().startswith(("[", "{")):  # a typed setting may be given as the text of a list or mapping
-        return False
+def _is_ambiguous(text: str, untyped: bool) -> bool:
+    if text.lstrip().startswith(("[", "{")):
+        return untyped  # a typed setting may be given as the text of its list or mapping
     with contextlib.suppress(ValueError):
         float(text)
         return True
@@ -29,12 +30,15 @@ def _is_ambiguous(text: str) -> bool:
     return False
 
 
-def _keeping_text(value: Any) -> Any:
+def _keeping_text(value: Any, untyped: bool = False) -> Any:
     if isinstance(value, dict):
-        return {key: _keeping_text(part) for key, part in value.items()}
+        return {
+            key: _keeping_text(part, untyped or (isinstance(part, dict | list) and is_untyped((str(key),))))
+            for key, part in value.items()
+        }
     if isinstance(value, list):
-        return [_keeping_text(part) for part in value]
-    return _Text(value) if isinstance(value, str) and _is_ambiguous(value) else value
+        return [_keeping_text(part, untyped) for part in value]
+    return _Text(value) if isinstance(value, str) and _is_ambiguous(value, untyped) else value
 
 
 def _parse(text: str) -> Any:

@@ -11,7 +11,7 @@ from lightning.pytorch.utilities import rank_zero_only
 
 from rollforge.common.errors import RollforgeError
 from rollforge.common.files import as_text_cell, write_text
-from rollforge.common.metrics_file import read_metrics
+from rollforge.common.metrics_file import Record, read_records
 
 
 def _format(rows: Iterable[Iterable[Any]]) -> str:
@@ -68,8 +68,8 @@ class MetricsCSV(Logger):
             return None
         return status.st_size, status.st_mtime_ns
 
-    def _rewrite(self, row: dict[str, float]) -> None:
-        rows = read_metrics(self._path)
+    def _rewrite(self, row: Record) -> None:
+        rows = read_records(self._path)
         if not self._columns:
             rows = [
                 old for old in rows if self._resumed_at is not None and old["env_steps"] <= self._resumed_at
@@ -78,5 +78,6 @@ class MetricsCSV(Logger):
         self._columns = ["env_steps", *sorted({name for each in rows for name in each} - {"env_steps"})]
         write_text(self._path, _format([map(as_text_cell, self._columns), *map(self._cells, rows)]))
 
-    def _cells(self, row: dict[str, float]) -> list[Any]:
-        return [int(row["env_steps"]), *(row.get(name, "") for name in self._columns[1:])]
+    def _cells(self, row: Record) -> list[Any]:
+        cells = (row.get(name, "") for name in self._columns[1:])
+        return [int(row["env_steps"]), *(as_text_cell(x) if isinstance(x, str) else x for x in cells)]

@@ -47,9 +47,9 @@ def test_a_state_that_could_not_be_loaded_is_refused_when_it_is_saved(tmp_path):
 
 def test_metrics_that_were_saved_again_keep_every_row_on_a_resume_and_during_a_run(tmp_path):
     path = tmp_path / "metrics.csv"
-    path.write_text("env_steps;a\r\n1;0,5\r\n2;1,5")
+    path.write_text("env_steps;a;notes\r\n1;0,5;'=start\r\n2;1,5;")
     logger = MetricsCSV(tmp_path, resumed_at=2)
     logger.log_metrics({"env_steps": 3, "a": 2.5})
     path.write_text(path.read_text().replace(",", ";").rstrip())
     logger.log_metrics({"env_steps": 4, "a": 3.5})
-    assert path.read_text() == "env_steps,a\n1,0.5\n2,1.5\n3,2.5\n4,3.5\n"
+    assert path.read_text() == "env_steps,a,notes\n1,0.5,'=start\n2,1.5,\n3,2.5,\n4,3.5,\n"
