@@ -7,6 +7,7 @@ from hypothesis import settings
 from running import words
 
 from rollforge.cli.main import run
+from rollforge.common.lightning_internals import set_logging_rank
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -17,6 +18,8 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(os.environ, "PL_GLOBAL_SEED", "0")
     monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr("rollforge.common.launch._is_first", None)
+    set_logging_rank(0)
     torch.set_num_threads(1)
     torch.manual_seed(0)
 

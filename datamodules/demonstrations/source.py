@@ -1,7 +1,7 @@
 """Where a run's demonstrations come from."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from rollforge.common.errors import require, require_fraction, require_non_negative, require_positive
 
@@ -28,7 +28,8 @@ class DemonstrationSource:
 
     source: Literal["checkpoints", "noise", "files"] = "checkpoints"
     path: str | None = None
-    demonstrator: dict[str, Any] | None = None
+    # The parser would build any class that it found under `Any`.
+    demonstrator: dict | None = None  # type: ignore[type-arg]
     first: int = 0
     last: int | None = None
     stride: int | None = None

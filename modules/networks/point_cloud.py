@@ -1,7 +1,6 @@
 """The settings of a policy that sees its object."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from rollforge.common.errors import require, require_positive
 
@@ -19,7 +18,8 @@ class PointCloud:
     """
 
     encoder: str | None = None
-    pretraining: dict[str, Any] | None = None
+    # The parser would build any class that it found under `Any`.
+    pretraining: dict | None = None  # type: ignore[type-arg]
     num_points: int = 128
     feature_size: int = 512
     finetune: bool = False

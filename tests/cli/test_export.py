@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import zipfile
 
 import gymnasium as gym
 import numpy as np
@@ -34,6 +35,10 @@ def test_onnxruntime_alone_drives_a_plain_env_to_the_logged_return(tmp_path, com
         seed = seed_for("evaluation")
     output = subprocess.check_output([sys.executable, "-c", DRIVER, "Pendulum-v1", str(seed)])
     assert json.loads(output) == [pytest.approx(summary(tmp_path / "a")["eval_return"], rel=1e-4), []]
+    command(*line, "policy.pt2")
+    with zipfile.ZipFile("policy.pt2") as archive:
+        contents = [(tmp_path / "policy.onnx").read_bytes(), *map(archive.read, archive.namelist())]
+    assert not [each for each in contents if b"standalone.py" in each or b"site-packages" in each]
     assert "nothing is ever overwritten" in refusal(*line, "policy.onnx")
     assert "must end in .onnx or .pt2" in refusal(*line, "policy.pt")
 

@@ -129,5 +129,6 @@ def test_learns(tmp_path, task, target):
 
 
 def test_does_not_learn_from_shuffled_advantages(tmp_path):
-    fit(tmp_path, "--config ppo/cartpole --model controls.ShuffledAdvantagePPO --run.eval_every null")
-    assert summary(tmp_path)["eval_return"] < 200
+    """On Pendulum, since a policy that merely drifts balances CartPole for a while on some seeds."""
+    fit(tmp_path, "--config ppo/pendulum --model controls.ShuffledAdvantagePPO --run.eval_every null")
+    assert summary(tmp_path)["eval_return"] < -600

@@ -103,3 +103,19 @@ class DumpUpdate(Callback):
             return update(**tensors)
 
         pl_module.updater._update = first
+
+
+class Count(Callback):
+    """Counts iterations, over resumes."""
+
+    def __init__(self):
+        self.iterations = 0
+
+    def on_train_batch_end(self, *_):
+        self.iterations += 1
+
+    def state_dict(self):
+        return {"iterations": self.iterations}
+
+    def load_state_dict(self, state_dict):
+        self.iterations = state_dict["iterations"]

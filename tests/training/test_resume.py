@@ -1,6 +1,7 @@
 import signal
 
 import pytest
+import torch
 from running import TINY, TINY_PPO, assert_identical, fit, last, launch, learned, load, metrics, summary
 
 PROBE = "--trainer.callbacks+ probes.Signal"
@@ -115,7 +116,16 @@ def test_a_new_temperature_wins_over_the_learned_one(tmp_path):
     assert run.model.log_temperature.exp().item() == pytest.approx(5, rel=0.02)
 
 
-def test_a_policy_from_a_gpu_with_a_vast_replay_is_tested_anywhere(tmp_path, command):
+def test_a_checkpoint_that_names_gpus_and_a_vast_replay_is_tested_anywhere(tmp_path, command, monkeypatch):
     fit(tmp_path / "a", TINY["sac"], "--run.total_steps 10")
-    flags = "--trainer.accelerator cuda --data.capacity 1e13"
-    assert "eval_return" in command("test --ckpt_path", last(tmp_path / "a"), flags)
+    stored = load(last(tmp_path / "a"))
+    stored["rollforge"]["config"]["trainer"] |= {"accelerator": "cuda", "devices": [2, 3]}
+    stored["rollforge"]["config"]["data"]["init_args"]["capacity"] = 10**13
+    with monkeypatch.context() as patch:  # the file then differs from a GPU's in nothing that a reader sees
+        patch.setattr(torch.serialization, "location_tag", lambda _: "cuda:2")
+        torch.save(stored, "gpu.ckpt")
+    assert b"cuda:2" in (tmp_path / "gpu.ckpt").read_bytes()
+    command("test --run.dir t --ckpt_path gpu.ckpt")
+    assert summary(tmp_path / "t")["eval_return"] == pytest.approx(
+        summary(tmp_path / "a")["eval_return"], rel=1e-3
+    )

@@ -2,11 +2,12 @@ import shutil
 
 import numpy as np
 import pytest
-from running import TINY, TINY_PPO, assert_identical, fit, last, learned, load, summary, words
+from running import TINY, TINY_PPO, assert_identical, config, fit, last, learned, load, summary, words
 
 from rollforge import RankedReward
 from rollforge.cli.main import run
 from rollforge.datamodules.demonstrations.files import read_demonstrations
+from rollforge.training.run import Run
 
 SOURCE = "--trainer.callbacks.demonstrations"
 TINY_TREX = (
@@ -120,6 +121,22 @@ def test_collect_writes_a_folder_that_fit_reads(tmp_path, earlier, command, refu
     assert "ranked by their returns" in command(
         "fit", TINY_TREX, f"{SOURCE}.source files {SOURCE}.path demos"
     )
+
+
+def test_a_demonstrator_may_be_another_algorithm(tmp_path):
+    theirs = {"class_path": "controls.ShuffledAdvantagePPO"}
+    run = Run(config(TINY["trex"], f"{SOURCE}.demonstrator", {"model": theirs, "run": {"total_steps": 64}}))
+    assert type(run.stages[0]._demonstrator_run.model).__name__ == "ShuffledAdvantagePPO"
+
+
+def test_a_refusal_leaves_a_stage_that_was_cut_short_alone(tmp_path, refusal):
+    line = ["fit", TINY["trex"], "--run.dir a --run.resume auto"]
+    stopped = Run(config(*line[1:]))
+    stopped.folder.enter_stage("demonstrator")
+    stopped.folder.release()
+    (tmp_path / "a/demonstrator").mkdir()
+    (tmp_path / "a/demonstrator/config.yaml").touch()
+    assert "unknown setting" in refusal(*line, f"{SOURCE}.demonstrator", {"run": {"total_stps": 64}})
 
 
 def test_a_resume_may_change_only_the_stages_that_are_not_done(command, refusal, monkeypatch):

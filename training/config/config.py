@@ -53,7 +53,7 @@ class Config:
         folders: Sequence[Path] = (),
         parent: "Config | None" = None,
     ) -> None:
-        self.command = command
+        self.command, self._parser = command, Parser(command)
         self.checkpoint_path: Path | None = None
         self.checkpoint: dict[str, Any] = {}
         self.stored: Sections = {}
@@ -73,7 +73,7 @@ class Config:
         if self.checkpoint_path:
             own.insert(0, ("config", self._admit_checkpoint(self.checkpoint_path)))
         elif self._origin:  # a stage's settings, which the parent's checkpoint may have held as mere data
-            admitted = self._gate().admit([each for each in own if each[0] == "config"])
+            admitted = self._admit([each for each in own if each[0] == "config"])
             own = [("config", admitted), *(each for each in own if each[0] != "config")]
         self._parse(own)
         self._require_live_objects(parent.live if parent else {})
@@ -124,14 +124,14 @@ class Config:
             unneeded = header(self.checkpoint).get("training_only", [])
             stored = for_acting(stored, [name for name in unneeded if not is_harmless(name)])
         self._origin = path
-        self.stored = self._gate().admit([("config", stored)])
+        self.stored = self._admit([("config", stored)])
         return self.stored
 
-    def _gate(self) -> Gate:
-        return Gate(self._origin, self._trusted, self._known)
+    def _admit(self, settings: list[Setting]) -> Sections:
+        return Gate(self._origin, self._trusted, self._known).admit(self._parser, settings)
 
     def _parse(self, settings: list[Setting]) -> None:
-        self._parser, imported = Parser(self.command), list[str]()
+        imported: list[str] = []
         with watching_imports(imported.append):
             self._parsed = self._parser.parse(settings)
         seed = self._parsed.seed_everything

@@ -128,7 +128,7 @@ def _as_word(name: str, value: Any) -> str | None:
 def _with_live_objects(owner: type, settings: dict[str, Any], live: LiveObjects) -> dict[str, Any]:
     for key, value in live.items():
         section, name = key.split(".")[:2]
-        if section in _CLASSES and issubclass(owner, _CLASSES[section]):
+        if section in _CLASSES and _CLASSES[section] in getattr(owner, "__mro__", ()):
             known = settings_of(owner)
             require(name in known, unknown_setting(f"{section}.", name, known))
             settings[name] = inserted(settings.get(name), known[name].annotation, key, 2, value)

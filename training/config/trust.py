@@ -77,11 +77,11 @@ class Gate:
         self._known = {name for name in known if not name.endswith(_HARMLESS_LOGGERS)}
         self._passed: set[str] = set()
 
-    def admit(self, settings: Sequence[Setting]) -> Sections:
+    def admit(self, parser: Parser, settings: Sequence[Setting]) -> Sections:
         """Return the complete config that `settings` give, as plain data that is safe to parse and build."""
         try:
             with watching_imports(self._check):
-                config = self._parse_fully(settings)
+                config = self._parse_fully(parser, settings)
             for name in names_in(config):
                 self._check(name)
         except _Refusal as refusal:
@@ -90,9 +90,8 @@ class Gate:
         config["trainer"]["logger"] = self._trusted_loggers(config["trainer"]["logger"])
         return config
 
-    def _parse_fully(self, settings: Sequence[Setting]) -> Sections:
+    def _parse_fully(self, parser: Parser, settings: Sequence[Setting]) -> Sections:
         """Each parse may unwrap one more text, so go on until the result parses to itself."""
-        parser = Parser()
         for _ in range(_MAX_PASSES):
             config = parser.plain(parser.parse(settings))
             if len(settings) == 1 and repr(settings[0][1]) == repr(config):  # NaN differs from itself

@@ -1,0 +1,141 @@
+"""`rollforge.fit` with Python objects as settings."""
+
+import dataclasses
+import importlib.util
+import os
+from collections.abc import Callable
+
+import gymnasium as gym
+import pytest
+from lightning.pytorch.loggers.logger import DummyLogger
+from probes import Count
+from running import assert_identical, last, learned, summary
+from torch import nn
+
+import rollforge
+from rollforge.datamodules.demonstrations.source import DemonstrationSource
+from rollforge.training.config.config import Config
+
+TINY = {
+    "data.num_envs": 2,
+    "data.chunk_steps": 16,
+    "model.batch_size": 16,
+    "model.epochs": 1,
+    "model.learning_rate_schedule": "constant",
+    "model.ratio_clip_schedule": "constant",
+    "run.total_steps": 64,
+    "run.eval_episodes": 1,
+    "trainer.logger": False,
+}
+
+
+def test_an_env_factory_and_a_callback_train_as_their_config_does_and_a_resume_asks_for_them(refusal):
+    def live():
+        return {"data.env_id": lambda: gym.make("CartPole-v1"), "trainer.callbacks": [Count()]}
+
+    named = rollforge.fit("ppo/cartpole", TINY | {"run.total_steps": 128})
+    folder = rollforge.fit("ppo/cartpole", TINY | live())
+    resume = {"ckpt_path": last(folder), "run.total_steps": 128}
+    with pytest.raises(rollforge.RollforgeError, match=r"objects as data\.env_id, trainer\.callbacks"):
+        rollforge.fit(overrides=resume)
+    assert "pass them again" in refusal("fit --config", folder / "config.yaml")
+    again = live()
+    rollforge.fit(overrides=resume | again)
+    assert again["trainer.callbacks"][0].iterations == 4
+    assert_identical(learned(folder), learned(named))
+
+    with pytest.raises(rollforge.RollforgeError, match=r"objects as data\.env_id, which"):
+        rollforge.load_policy(last(folder))
+    for env in (live()["data.env_id"], "CartPole-v1"):
+        policy = rollforge.load_policy(last(folder), overrides={"data.env_id": env})
+        assert policy.act([0.0] * 4) in (0, 1)
+
+
+def test_a_live_reward_model_gets_its_stages_and_the_demonstrator_shares_the_env():
+    source = {"source": "noise", "episodes": 2, "noise_levels": (0, 1)}
+    reward = rollforge.RankedReward(DemonstrationSource(**source), pairs=64)
+    live = {"data.env_id": lambda: gym.make("rollforge/PointMass-v0"), "trainer.callbacks": reward}
+    folder = rollforge.fit("trex/point_mass", TINY | live)
+    assert summary(folder / "demonstrator")["env_steps"] == 64
+    assert summary(folder)["best_demo_return"] == reward.assessment["figures"]["best_demo_return"]
+
+
+@dataclasses.dataclass
+class Parts:
+    width: int = 3
+    body: Callable[[int], nn.Module] | None = None
+    encoders: dict[str, Callable[[int], nn.Module]] | None = None
+
+
+class Modular(rollforge.PPO):
+    def __init__(self, parts: Parts | None = None, **kwargs):
+        super().__init__(**kwargs)
+        self.parts = parts
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"model.parts.body": nn.Identity}, Parts(body=nn.Identity)),
+        ({"model.parts": {"width": 5, "encoders": {"eye": len}}}, Parts(5, encoders={"eye": len})),
+        ({"model.init_args.parts": Parts(7)}, Parts(7)),
+    ],
+)
+def test_an_object_reaches_any_depth_of_the_models_settings(monkeypatch, settings, expected):
+    monkeypatch.setattr("probes.Modular", Modular, raising=False)
+    config = Config({"config": "ppo/cartpole", "model": "probes.Modular", **settings}.items())
+    assert config.build().model.parts == expected
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"model.activatoin": nn.ReLU}, "did you mean model.activation"),
+        ({"model": nn.Identity()}, "model cannot be a Identity object"),
+        ({"run.total_steps": len}, "run.total_steps cannot be"),
+        ({"data.env_id": gym.Env()}, "a function that returns a new env"),
+        ({"trainer.callbacks": [len]}, "takes Lightning's Callbacks"),
+        ({"trainer.loger": DummyLogger()}, "unknown setting trainer.loger"),
+    ],
+)
+def test_an_object_in_the_wrong_place_is_named(settings, message):
+    with pytest.raises(rollforge.RollforgeError, match=message):
+        rollforge.fit("ppo/cartpole", TINY | settings)
+
+
+class Tracker(DummyLogger):
+    """As W&B's logger does, it joins the process's open experiment if there is one."""
+
+    experiments = []  # noqa: RUF012
+
+    class Experiment(list):
+        is_open = True
+
+        def finish(self):
+            self.is_open = False
+
+    @property
+    def experiment(self):
+        if not (self.experiments and self.experiments[-1].is_open):
+            self.experiments.append(self.Experiment())
+        return self.experiments[-1]
+
+    def log_metrics(self, metrics, step=None):
+        self.experiment.append(step)
+
+
+def test_two_fits_are_two_experiments_and_leave_no_seed_in_the_environment(monkeypatch):
+    monkeypatch.delenv("PL_GLOBAL_SEED")
+    seen = []
+    monkeypatch.setattr(Count, "on_fit_start", lambda *_: seen.append(os.environ.get("PL_GLOBAL_SEED")))
+    for steps in (32, 64):
+        live = {"trainer.logger": Tracker(), "trainer.callbacks+": Count()}
+        folder = rollforge.fit("ppo/cartpole", TINY | live | {"run.total_steps": steps})
+    assert Tracker.experiments == [[0, 32], [0, 64]] and seen == [None, None]
+    assert rollforge.load_policy(last(folder)).act([0.0] * 4) in (0, 1)
+
+
+@pytest.mark.skipif(bool(importlib.util.find_spec("wandb")), reason="needs wandb to be missing")
+def test_a_loggers_missing_package_is_named(refusal):
+    message = refusal("fit --config ppo/cartpole --trainer.logger lightning.pytorch.loggers.WandbLogger")
+    assert "pip install" in message and "wandb" in message and "Union" not in message
