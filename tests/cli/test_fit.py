@@ -73,7 +73,8 @@ def test_every_preset_makes_updates(tmp_path, preset):
         flags += f" {TINY_WORLD}" + " --trainer.callbacks.imagination.rollouts 50" * ("mbpo" in preset)
     short = ["--data.env_kwargs", {"max_episode_steps": 20}]
     fit(tmp_path, "--config", preset, *short, flags, "--run.total_steps 60")
-    assert load(last(tmp_path))["optimizer_states"][0]["state"][0]["exp_avg"].abs().sum() > 0
+    moments = load(last(tmp_path))["optimizer_states"][0]["state"].values()
+    assert sum(each["exp_avg"].abs().sum() for each in moments) > 0
 
 
 def test_stop_return_ends_the_run_at_the_first_evaluation_that_reaches_it(tmp_path, command):

@@ -61,7 +61,7 @@ def test_settings_mean_what_was_typed_and_keep_it_once_stored(tmp_path, argument
 
 def test_json_that_an_env_takes_as_text_stays_text(tmp_path):
     (tmp_path / "mine.yaml").write_text("data: {init_args: {env_kwargs: {layout: '[1]'}}}")
-    assert parsed("--config", "mine.yaml").datamodule.env_kwargs == {"layout": "[1]"}
+    assert parsed("--config", "mine.yaml").build().data.env_kwargs == {"layout": "[1]"}
 
 
 def test_the_floats_of_someone_elses_class_stay_floats(tmp_path):

@@ -1,5 +1,5 @@
 import torch
-from running import TINY, fit, last, load
+from running import TINY, fit, last, load, metrics
 
 from rollforge.common import stored_file
 
@@ -22,3 +22,12 @@ def test_a_damaged_file_is_refused_before_a_resume_changes_anything(tmp_path, re
     (tmp_path / "a/metrics.csv").write_text("env_steps,a\n0,good\n64,1\n")
     assert "metrics.csv, line 2" in refused()
     assert "metrics.csv, line 2" in refused("--run.dir b")
+
+
+def test_a_resume_keeps_every_row_that_a_spreadsheet_saved(tmp_path):
+    fit(tmp_path / "a", TINY["ppo"], "--run.total_steps 64")
+    path, before = tmp_path / "a/metrics.csv", metrics(tmp_path / "a")
+    path.write_text(path.read_text().replace(",", ";").replace(".", ",").rstrip(), encoding="utf-16")
+    fit(None, "--run.total_steps 128 --ckpt_path", last(tmp_path / "a"))
+    *kept, newest = metrics(tmp_path / "a")
+    assert (kept, newest["env_steps"]) == (before, 128)
