@@ -3,13 +3,30 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 SOURCE = __init__.py py.typed cli common configs datamodules envs modules results training
 
-.PHONY: train test lint setup
+.PHONY: train test test-floors lint setup
 
 train: $(VENV)/.core
 	$(BIN)/python train.py fit --config configs/ppo/hopper.yaml --run.stop_return 3000 $(ARGS)
 
 test: lint
 	$(BIN)/pytest -n 2 $(ARGS)
+
+# Tests that between them use every dependency, each at the lowest version that pyproject.toml allows.
+FLOORS = build/floors
+FLOOR_TESTS = tests/common tests/stored/test_stored_formats.py tests/datamodules/demonstrations \
+	tests/envs/backends/test_atari.py tests/envs/tasks/dexterous tests/training/callbacks/test_videos.py \
+	tests/cli/test_export.py tests/cli/test_report.py tests/cli/test_fit.py::test_the_run_folder \
+	'tests/cli/test_fit.py::test_every_preset_makes_updates[ngu/minigrid]'
+
+test-floors: $(FLOORS)/.installed
+	$(FLOORS)/bin/pytest $(FLOOR_TESTS) $(ARGS)
+
+$(FLOORS)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(FLOORS)
+	$(FLOORS)/bin/python tests/support/floors.py > $(FLOORS)/constraints.txt
+	$(FLOORS)/bin/pip install --quiet -c $(FLOORS)/constraints.txt -e '.[atari,export,hand,minari,minigrid,video]' \
+		hypothesis 'minari[create]' onnxruntime pytest pytest-xdist
+	touch $@
 
 # mypy finds a package by its folder's name, so it checks a copy that is called rollforge.
 lint: $(VENV)/.dev
