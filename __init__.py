@@ -19,9 +19,11 @@ if TYPE_CHECKING:
     from rollforge.modules.callbacks.rnd import RND as RND
     from rollforge.modules.callbacks.world_model import EnsembleWorldModel as EnsembleWorldModel
     from rollforge.modules.core.algorithm import Algorithm as Algorithm
+    from rollforge.modules.core.off_policy import OffPolicyAlgorithm as OffPolicyAlgorithm
     from rollforge.modules.core.optimizer import Adam as Adam
     from rollforge.modules.ddpg import DDPG as DDPG
     from rollforge.modules.mbsac import MBSAC as MBSAC
+    from rollforge.modules.networks.settings import NetworkSettings as NetworkSettings
     from rollforge.modules.pointnet_pretraining import PointNetPretraining as PointNetPretraining
     from rollforge.modules.ppo import PPO as PPO
     from rollforge.modules.r2d2 import R2D2 as R2D2
@@ -57,6 +59,8 @@ _CLASSES = {
 
 _HOMES = _CLASSES | {
     "Adam": "modules.core.optimizer",
+    "NetworkSettings": "modules.networks.settings",
+    "OffPolicyAlgorithm": "modules.core.off_policy",
     "RollforgeError": "common.errors",
     "fit": "training.api",
     "load_policy": "training.api",

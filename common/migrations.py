@@ -37,7 +37,7 @@ def current_version(kind: Kind) -> int:
 def migrate(kind: Kind, stored: Stored, origin: object) -> Stored:
     """Bring what was read from `origin` to the current version, or refuse a version that is unknown."""
     holder, current = stored["rollforge"] if kind == "checkpoint" else stored, current_version(kind)
-    version = holder.get("format")
+    version: Any = holder.get("format")
     require(type(version) is int and version > 0, f"{origin} is damaged: its format version is {version!r}")
     require(
         version <= current,

@@ -1,6 +1,8 @@
 """Agreement between ranks. On one rank, each of these does nothing."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import torch
@@ -8,6 +10,8 @@ import torch.distributed as dist
 from torch import Tensor
 
 T = TypeVar("T")
+
+_alone = False
 
 
 def world_size() -> int:
@@ -23,11 +27,23 @@ def rank() -> int:
 @torch.library.custom_op("rollforge::all_reduce", mutates_args=())
 def _all_reduce(tensor: Tensor) -> Tensor:
     total = tensor.clone(memory_format=torch.contiguous_format)
-    dist.all_reduce(total)
+    if not _alone:
+        dist.all_reduce(total)
     return total
 
 
 _all_reduce.register_fake(lambda tensor: tensor.new_empty(tensor.shape))
+
+
+@contextlib.contextmanager
+def alone() -> Iterator[None]:
+    """Leave the other ranks out of sums, for a trial step that only this rank may be taking."""
+    global _alone
+    before, _alone = _alone, True
+    try:
+        yield
+    finally:
+        _alone = before
 
 
 def sum_over_ranks(tensor: Tensor) -> Tensor:

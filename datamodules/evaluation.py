@@ -1,11 +1,48 @@
 """Scoring a policy on whole episodes."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
+from lightning.pytorch.utilities.seed import isolate_rng
 
 from rollforge.common.errors import log
-from rollforge.datamodules.collector import Collector, Episode
+from rollforge.common.modes import eval_mode
+from rollforge.common.seeds import seed_for
+from rollforge.datamodules.collector import Collector, Episode, LearnedReward
 from rollforge.datamodules.protocols import Policy
 from rollforge.envs.base import EnvSpec
+
+if TYPE_CHECKING:
+    from rollforge.datamodules.rollout import RolloutDataModule
+
+
+class Evaluator:
+    """Keeps envs of its own for a data module, so that scoring a policy never changes training."""
+
+    def __init__(self, data: "RolloutDataModule") -> None:
+        self._data = data
+        self._collector: Collector | None = None
+
+    def score(self, policy: Policy, episodes: int, learned_reward: LearnedReward | None) -> dict[str, float]:
+        data, seed = self._data, seed_for("evaluation")
+        tasks = max(1, len(data.spec.tasks))
+        if episodes % tasks:
+            episodes += -episodes % tasks
+            log.info(f"Evaluation plays {episodes} episodes, so that the {tasks} tasks have equal shares.")
+        num_envs = max(1, min(episodes, data.num_eval_envs) // tasks) * tasks
+        with eval_mode(policy), isolate_rng(include_cuda=False):  # envs may draw from the global generators
+            if self._collector is None or self._collector.envs.num_envs != num_envs:
+                self.close()
+                envs = data.make_envs(num_envs, held_out=True)
+                self._collector = Collector(envs, seed, data.step_hooks, False, learned_reward)
+            self._collector.restart(seed)
+            played = play_episodes(self._collector, policy, episodes, data.max_episode_steps)
+        return summarize_by_task(played, data.spec) if data.spec.tasks else summarize(played)
+
+    def close(self) -> None:
+        if self._collector:
+            self._collector.envs.close()
+        self._collector = None
 
 
 def play_episodes(collector: Collector, policy: Policy, count: int, max_steps: int) -> list[Episode]:

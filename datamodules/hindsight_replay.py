@@ -18,6 +18,7 @@ from rollforge.datamodules.replays.hindsight import HindsightBuffer, Strategy
 class HindsightDataModule(ReplayDataModule):
     """Replays a goal env's episodes as if what they achieved had been the goal. `capacity` is per task."""
 
+    own_rewards = "hindsight takes its rewards from the env's compute_reward"
     fixed_settings = ("env_id", "env_kwargs", "capacity", "total_capacity")
 
     def __init__(
@@ -46,8 +47,8 @@ class HindsightDataModule(ReplayDataModule):
     @functools.cached_property
     def replay(self) -> HindsightBuffer:  # type: ignore[override]
         ratio, generator = 1 - 1 / (1 + self.goals_per_step), generator_for("hindsight", ranks.rank())
-        reward = self.factory.compute_reward
-        return HindsightBuffer(self.spec, self.slots, self.strategy, ratio, reward, generator)
+        reward, storage = self.factory.compute_reward, (self.fields, self._replay_device())
+        return HindsightBuffer(self.spec, self.slots, self.strategy, ratio, reward, generator, *storage)
 
     @property
     def _rows(self) -> int:
@@ -73,18 +74,10 @@ class HindsightDataModule(ReplayDataModule):
         self._env_reward = chunk["reward"].clone()
         return chunk
 
-    def _store(self, chunk: TensorDict) -> int:
-        require(
-            torch.equal(chunk["reward"].cpu(), self._env_reward),
-            "one of trainer.callbacks changes the reward, which has no effect: hindsight takes its rewards "
-            "from the env's compute_reward",
-        )
-        self.replay.extend(chunk)
-        return len(self.replay)
-
-    @property
-    def _can_sample(self) -> bool:
-        return bool(self.replay.filled.all())
+    def accept(self, chunk: TensorDict) -> None:
+        if not torch.equal(chunk["reward"].cpu(), self._env_reward):
+            self.require_changeable_rewards("one of trainer.callbacks")
+        super().accept(chunk)
 
     def new_observations(self, generator: torch.Generator) -> Tensor:
         observations: Tensor = self.replay.sample_newest(generator)["observation"]

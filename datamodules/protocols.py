@@ -2,9 +2,14 @@
 
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
+import torch
+from tensordict import TensorDict
+
 from rollforge.envs.base import Array, Step
 
 Arrays = dict[str, Array]
+
+TRANSITION = ("observation", "action", "reward", "next_observation", "terminated")
 
 
 class Policy(Protocol):
@@ -47,6 +52,36 @@ class StepContext(NamedTuple):
 class EnvStepHook(Protocol):
     def on_env_step(self, context: StepContext) -> None:
         """See each step, in training and in evaluation. An algorithm may implement this too."""
+
+
+class Replay(Protocol):
+    """A store of past experience. It keeps whichever fields of a chunk it was told to."""
+
+    def __len__(self) -> int:
+        """Return the env steps that it holds."""
+
+    @property
+    def can_sample(self) -> bool: ...
+
+    def add(self, chunk: TensorDict) -> None:
+        """Store fresh experience, [num_envs, chunk_steps]."""
+
+    def sample(self, shape: tuple[int, ...], generator: torch.Generator) -> TensorDict:
+        """Draw a batch of that shape. It is a copy."""
+
+    def state_dict(self) -> dict[str, Any]: ...
+
+    def load_state_dict(self, state: dict[str, Any]) -> None: ...
+
+
+class TransitionReplay(Replay, Protocol):
+    """A replay whose samples are single transitions."""
+
+    def sample_windows(self, shape: tuple[int, ...], steps: int, generator: torch.Generator) -> TensorDict:
+        """Draw transitions, each with those that followed it: [steps, *shape].
+
+        `continues` is false at an episode's last stored step. The entries after that one mean nothing.
+        """
 
 
 @runtime_checkable

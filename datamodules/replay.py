@@ -1,6 +1,7 @@
 """The DataModule of off-policy algorithms."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,11 +9,15 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from rollforge.common import ranks
+from rollforge.common.devices import CPU
 from rollforge.common.errors import log, require, require_non_negative, require_positive
-from rollforge.datamodules.replays.transitions import ReplayBuffer, available_memory
+from rollforge.common.memory import available_memory
+from rollforge.datamodules.protocols import TRANSITION
+from rollforge.datamodules.replays.transitions import ReplayBuffer
 from rollforge.datamodules.rollout import RolloutDataModule
 
-_STORED = ("observation", "action", "reward", "next_observation", "terminated")
+_SHARE_OF_DEVICE = 0.5
+"""How much of a GPU's free memory a replay may take. The rest is left to the networks."""
 
 
 class ReplayDataModule(RolloutDataModule):
@@ -42,19 +47,32 @@ class ReplayDataModule(RolloutDataModule):
         require_positive(capacity=capacity)
         require_non_negative(warmup_steps=warmup_steps)
         self.capacity, self.warmup_steps = capacity, warmup_steps
+        self.fields: Sequence[str] = TRANSITION
+        self.window_steps = 1
         self._stored = 0  # transitions that every rank has stored since its replay was empty
+
+    def prepare_replay(self, fields: Sequence[str], window_steps: int) -> None:
+        """Say what the replay must keep of each step, and how many steps in a row it must serve."""
+        self.fields, self.window_steps = fields, window_steps
 
     @functools.cached_property
     def replay(self) -> ReplayBuffer:
-        return ReplayBuffer(self.capacity)
+        return ReplayBuffer(self.capacity, self.fields, self._replay_device(), linked=self.window_steps > 1)
 
-    @property
-    def _can_sample(self) -> bool:
-        return True
+    def _replay_device(self) -> torch.device:
+        """Return the learner's device if the replay fits there, and else the host."""
+        device, needed = self.device, self._row_bytes * self._rows
+        if device.type == "cpu":
+            return device
+        if needed <= _SHARE_OF_DEVICE * torch.get_device_module(device).mem_get_info(device)[0]:
+            return device
+        log.info(f"The replay's {needed / 1e9:,.1f} GB do not fit on {device}, so it stays on the host.")
+        return CPU
 
     @property
     def _row_bytes(self) -> int:
-        return 4 * (2 * self.spec.observation_size + self.spec.action_size + 1) + 1
+        observation = self.spec.observation_size * (1 if self.spec.image_shape else 4)
+        return 2 * observation + 4 * (self.spec.action_size + 1) + 1
 
     @property
     def _rows(self) -> int:
@@ -78,17 +96,12 @@ class ReplayDataModule(RolloutDataModule):
     def steps_to_learn_from(self) -> int:
         """How many of this rank's steps in the latest chunk earn updates: those after the replay's fill."""
         steps = max(0, min(self.chunk_size, self._stored - self.warmup_steps // ranks.world_size()))
-        return steps if steps and all(ranks.gather(self._can_sample)) else 0
-
-    def _store(self, chunk: TensorDict) -> int:
-        """Put a chunk in the replay, and return the replay's size in env steps."""
-        rows = {key: chunk[key].flatten(0, 1) for key in _STORED}
-        self.replay.extend(TensorDict(rows, batch_size=[self.chunk_size]))
-        return len(self.replay)
+        return steps if steps and all(ranks.gather(self.replay.can_sample)) else 0
 
     def accept(self, chunk: TensorDict) -> None:
         super().accept(chunk)
-        self.meter.add({"replay_size": self._store(chunk)})
+        self.replay.add(chunk)
+        self.meter.add({"replay_size": len(self.replay)})
         self._stored += self.chunk_size
 
     def new_observations(self, generator: torch.Generator) -> Tensor:

@@ -8,16 +8,16 @@ from typing import Any, ClassVar, cast
 
 import torch
 from lightning.pytorch import LightningDataModule
-from lightning.pytorch.utilities.seed import isolate_rng
 from tensordict import TensorDict
 
 from rollforge.common import ranks
+from rollforge.common.devices import CPU, batch_on, drawn_on
 from rollforge.common.errors import log, require, require_non_negative, require_positive
 from rollforge.common.meter import Meter
 from rollforge.common.modes import eval_mode
 from rollforge.common.seeds import seed_for
 from rollforge.datamodules.collector import Collector, LearnedReward, require_finite
-from rollforge.datamodules.evaluation import play_episodes, summarize, summarize_by_task
+from rollforge.datamodules.evaluation import Evaluator
 from rollforge.datamodules.protocols import EnvStepHook, Learner, Policy
 from rollforge.envs.base import EnvSpec, VectorEnv
 from rollforge.envs.factory import EnvFactory, Resources, factory_for
@@ -46,6 +46,8 @@ class RolloutDataModule(LightningDataModule):
 
     fixed_settings: ClassVar[tuple[str, ...]] = ("env_id",)
     """Settings that a resume cannot change."""
+    own_rewards: ClassVar[str] = ""
+    """Why a callback's change to the rewards would have no effect, if that is so."""
 
     def __init__(
         self,
@@ -83,7 +85,7 @@ class RolloutDataModule(LightningDataModule):
         self.meter = Meter()
         self.step_hooks: list[EnvStepHook] = []
         self._collector: Collector | None = None
-        self._evaluator: Collector | None = None
+        self._evaluator = Evaluator(self)
 
     @functools.cached_property
     def factory(self) -> EnvFactory:
@@ -92,6 +94,11 @@ class RolloutDataModule(LightningDataModule):
     @property
     def spec(self) -> EnvSpec:
         return self.factory.spec
+
+    @property
+    def device(self) -> torch.device:
+        """Where the learner is."""
+        return self.trainer.strategy.root_device if self.trainer else CPU
 
     @property
     def max_episode_steps(self) -> int:
@@ -120,6 +127,11 @@ class RolloutDataModule(LightningDataModule):
             f"data.num_envs must be a multiple of the {tasks} training tasks, but is {self.num_envs}",
         )
 
+    def require_changeable_rewards(self, culprit: str) -> None:
+        require(
+            not self.own_rewards, f"{culprit} changes the reward, which has no effect: {self.own_rewards}"
+        )
+
     def make_envs(self, num_envs: int, held_out: bool = False) -> VectorEnv:
         cores = ranks.cores_per_rank(self.trainer.num_devices if self.trainer else 1)
         return self.factory.make(num_envs, Resources(cores, self.num_workers, self.worker_timeout), held_out)
@@ -136,10 +148,10 @@ class RolloutDataModule(LightningDataModule):
             self._collector = Collector(envs, seed_for("envs", ranks.rank()), self.step_hooks)
 
     def teardown(self, stage: str) -> None:
-        for collector in (self._collector, self._evaluator):
-            if collector:
-                collector.envs.close()
-        self._collector = self._evaluator = None
+        if self._collector:
+            self._collector.envs.close()
+        self._collector = None
+        self._evaluator.close()
 
     def on_exception(self, exception: BaseException) -> None:
         self.teardown("fit")
@@ -158,6 +170,9 @@ class RolloutDataModule(LightningDataModule):
         self._require_finite(chunk, "observation", "action", "next_observation")
         return chunk
 
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+        return batch_on(batch, device)
+
     def _require_finite(self, chunk: TensorDict, *fields: str) -> None:
         require_finite(chunk, fields, self.steps_before_chunk // (self.num_envs * ranks.world_size()))
 
@@ -170,25 +185,13 @@ class RolloutDataModule(LightningDataModule):
         """Draw `observation`, `action` and `next_observation` from the newest `within` transitions."""
         rows = self._latest.select("observation", "action", "next_observation")
         rows = rows[:, -max(1, within // self.num_envs) :].reshape(-1)
-        return rows[torch.randint(len(rows), (count,), generator=generator)]
+        return rows[torch.randint(len(rows), (count,), **drawn_on(self.device, generator))]
 
     def evaluate(
         self, policy: Policy, episodes: int, learned_reward: LearnedReward | None = None
     ) -> dict[str, float]:
         """Score a policy on envs of its own, from the same starts every time. Tasks get equal shares."""
-        tasks, seed = max(1, len(self.spec.tasks)), seed_for("evaluation")
-        if episodes % tasks:
-            episodes += -episodes % tasks
-            log.info(f"Evaluation plays {episodes} episodes, so that the {tasks} tasks have equal shares.")
-        num_envs = max(1, min(episodes, self.num_eval_envs) // tasks) * tasks
-        with eval_mode(policy), isolate_rng(include_cuda=False):  # envs may draw from the global generators
-            if self._evaluator is None or self._evaluator.envs.num_envs != num_envs:
-                self._evaluator = Collector(
-                    self.make_envs(num_envs, held_out=True), seed, self.step_hooks, False, learned_reward
-                )
-            self._evaluator.restart(seed)
-            played = play_episodes(self._evaluator, policy, episodes, self.max_episode_steps)
-        return summarize_by_task(played, self.spec) if self.spec.tasks else summarize(played)
+        return self._evaluator.score(policy, episodes, learned_reward)
 
     def state_dict(self) -> dict[str, Any]:
         own = {"collector": self.collector.state_dict(), "meter": self.meter.totals}

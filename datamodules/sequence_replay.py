@@ -50,12 +50,10 @@ class SequenceDataModule(ReplayDataModule):
 
     @functools.cached_property
     def replay(self) -> SequenceBuffer:  # type: ignore[override]
-        shape = self.burn_in, self.length, self.period
-        return SequenceBuffer(self.spec, self.num_envs, self.capacity, *shape, self.priority_exponent)
-
-    @property
-    def _can_sample(self) -> bool:
-        return len(self.replay) > 0
+        shape = self.burn_in, self.length, self.period, self.priority_exponent
+        return SequenceBuffer(
+            self.spec, self.num_envs, self.capacity, *shape, self.fields, self._replay_device()
+        )
 
     @property
     def _row_bytes(self) -> int:
@@ -68,14 +66,10 @@ class SequenceDataModule(ReplayDataModule):
             self.capacity >= least, f"data.capacity must be {least:,} or more, to hold two sequences per env"
         )
 
-    def _store(self, chunk: TensorDict) -> int:
-        self.replay.extend(chunk)
-        return self.replay.stored_steps
-
     def sample(self, count: int, updates_so_far: int, generator: torch.Generator) -> TensorDict:
         share = min(1.0, updates_so_far / self.importance_updates) if self.importance_updates else 0.0
-        correction = self.importance_exponent + share * (1 - self.importance_exponent)
-        return self.replay.sample(count, correction, generator)
+        self.replay.correction = self.importance_exponent + share * (1 - self.importance_exponent)
+        return self.replay.sample((count,), generator)
 
     def sample_recent(self, count: int, within: int, generator: torch.Generator) -> TensorDict:
         return self.replay.recent(count, within, generator)

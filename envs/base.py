@@ -1,16 +1,19 @@
 """The contract between simulators and everything else. `B` is the number of envs."""
 
 import base64
+import functools
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rollforge.common.errors import RollforgeError
+from rollforge.envs.groups import Group, places
 
 Array = NDArray[Any]
+Values = TypeVar("Values", bound=Any)
 
 
 class EnvError(RollforgeError):
@@ -21,8 +24,8 @@ class EnvError(RollforgeError):
 class EnvSpec:
     """What a learner needs to know of an env, as plain data.
 
-    Observations, images included, and continuous actions are flat vectors.
-    A discrete action is an index from 0.
+    An observation is one flat vector, with its `groups` side by side. It is uint8 if it is a single image,
+    and float32 otherwise. A continuous action is a flat vector, and a discrete one is an index from 0.
     """
 
     observation_size: int
@@ -39,13 +42,40 @@ class EnvSpec:
     stacked_frames: int = 1
     """An observation is this many frames, oldest first, so a replay need only store its newest."""
     goal_size: int = 0
-    """A goal env's observation is its state, the achieved goal and the desired one, in that order."""
+    """The size of the groups `achieved_goal` and `desired_goal`, if this is a goal env."""
     tasks: tuple[str, ...] = ()
-    """The names of a multi-task env's tasks. Its observation ends with the index of one."""
+    """The names of a multi-task env's tasks. The group `task` has the index of one."""
     held_out_tasks: int = 0
     """How many of the last tasks are only evaluated."""
     task_origin: str = ""
     """Where the tasks come from, in words for the user."""
+    has_rooms: bool = False
+    """Whether each `Step` has a `place`."""
+    groups: tuple[Group, ...] = ()
+    """The observation's named parts, in order. By default they follow from the fields above."""
+
+    def __post_init__(self) -> None:
+        if not self.groups:
+            goals = [Group(name, (self.goal_size,)) for name in ("achieved_goal", "desired_goal")]
+            task = Group("task", (1,), "int64", 0, len(self.tasks) - 1)
+            image = self.image_shape and Group("observation", self.image_shape, "uint8", 0, 255)
+            own = image or Group("observation", (self.state_size,))
+            object.__setattr__(
+                self, "groups", (own, *goals * bool(self.goal_size), *[task] * bool(self.tasks))
+            )
+
+    @functools.cached_property
+    def _places(self) -> dict[str, slice]:
+        return places(self.groups)
+
+    def group(self, observation: Values, name: str) -> Values:
+        """Return a view of one group of observations: [..., observation_size] -> [..., its size]."""
+        part: Values = observation[..., self._places[name]]
+        return part
+
+    @property
+    def has_images(self) -> bool:
+        return any(group.is_image for group in self.groups)
 
     @property
     def state_size(self) -> int:
@@ -53,11 +83,11 @@ class EnvSpec:
 
     @property
     def achieved_goal(self) -> slice:
-        return slice(self.state_size, self.state_size + self.goal_size)
+        return self._places["achieved_goal"]
 
     @property
     def desired_goal(self) -> slice:
-        return slice(self.state_size + self.goal_size, self.state_size + 2 * self.goal_size)
+        return self._places["desired_goal"]
 
     @property
     def training_tasks(self) -> int:

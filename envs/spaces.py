@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rollforge.envs.base import Array, EnvError, EnvSpec
+from rollforge.envs.groups import Group
 
 Space = spaces.Space[Any]
 
@@ -89,6 +90,22 @@ def _describe_actions(space: Space) -> dict[str, Any]:
     return {"action_size": len(low), "discrete": False, "action_low": low, "action_high": high}
 
 
+def observed_parts(space: Space) -> list[tuple[str, Space]]:
+    """Return an observation's named parts, in the order of the flat vector. Images come last."""
+    parts = [(name[1:] or "observation", leaf) for name, leaf in named_leaves(space)]
+    if goal_size(space):
+        parts.sort(key=lambda part: GOAL_KEYS.index(part[0].partition(".")[0]))
+    return sorted(parts, key=lambda part: image_shape(part[1]) is not None)
+
+
+def _group(name: str, leaf: Space) -> Group:
+    if not isinstance(leaf, spaces.Box):
+        return Group(name, (spaces.flatdim(leaf),), low=0.0, high=1.0)
+    image = image_shape(leaf)
+    low, high = (float(leaf.low.min()), float(leaf.high.max())) if leaf.low.size else (0.0, 0.0)
+    return Group(name, image or leaf.shape or (1,), "uint8" if image else "float32", low, high)
+
+
 def describe(env: gym.Env[Any, Any]) -> EnvSpec:
     """Return an env's spec, or refuse its spaces by name."""
     space = env.observation_space
@@ -97,13 +114,9 @@ def describe(env: gym.Env[Any, Any]) -> EnvSpec:
             raise EnvError(
                 f"{type(leaf).__name__} observations are not supported: drop them with data.wrappers"
             )
-        if leaf is not space and image_shape(leaf):
-            raise EnvError(
-                f"an image ({leaf}) within a {type(space).__name__} observation is not supported: "
-                "use data.wrappers to keep only the image, or to drop it"
-            )
     return EnvSpec(
         observation_size=spaces.flatdim(space),
+        groups=tuple(_group(*part) for part in observed_parts(space)),
         image_shape=image_shape(space),
         goal_size=goal_size(space),
         max_episode_steps=env.spec.max_episode_steps if env.spec else None,
@@ -111,8 +124,20 @@ def describe(env: gym.Env[Any, Any]) -> EnvSpec:
     )
 
 
+def _named_values(space: Space, observation: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+            yield from _named_values(part, observation[key], f"{name}.{key}")
+    else:
+        yield name[1:], observation
+
+
 def flatten_observation(space: Space, observation: Any) -> Array:
-    """Return one vector: an image's uint8 pixels, channels first, or else float64 with one-hot parts."""
+    """Return one vector: a single image's uint8 pixels, channels first, or else floats with one-hot parts."""
+    if not isinstance(space, spaces.Box) and any(image_shape(leaf) for _, leaf in named_leaves(space)):
+        values = dict(_named_values(space, observation))
+        parts = [flatten_observation(leaf, values[name]) for name, leaf in observed_parts(space)]
+        return np.concatenate(parts, dtype=np.float32)
     if isinstance(space, spaces.Dict) and goal_size(space):
         return np.concatenate([flatten_observation(space[key], observation[key]) for key in GOAL_KEYS])
     if not isinstance(space, spaces.Box):

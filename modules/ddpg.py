@@ -6,16 +6,18 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor
 
+from rollforge.common.devices import upload
 from rollforge.common.errors import require, require_fraction, require_non_negative, require_positive
-from rollforge.datamodules.protocols import Arrays
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
 from rollforge.modules.core.off_policy import OffPolicyAlgorithm, move_target, require_bounded_actions
 from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.losses.returns import td_target
-from rollforge.modules.networks.goal_networks import FusedMLP, GoalNormalizer
+from rollforge.modules.networks.encoder import unread_groups
+from rollforge.modules.networks.goal_networks import FusedNetwork, GoalNormalizer
 from rollforge.modules.networks.point_cloud import PointCloud
 from rollforge.modules.networks.pointnet import PointNet, posed_clouds
+from rollforge.modules.networks.settings import NetworkSettings, actor_and_critic, require_no_memory
 from rollforge.modules.stages.pointnet import PointNetStage
 
 
@@ -29,6 +31,8 @@ class DDPG(OffPolicyAlgorithm):
         "align_quaternions",
         "goal_as_turn",
         "point_cloud",
+        "actor",
+        "critic",
     )
     surfaces: Tensor
     initial_settings: ClassVar[dict[str, str | None]] = {
@@ -56,6 +60,9 @@ class DDPG(OffPolicyAlgorithm):
         goal_as_turn: bool = False,
         point_cloud: PointCloud | None = None,
         compile: bool | Literal["auto"] = "auto",
+        n_step: int = 1,
+        actor: NetworkSettings | None = None,
+        critic: NetworkSettings | None = None,
     ) -> None:
         """
         Args:
@@ -65,7 +72,7 @@ class DDPG(OffPolicyAlgorithm):
             samples_per_step: Transitions drawn per new one, rounded down to whole updates in each chunk.
             updates_per_chunk: Gradient steps after each chunk, in place of that.
             gamma: Discount per env step.
-            target_rate: How far the targets move toward the networks, once per chunk.
+            target_rate: Polyak averaging's tau: how far the target networks move, once per chunk.
             reward_range: Clip the critic's target to what rewards within this can sum to.
             action_penalty: Weight of the mean squared action in the actor's loss.
             action_noise: Standard deviation of the exploration noise, for actions from -1 to 1.
@@ -77,9 +84,12 @@ class DDPG(OffPolicyAlgorithm):
             goal_as_turn: Show only the turn that is left to that quaternion, the shorter way.
             point_cloud: Settings of the PointNet. Null has none.
             compile: Compile the gradient step. `auto` does so on runs long enough to repay it.
+            n_step: Rewards in a target, before it bootstraps. An episode's end cuts the sum short.
+            actor: The actor's inputs, encoders and body, where they are not the defaults.
+            critic: The same for the critic.
         """
         require_positive(batch_size=batch_size, samples_per_step=samples_per_step)
-        super().__init__(batch_size, samples_per_step / batch_size, compile)
+        super().__init__(batch_size, samples_per_step / batch_size, compile, gamma, n_step)
         require_positive(learning_rate=learning_rate, critic_learning_rate=critic_learning_rate)
         require_positive(
             updates_per_chunk=updates_per_chunk, target_rate=target_rate, hidden_sizes=hidden_sizes
@@ -91,12 +101,14 @@ class DDPG(OffPolicyAlgorithm):
         require(not reward_range or reward_range[0] < reward_range[1], "reward_range must rise")
         self.learning_rate, self.critic_learning_rate = learning_rate, critic_learning_rate or learning_rate
         self.samples_per_step, self.updates_per_chunk = samples_per_step, updates_per_chunk
-        self.gamma, self.target_rate, self.reward_range = gamma, target_rate, reward_range
+        self.target_rate, self.reward_range = target_rate, reward_range
         self.action_penalty, self.action_noise = action_penalty, action_noise
         self.random_action_ratio, self.hidden_sizes = random_action_ratio, hidden_sizes
         self.observation_limit, self.normalized_limit = observation_limit, normalized_limit
         self.align_quaternions, self.goal_as_turn = align_quaternions, goal_as_turn
         self.point_cloud = point_cloud
+        self.actor_settings, self.critic_settings = actor_and_critic(actor, critic)
+        require_no_memory(self, self.actor_settings, self.critic_settings)
 
     def updates_in_chunk(self, data: RolloutDataModule) -> int:
         batches = int(data.chunk_size * self.samples_per_step / self.batch_size + 1e-9)
@@ -127,16 +139,17 @@ class DDPG(OffPolicyAlgorithm):
         )
         limits = self.observation_limit, self.normalized_limit
         self.normalizer = GoalNormalizer(spec, *limits, self.align_quaternions, self.goal_as_turn)
-        inputs, features, cloud = [self.normalizer.size], None, self.point_cloud
+        groups, cloud, actions = self.normalizer.groups, self.point_cloud, spec.action_size
         if cloud:
             self.register_buffer("surfaces", torch.from_numpy(self.data.factory.surfaces), persistent=False)
-            inputs, features = [*inputs, cloud.feature_size], cloud.feature_size
+        else:
+            self.unread_groups = unread_groups(groups, self.actor_settings)
         self.encoder = (
             PointNet(cloud.feature_size).requires_grad_(False) if cloud and not cloud.finetune else None
         )
         own = [PointNet(cloud.feature_size) if cloud and cloud.finetune else None for _ in range(2)]
-        self.actor = FusedMLP(inputs, [*self.hidden_sizes, spec.action_size], features, own[0])
-        self.critic = FusedMLP([*inputs, spec.action_size], [*self.hidden_sizes, 1], features, own[1])
+        self.actor = FusedNetwork(groups, self.actor_settings, actions, self.hidden_sizes, 0, cloud, own[0])
+        self.critic = FusedNetwork(groups, self.critic_settings, 1, self.hidden_sizes, actions, cloud, own[1])
         self.target_actor = self.make_target(self.actor)
         self.target_critic = self.make_target(self.critic)
 
@@ -162,10 +175,10 @@ class DDPG(OffPolicyAlgorithm):
         surfaces = (
             self.surfaces[:, : self.point_cloud.num_points] if points is None else self.surfaces[:, points]
         )
-        current, goal = (
-            observation[:, part][:, -4:] for part in (self.spec.achieved_goal, self.spec.desired_goal)
+        current, goal, task = (
+            self.spec.group(observation, name) for name in ("achieved_goal", "desired_goal", "task")
         )
-        clouds = posed_clouds(surfaces[observation[:, -1].long()], current, goal)
+        clouds = posed_clouds(surfaces[task[:, 0].long()], current[:, -4:], goal[:, -4:])
         if not self.encoder:
             return clouds
         return self.encoder.forward(clouds) if points is None else self.encoder.in_blocks(clouds)
@@ -179,34 +192,45 @@ class DDPG(OffPolicyAlgorithm):
     def greedy(self, observation: Tensor) -> Tensor:
         return self.actor.forward(*self.inputs(observation)).tanh()
 
-    @torch.inference_mode()
-    def act(self, inputs: Arrays, memory: Arrays, explore: bool) -> Arrays:
-        action = self.greedy(torch.from_numpy(inputs["observation"]).to(self.device)).cpu()
-        if explore:
-            noisy = action + self.action_noise * torch.randn(action.shape, generator=self.generator)
-            uniform = 2 * torch.rand(action.shape, generator=self.generator) - 1
-            ratio = 1 if self.data.warming_up else self.random_action_ratio
-            swapped = torch.rand(len(action), 1, generator=self.generator) < ratio
-            action = torch.where(swapped, uniform, noisy.clamp(-1, 1))
-        return {"env_action": self.to_env(action.numpy()), "action": action.numpy()}
+    def exploration_noise(self, envs: int) -> Tensor:
+        """Return Gaussian noise, a uniform action, and 1 where that action is taken, side by side."""
+        gaussian = self.randn(envs, self.spec.action_size)
+        uniform = 2 * torch.rand(gaussian.shape, **self.draw()) - 1
+        swapped = torch.rand(envs, 1, **self.draw()) < (
+            1 if self.data.warming_up else self.random_action_ratio
+        )
+        return torch.cat([gaussian, uniform, swapped], dim=1)
+
+    def explore(self, observation: Tensor, noise: Tensor) -> dict[str, Tensor]:
+        gaussian, uniform, swapped = noise.split(self.spec.action_size, dim=1)
+        noisy = self.greedy(observation) + self.action_noise * gaussian
+        return {"action": torch.where(swapped > 0, uniform, noisy.clamp(-1, 1))}
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        self.explorer.enabled &= (
+            self.data.device.type != "cpu"
+        )  # there, it acts too rarely to repay compiling
 
     def learn(self, chunk: TensorDict) -> None:
         self.normalizer.update(
-            self.normalizer.select(self.data.new_observations(self.generator).to(self.device))
+            self.normalizer.select(upload(self.data.new_observations(self.generator), self.device))
         )
         self.record({"learning_rate": self.learning_rate})
         for batch in self.batches():
             if self.point_cloud:  # outside the update, whose trace would unroll the encoder's many blocks
-                order = torch.randperm(self.surfaces.shape[1], generator=self.generator)
-                points = order[: self.point_cloud.num_points].to(self.device)
+                order = torch.randperm(self.surfaces.shape[1], **self.draw())
+                points = order[: self.point_cloud.num_points]
                 batch["view"] = self.view(batch["observation"], points)
                 batch["next_view"] = self.view(batch["next_observation"], points)
             self.updater(**batch)
         move_target(self.target_actor, self.actor, self.target_rate)
         move_target(self.target_critic, self.critic, self.target_rate)
 
-    def q_target(self, reward: Tensor, next_q: Tensor, terminated: Tensor) -> Tensor:
-        target = td_target(reward, next_q, terminated, self.gamma)
+    def q_target(
+        self, reward: Tensor, next_q: Tensor, terminated: Tensor, discount: Tensor | None = None
+    ) -> Tensor:
+        target = td_target(reward, next_q, terminated, self.gamma if discount is None else discount)
         if not self.reward_range:
             return target
         low, high = self.reward_range  # an episode may end after one step, or go on for ever
@@ -221,12 +245,13 @@ class DDPG(OffPolicyAlgorithm):
         terminated: Tensor,
         view: Tensor | None = None,
         next_view: Tensor | None = None,
+        discount: Tensor | None = None,
     ) -> dict[str, Tensor]:
         seen = self.inputs(observation, view)
         with torch.no_grad():
             next_seen = self.inputs(next_observation, next_view)
             next_q = self.target_critic(*next_seen, self.target_actor(*next_seen).tanh())[:, 0]
-            target = self.q_target(reward, next_q, terminated)
+            target = self.q_target(reward, next_q, terminated, *([] if discount is None else [discount]))
         q = self.critic(*seen, action)[:, 0]
         critic_loss = (q - target).square().mean()
         fresh_action = self.actor(*seen).tanh()

@@ -1,6 +1,6 @@
 """SAC with lambda-returns differentiated through a world model. `H` is the model's horizon."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 import torch
@@ -31,12 +31,13 @@ class MBSAC(SAC):
                 does. `real` gives them SAC's one-step targets, so that only the actor uses the model.
         """
         super().__init__(**kwargs)
+        require(self.n_step == 1, "n_step does not apply to MBSAC, whose returns follow the model's horizon")
         require_fraction(return_lambda=return_lambda)
         self.return_lambda, self.critic_targets = return_lambda, critic_targets
 
-    def setup(self, stage: str) -> None:
-        super().setup(stage)
-        models: list[WorldModel] = self.hooks(WorldModel)
+    def check_callbacks(self, callbacks: Sequence[object]) -> None:
+        super().check_callbacks(callbacks)
+        models = [each for each in callbacks if isinstance(each, WorldModel)]
         require(
             len(models) == 1, "MBSAC needs one world model in trainer.callbacks: rollforge.EnsembleWorldModel"
         )
@@ -53,7 +54,7 @@ class MBSAC(SAC):
         horizon = self.world_model.horizon
         return {
             "noise": self.randn(horizon + 1, self.batch_size, self.spec.action_size),
-            "draws": torch.rand(horizon, generator=self.generator).to(self.device),
+            "draws": torch.rand(horizon, **self.draw()),
         }
 
     def imagine(self, real: dict[str, Tensor], noise: Tensor, draws: Tensor) -> dict[str, Tensor]:

@@ -1,6 +1,8 @@
 """Pre-training of the PointNet: which object is it, and how was it turned? `N` samples of `P` points."""
 
 import math
+from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 import torch
@@ -8,6 +10,7 @@ from tensordict import TensorDict
 from torch import Tensor
 from torch.nn import functional
 
+from rollforge.common.devices import drawn_on
 from rollforge.common.errors import require, require_fraction, require_non_negative, require_positive
 from rollforge.common.seeds import generator_for
 from rollforge.datamodules.collector import LearnedReward
@@ -15,6 +18,7 @@ from rollforge.datamodules.protocols import Arrays
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
 from rollforge.modules.core.algorithm import Algorithm
+from rollforge.modules.core.companion import CompanionModel
 from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.losses.rotation import rotation_error
 from rollforge.modules.networks.pointnet import Head, PointNet, posed_clouds, rotation_matrix
@@ -26,6 +30,7 @@ class PointNetPretraining(Algorithm):
     """Supervised learning, where one env step of `rollforge/RandomPoses-v0` is one sample."""
 
     fixed_settings = ("feature_size",)
+    compiles_update = "gpu"  # a CPU spends all of its time on arithmetic
     surfaces: Tensor
 
     def __init__(
@@ -37,6 +42,7 @@ class PointNetPretraining(Algorithm):
         jitter: float = 0.00384,
         num_points: int = 128,
         feature_size: int = 512,
+        compile: bool | Literal["auto"] = "auto",
     ) -> None:
         """
         Args:
@@ -47,8 +53,9 @@ class PointNetPretraining(Algorithm):
             jitter: Standard deviation of the noise on each point, where a cloud's radius is 1.
             num_points: Points in a cloud.
             feature_size: The PointNet's outputs.
+            compile: Capture the gradient step on a GPU. `auto` does so on runs long enough to repay it.
         """
-        super().__init__(compile=False)  # it is bound by arithmetic, and draws its own dropout
+        super().__init__(compile)
         require_positive(learning_rate=learning_rate, halve_every=halve_every, feature_size=feature_size)
         require(min(batch_size, num_points) > 1, "batch_size and num_points must be at least 2")
         require_fraction(class_weight=class_weight)
@@ -64,6 +71,14 @@ class PointNetPretraining(Algorithm):
             f"model.batch_size is {self.batch_size}, but a chunk has only {data.chunk_size} samples",
         )
 
+    def check_callbacks(self, callbacks: Sequence[object]) -> None:
+        for each in callbacks:
+            require(
+                not isinstance(each, CompanionModel),
+                f"{type(each).__name__} does not apply to pre-training, which has no rewards and no actions",
+            )
+        super().check_callbacks(callbacks)
+
     def build(self, spec: EnvSpec) -> None:
         self.register_buffer("surfaces", torch.from_numpy(self.data.factory.surfaces), persistent=False)
         self.encoder = PointNet(self.feature_size)
@@ -74,32 +89,44 @@ class PointNetPretraining(Algorithm):
         self.optimizer = Adam(self.parameters(), self.learning_rate)
         return self.optimizer
 
+    def updates_per_transition(self, data: RolloutDataModule) -> float:
+        return 1 / self.batch_size
+
     def act(self, inputs: Arrays, memory: Arrays, explore: bool) -> Arrays:
         nothing = np.zeros((len(inputs["observation"]), 1), np.float32)
         return {"env_action": nothing, "action": nothing}
 
     def clouds(self, task: Tensor, first: Tensor, second: Tensor, generator: torch.Generator) -> Tensor:
-        points = torch.randint(self.surfaces.shape[1], (len(task), self.num_points), generator=generator)
-        return posed_clouds(self.surfaces[task[:, None], points.to(self.device)], first, second)
+        points = torch.randint(
+            self.surfaces.shape[1], (len(task), self.num_points), **drawn_on(self.device, generator)
+        )
+        return posed_clouds(self.surfaces[task[:, None], points], first, second)
 
     def learn(self, chunk: TensorDict) -> None:
         halvings = self.data.steps_before_chunk // self.halve_every if self.halve_every else 0
         self.optimizer.set_learning_rate(self.learning_rate / 2**halvings)
         self.record({"learning_rate": self.learning_rate / 2**halvings})
         samples, features = chunk["observation"].flatten(0, 1), []
-        order = torch.randperm(len(samples), generator=self.generator)
+        order = torch.randperm(len(samples), **self.draw())
         for batch in samples[order[: len(order) - len(order) % self.batch_size]].split(self.batch_size):
-            task, first, second = batch[:, -1].long(), batch[:, -9:-5], batch[:, -5:-1]
-            self.updater(task=task, first=first, second=second)
-            features.append(self._features)
+            task = self.spec.group(batch, "task")[:, 0].long()
+            first, second = (
+                self.spec.group(batch, name)[:, -4:] for name in ("achieved_goal", "desired_goal")
+            )
+            clouds = self.clouds(task, first, second, self.generator)
+            clouds.view(-1, 6)[:, :3] += self.jitter * self.randn(clouds.numel() // 6, 3)
+            dice = torch.stack([torch.rand(len(batch), Head.WIDTH, **self.draw()) for _ in range(2)])
+            features.append(clouds.new_zeros(len(batch), self.feature_size))
+            self.updater(clouds=clouds, task=task, first=first, second=second, dice=dice, pooled=features[-1])
         self.encoder.outputs.fit(torch.cat(features))
 
-    def update(self, task: Tensor, first: Tensor, second: Tensor) -> dict[str, Tensor]:
-        clouds = self.clouds(task, first, second, self.generator)
-        clouds.view(-1, 6)[:, :3] += self.jitter * self.randn(clouds.numel() // 6, 3)
+    def update(
+        self, clouds: Tensor, task: Tensor, first: Tensor, second: Tensor, dice: Tensor, pooled: Tensor
+    ) -> dict[str, Tensor]:
+        """Take a step, and write the clouds' features to `pooled`."""
         features = self.encoder.pooled(clouds, batch_statistics=True)
-        self._features = features.detach()
-        logits, turn = (head(features, self.generator) for head in (self.classifier, self.regressor))
+        pooled.copy_(features.detach())
+        logits, turn = self.classifier(features, dice[0]), self.regressor(features, dice[1])
         class_loss = functional.cross_entropy(logits, task)
         pose_loss = rotation_error(turn.view(-1, 3, 3), _turn_between(first, second)).mean()
         loss = self.class_weight * class_loss + (1 - self.class_weight) * pose_loss

@@ -1,30 +1,40 @@
 """Proximal policy optimisation (Schulman et al. 2017). `B` envs, `T` steps, `N = B * T` samples."""
 
+import dataclasses
 import itertools
 import math
 import operator
+from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
 import torch
 from tensordict import TensorDict
-from torch import Tensor, nn
+from torch import Tensor
 
 from rollforge.common import ranks
 from rollforge.common.errors import require, require_fraction, require_non_negative, require_positive
+from rollforge.common.modes import eval_mode
 from rollforge.common.seeds import generator_for
 from rollforge.datamodules.replays.best_episodes import EpisodeStore
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
+from rollforge.envs.groups import Group
 from rollforge.modules.core.algorithm import Algorithm
 from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.core.schedules import Schedule, scheduled
 from rollforge.modules.losses.h_term import HTerm
 from rollforge.modules.losses.ppo import approximate_kl, clipped_policy_loss, clipped_value_loss, standardize
 from rollforge.modules.losses.returns import explained_variance, generalized_advantage
+from rollforge.modules.networks.builder import build_network, init_orthogonal
 from rollforge.modules.networks.distributions import ActionBound, ActionScaler, Categorical, Gaussian
-from rollforge.modules.networks.encoder import Encoder
-from rollforge.modules.networks.mlp import MLP, Activation
-from rollforge.modules.networks.normalizer import ObservationNormalizer, RunningMoments
+from rollforge.modules.networks.encoder import Encoder, chosen_groups, unread_groups
+from rollforge.modules.networks.mlp import Activation
+from rollforge.modules.networks.normalizer import (
+    ObservationNormalizer,
+    RunningMoments,
+    observation_normalizer,
+)
+from rollforge.modules.networks.settings import NetworkSettings, actor_and_critic, require_no_memory
 
 
 class PPO(Algorithm):
@@ -43,6 +53,8 @@ class PPO(Algorithm):
         "observation_scale_limits",
         "separate_optimizers",
         "reward_scale",
+        "actor",
+        "critic",
     )
     explores_in_eval_mode = True
     initial_settings: ClassVar[dict[str, str | None]] = {
@@ -85,6 +97,8 @@ class PPO(Algorithm):
         actor_every: int = 1,
         h_term: HTerm | None = None,
         compile: bool | Literal["auto"] = "auto",
+        actor: NetworkSettings | None = None,
+        critic: NetworkSettings | None = None,
     ) -> None:
         """
         Args:
@@ -123,6 +137,8 @@ class PPO(Algorithm):
             actor_every: Minibatches per step of the actor. Above 1, it needs `separate_optimizers`.
             h_term: Settings of the H-term. Null has none.
             compile: Compile the gradient step. `auto` does so on runs long enough to repay it.
+            actor: The actor's inputs, encoders and body, where they are not the defaults.
+            critic: The same for the critic.
         """
         super().__init__(compile)
         require_positive(learning_rate=learning_rate, epochs=epochs, batch_size=batch_size)
@@ -163,6 +179,8 @@ class PPO(Algorithm):
         self.hidden_sizes, self.shared_sizes, self.activation = hidden_sizes, shared_sizes, activation
         self.orthogonal_init, self.initial_log_std = orthogonal_init, initial_log_std
         self.conv_channels = conv_channels
+        self.actor_settings, self.critic_settings = actor_and_critic(actor, critic)
+        require_no_memory(self, self.actor_settings, self.critic_settings)
 
     def check(self, data: RolloutDataModule) -> None:
         require(
@@ -173,33 +191,53 @@ class PPO(Algorithm):
         self.require_budget_for(self.learning_rate_schedule, self.ratio_clip_schedule)
 
     def build(self, spec: EnvSpec) -> None:
-        size, limits = spec.observation_size, self.observation_scale_limits
-        require(
-            not (spec.image_shape and self.separate_optimizers),
-            "separate_optimizers cannot share convolutions",
+        self.normalizer = observation_normalizer(
+            spec.groups, self.normalize_observations, self.observation_scale_limits
         )
-        normalize = self.normalize_observations and not spec.image_shape
-        self.normalizer = ObservationNormalizer(size, limits) if normalize else nn.Identity()
         self.returns = RunningMoments()
-        self.trunk = Encoder(spec, self.conv_channels, self.shared_sizes, self.activation)
-        features = self.trunk.size
-        self.actor = MLP([features, *self.hidden_sizes, spec.action_size], self.activation)
-        self.critic = MLP([features, *self.hidden_sizes, 1], self.activation)
+        self.unread_groups = unread_groups(spec.groups, self.actor_settings)
+        groups, networks = self._build_trunk(spec.groups)
+        self.actor, self.critic = (
+            build_network(
+                groups, settings, size, self.hidden_sizes, self.activation, conv_channels=self.conv_channels
+            )
+            for settings, size in zip(networks, (spec.action_size, 1), strict=True)
+        )
         self.distribution = (
             Categorical() if spec.discrete else Gaussian(spec.action_size, self.initial_log_std)
         )
         self.to_env = ActionScaler(spec, self.action_bound)
         if self.orthogonal_init:
             self.trunk.init_orthogonal()
-            self.actor.init_orthogonal(output_gain=0.01 * math.sqrt(2))
-            self.critic.init_orthogonal()
+            init_orthogonal(self.actor, output_gain=0.01 * math.sqrt(2))
+            init_orthogonal(self.critic)
+
+    def _build_trunk(self, groups: Sequence[Group]) -> tuple[Sequence[Group], list[NetworkSettings]]:
+        """Share the encoders where both networks would have the same. Return what is left to each network."""
+        actor, critic = networks = [self.actor_settings, self.critic_settings]
+        same = (
+            chosen_groups(groups, actor) == chosen_groups(groups, critic)
+            and actor.encoders is critic.encoders
+        )
+        if same and not self.separate_optimizers:
+            self.trunk = Encoder(
+                groups, self.conv_channels, self.shared_sizes, self.activation, settings=actor
+            )
+            rest = [dataclasses.replace(each, inputs=None, encoders=None) for each in networks]
+            return [Group("features", (self.trunk.size,))], rest
+        require(
+            not self.shared_sizes,
+            "shared_sizes needs an actor and a critic with the same inputs and encoders",
+        )
+        self.trunk = Encoder([Group("observation", (sum(group.size for group in groups),))], ())
+        return groups, networks
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
         if term := self.h_term:
             generator = generator_for("h-term", ranks.rank())
             self.store = EpisodeStore(
-                term.window_steps, term.drop_ratio, self.data.max_episode_steps, generator
+                term.window_steps, term.drop_ratio, self.data.max_episode_steps, generator, self.data.device
             )
 
     def configure_optimizers(self) -> list[Adam]:
@@ -226,7 +264,7 @@ class PPO(Algorithm):
         return {"action": action, "log_prob": log_prob}
 
     def exploration_noise(self, envs: int) -> Tensor:
-        return self.distribution.noise((envs, self.spec.action_size), self.generator)
+        return self.distribution.noise((envs, self.spec.action_size), self.generator, self.device)
 
     def learn(self, chunk: TensorDict) -> None:
         learning_rate = scheduled(self.learning_rate, self.learning_rate_schedule, self.progress)
@@ -236,6 +274,8 @@ class PPO(Algorithm):
         if self.h_term:
             self.store.add(chunk)
             self.record({"h_term/stored_steps": self.store.steps})
+            ready = self.store.steps >= self.h_term.min_steps and len(self.store.starts) > 0
+            self._h_term_is_on = self.h_term.weight > 0 and all(ranks.gather(ready))
         ratio_clip = scheduled(self.ratio_clip, self.ratio_clip_schedule, self.progress)
         observation = self.normalizer(chunk["observation"])
         next_observation = self.normalizer(chunk["next_observation"])
@@ -244,11 +284,12 @@ class PPO(Algorithm):
             "action": chunk["action"].flatten(0, 1),
             "old_log_prob": chunk["log_prob"].flatten(),
         }
-        actor_step = {"ratio_clip": torch.tensor(ratio_clip, device=self.device)}
+        actor_step = {"ratio_clip": torch.full((), ratio_clip, device=self.device)}
         turns = itertools.cycle(range(self.actor_every))
         for epoch in range(self.epochs):
             if epoch == 0 or self.recompute_advantages:
-                samples |= self.targets(chunk, observation, next_observation)
+                with eval_mode(self):
+                    samples |= self.targets(chunk, observation, next_observation)
             for rows in self.minibatches(chunk.numel(), epoch):
                 self.updater(rows=rows, **samples, **({} if next(turns) else actor_step | self.windows()))
         if isinstance(self.normalizer, ObservationNormalizer):
@@ -258,26 +299,29 @@ class PPO(Algorithm):
         size = self.batch_size
         if self.sample_with_replacement:
             batches = (epoch == 0) + (epoch + 1) * count // size - epoch * count // size
-            return list(torch.randint(count, (batches, size), generator=self.generator).to(self.device))
-        order = torch.randperm(count, generator=self.generator).to(self.device)
+            return list(torch.randint(count, (batches, size), **self.draw()))
+        order = torch.randperm(count, **self.draw())
         return list(order[: count - count % size].split(size))
 
     def windows(self) -> dict[str, Tensor]:
         """Return the H-term's arguments for one update, once it has any."""
         term = self.h_term
-        if not (term and term.weight and self.store.steps >= term.min_steps and len(self.store.starts)):
+        if not (term and self._h_term_is_on):
             return {}
         drawn = self.store.windows(self.batch_size // term.window_steps)
-        return {f"window_{name}": values.to(self.device) for name, values in drawn.items()}
+        return {f"window_{name}": values for name, values in drawn.items()}
 
     @torch.no_grad()
     def targets(self, chunk: TensorDict, observation: Tensor, next_observation: Tensor) -> dict[str, Tensor]:
         """Return the advantages and the critic's targets, [N], from normalised observations."""
         scale = self.returns.scale.clone()
         value = scale * self.critic(self.trunk(observation))[..., 0]
-        next_value, unseen = value.roll(-1, dims=1), chunk["terminated"] | chunk["truncated"]
-        unseen[:, -1] = True  # every other next observation is the following step's
-        next_value[unseen] = scale * self.critic(self.trunk(next_observation[unseen]))[..., 0]
+        if value.is_cpu:
+            next_value, unseen = value.roll(-1, dims=1), chunk["terminated"] | chunk["truncated"]
+            unseen[:, -1] = True  # every other next observation is the following step's
+            next_value[unseen] = scale * self.critic(self.trunk(next_observation[unseen]))[..., 0]
+        else:  # choosing rows would make the host wait for their number
+            next_value = scale * self.critic(self.trunk(next_observation))[..., 0]
         steps = (
             self.reward_scale * chunk["reward"],
             value,
@@ -293,7 +337,7 @@ class PPO(Algorithm):
             self.returns.update(returns)
         if self.normalize_advantages == "rollout":
             advantage = standardize(advantage)
-        self.record({"explained_variance": explained_variance(value, returns).item()})
+        self.record({"explained_variance": explained_variance(value, returns)})
         return {
             "advantage": advantage.flatten(),
             "old_value": (value / scale).flatten(),

@@ -3,6 +3,8 @@
 `B` envs while acting; `N` sequences of `T` steps while learning.
 """
 
+import dataclasses
+import math
 from typing import Literal, cast
 
 import numpy as np
@@ -11,6 +13,7 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from rollforge.common import ranks
+from rollforge.common.devices import upload
 from rollforge.common.errors import require, require_fraction, require_non_negative, require_positive
 from rollforge.common.seeds import seed_for
 from rollforge.datamodules.collector import LearnedReward
@@ -20,10 +23,12 @@ from rollforge.datamodules.sequence_replay import SequenceDataModule
 from rollforge.envs.base import Array, EnvSpec
 from rollforge.modules.core.off_policy import OffPolicyAlgorithm, move_target
 from rollforge.modules.core.optimizer import Adam
-from rollforge.modules.core.protocols import SampleHook
+from rollforge.modules.core.protocols import PolicyCompanion
 from rollforge.modules.losses import r2d2 as maths
-from rollforge.modules.networks.encoder import Encoder, pixel_normalizer
+from rollforge.modules.networks.builder import memory_shape
+from rollforge.modules.networks.encoder import Encoder, pixel_normalizer, unread_groups
 from rollforge.modules.networks.recurrent_q import RecurrentQNetwork
+from rollforge.modules.networks.settings import NetworkSettings, one_network
 
 _INPUTS = ("observation", "previous_action", "previous_reward", "previous_bonus")
 
@@ -39,11 +44,14 @@ class R2D2(OffPolicyAlgorithm):
         "recurrent",
         "value_rescale",
         "standardize_pixels",
+        "actor",
+        "critic",
     )
     data_class = SequenceDataModule
     counters = (*OffPolicyAlgorithm.counters, "updates")
     weighs_bonus = True
-    compiles_update = False  # the tracer cannot take an LSTM
+    compiles_update = "gpu"  # the CPU's tracer cannot take an LSTM
+    replayed_fields = (*OffPolicyAlgorithm.replayed_fields, "arm", "bonus")
     updates: Tensor
     betas: Tensor
     gammas: Tensor
@@ -76,6 +84,8 @@ class R2D2(OffPolicyAlgorithm):
         lstm_size: int = 512,
         recurrent: bool = True,
         compile: bool | Literal["auto"] = "auto",
+        actor: NetworkSettings | None = None,
+        critic: NetworkSettings | None = None,
     ) -> None:
         """
         Args:
@@ -86,7 +96,7 @@ class R2D2(OffPolicyAlgorithm):
             n_step: Rewards in a target, before it bootstraps.
             value_rescale: The linear term of h, the square-root scale of Q-values. Null learns them raw.
             target_every: Updates between moves of the target network.
-            target_rate: How far it then moves toward the network. 1 copies.
+            target_rate: Polyak averaging's tau: how far it then moves. 1 copies.
             max_grad_norm: Limit on the gradient's norm. Null turns it off.
             adam_eps: Added to Adam's denominator.
             epsilon: The probability of a random action, in the first env and at the start.
@@ -105,18 +115,20 @@ class R2D2(OffPolicyAlgorithm):
             lstm_size: Width of the LSTM, and of each duelling branch.
             recurrent: False clears the LSTM's state before every step.
             compile: Compile acting, curiosity included. `auto` does so on runs long enough to repay it.
+            actor: The Q network's inputs, encoders, memory and body, where they are not the defaults.
+            critic: The same network, under its other name.
         """
-        super().__init__(batch_size, updates_per_step, compile)
-        require_positive(learning_rate=learning_rate, n_step=n_step, value_rescale=value_rescale, arms=arms)
+        super().__init__(batch_size, updates_per_step, compile, gamma, n_step)
+        require_positive(learning_rate=learning_rate, value_rescale=value_rescale, arms=arms)
         require_positive(target_every=target_every, target_rate=target_rate, max_grad_norm=max_grad_norm)
         require_positive(adam_eps=adam_eps, epsilon_steps=epsilon_steps, lstm_size=lstm_size)
         require_positive(conv_channels=conv_channels, hidden_sizes=hidden_sizes)
         require_non_negative(epsilon_spread=epsilon_spread, beta=beta)
-        require_fraction(gamma=gamma, explorer_gamma=explorer_gamma, target_rate=target_rate)
+        require_fraction(explorer_gamma=explorer_gamma, target_rate=target_rate)
         require_fraction(epsilon=epsilon, final_epsilon=final_epsilon or 0, eval_epsilon=eval_epsilon)
         require_fraction(relabel_ratio=relabel_ratio)
         self.learning_rate, self.max_grad_norm, self.adam_eps = learning_rate, max_grad_norm, adam_eps
-        self.n_step, self.value_rescale = n_step, value_rescale
+        self.value_rescale, self.network_settings = value_rescale, one_network(actor, critic)
         self.target_every, self.target_rate = target_every, target_rate
         self.epsilon, self.epsilon_spread, self.eval_epsilon = epsilon, epsilon_spread, eval_epsilon
         self.final_epsilon, self.epsilon_steps = final_epsilon, epsilon_steps
@@ -136,8 +148,16 @@ class R2D2(OffPolicyAlgorithm):
     def build(self, spec: EnvSpec) -> None:
         require(spec.discrete, "R2D2 needs discrete actions, but this env's are continuous: use SAC or PPO")
         self.pixels = pixel_normalizer(spec, self.standardize_pixels)
-        encoder = Encoder(spec, self.conv_channels, self.hidden_sizes, pixels=self.pixels)
-        self.network = RecurrentQNetwork(encoder, spec.action_size, self.arms, self.lstm_size, self.recurrent)
+        given = self.network_settings
+        memory = given.memory if given.has_memory else "lstm"
+        settings = dataclasses.replace(given, memory=memory, memory_size=given.memory_size or self.lstm_size)
+        sizes = self.hidden_sizes if given.hidden_sizes is None else given.hidden_sizes
+        encoder = Encoder(
+            spec.groups, self.conv_channels, sizes, given.activation or "relu", True, self.pixels, given
+        )
+        recurrent = self.recurrent and given.memory != "none"
+        self.network = RecurrentQNetwork(encoder, settings, spec.action_size, self.arms, recurrent)
+        self.unread_groups = unread_groups(spec.groups, given)
         self.target_network = self.make_target(self.network, shared=[self.pixels] if self.pixels else [])
 
     def configure_optimizers(self) -> Adam:
@@ -169,7 +189,7 @@ class R2D2(OffPolicyAlgorithm):
     def act(self, inputs: Arrays, memory: Arrays, explore: bool) -> Arrays:
         first = inputs["is_first"]
         if "state" not in memory:
-            memory["state"] = np.zeros((len(first), 2, self.lstm_size), np.float32)
+            memory["state"] = np.zeros((len(first), *memory_shape(self.network)), np.float32)
             memory["arm"], memory["clock"] = np.zeros((2, len(first)), np.int64)
         memory["clock"] += 1
         if explore:
@@ -192,7 +212,7 @@ class R2D2(OffPolicyAlgorithm):
             "previous_bonus": none,
         } | inputs
 
-        step = {name: torch.from_numpy(known[name]).to(self.device) for name in ("arm", "state", *_INPUTS)}
+        step = {name: upload(known[name], self.device) for name in ("arm", "state", *_INPUTS)}
         best = self.explorer(**step) if explore else self.explore(**step)
         memory["state"], random = (
             best["state"].cpu().numpy(),
@@ -201,19 +221,26 @@ class R2D2(OffPolicyAlgorithm):
         action = np.where(dice[0] < epsilon, random, best["action"].cpu().numpy())
         return {"env_action": action, "action": action, "state": state, "arm": memory["arm"]}
 
-    def greedy_step(
-        self, observation: Tensor, reward: Tensor, bonus: Tensor, state: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """Return the action and the next state, for an exported graph.
+    def exported_inputs(self) -> dict[str, tuple[int, ...]]:
+        companions = [hook for hook in self.data.step_hooks if isinstance(hook, PolicyCompanion)]
+        curious = any("bonus" in each.policy_inputs for each in companions)
+        return dict.fromkeys(["reward", *["bonus"] * curious], ()) | {
+            "state": (math.prod(memory_shape(self.network)) + 1,)
+        }
 
-        A state is the LSTM's, and then the previous action plus 1. So an episode's first is all zeros.
-        """
+    def exported_step(
+        self, observation: Tensor, reward: Tensor, state: Tensor, bonus: Tensor | None = None
+    ) -> dict[str, Tensor]:
+        """A state is the memory's, and then the previous action plus 1."""
+        bonus = torch.zeros_like(reward) if bonus is None else bonus
         previous = state[:, -1].long() - 1
         values = observation, previous, reward * (previous >= 0), bonus * (previous >= 0)
         arm = torch.full_like(previous, (self.arms - 1) * (self.eval_arm == "explore"))
         step = dict(zip(_INPUTS, values, strict=True))
-        action, after = self.explore(arm, state[:, :-1].unflatten(1, (2, -1)), **step).values()
-        return action, torch.cat([after.flatten(1), action[:, None] + 1.0], dim=1)
+        action, after = self.explore(
+            arm, state[:, :-1].unflatten(1, memory_shape(self.network)), **step
+        ).values()
+        return {"action": action, "next_state": torch.cat([after.flatten(1), action[:, None] + 1.0], dim=1)}
 
     def on_env_step(self, context: StepContext) -> None:
         first, step = context.inputs["is_first"], context.transition
@@ -238,25 +265,36 @@ class R2D2(OffPolicyAlgorithm):
             self.eval_arm = chosen
         return scores
 
+    def training_step(self, chunk: TensorDict) -> None:
+        chunk.setdefault("bonus", torch.zeros_like(chunk["reward"]))  # without curiosity, there is none
+        super().training_step(chunk)
+
     def learn(self, chunk: TensorDict) -> None:
         self.record({"learning_rate": self.learning_rate, "epsilon": self.epsilons(len(chunk)).mean()})
         if self.pixels:
             self.pixels.observe(chunk["observation"])
-        for _ in range(self.updates_due()):
-            batch = self.data.sample(self.batch_size, int(self.updates), self.generator)
-            relabelled = torch.rand(self.batch_size, generator=self.generator) < self.relabel_ratio
-            batch["arm"][relabelled] = torch.randint(
-                self.arms, (int(relabelled.sum()),), generator=self.generator
+        done, due = int(self.updates), self.updates_due()
+        for count in range(done + 1, done + due + 1):
+            batch = self.shown_to_hooks(
+                self.for_arms(self.data.sample(self.batch_size, count - 1, self.generator))
             )
-            batch = batch.to(self.device)
-            for hook in self.hooks(SampleHook):
-                hook.on_sample(self, batch)
             priority = torch.empty_like(batch["weight"])
             self.updater(priority=priority, **dict(batch.items()))
-            self.data.replay.prioritize(batch["slot"].cpu().numpy(), priority.cpu().numpy())
-            self.updates += 1
-            if self.updates % self.target_every == 0:
+            self.data.replay.prioritize(batch["slot"], priority)
+            if count % self.target_every == 0:
                 move_target(self.target_network, self.network, self.target_rate)
+        self.updates += due
+
+    def for_arms(self, sequences: TensorDict) -> TensorDict:
+        """Give each replayed sequence the one arm that learns from it, and the network's own inputs."""
+        other = torch.full((len(sequences),), -1)
+        relabelled = torch.rand(len(sequences), generator=self.generator) < self.relabel_ratio
+        other[relabelled] = torch.randint(self.arms, (int(relabelled.sum()),), generator=self.generator)
+        arm = sequences["arm"][:, self.data.burn_in]
+        other = upload(other, arm.device)
+        sequences["arm"] = torch.where(other < 0, arm, other)
+        sequences["previous_action"].masked_fill_(sequences["is_first"], -1)
+        return sequences.exclude("is_first", "previous_arm", "previous_terminated")
 
     def unroll(self, network: RecurrentQNetwork, batch: dict[str, Tensor]) -> Tensor:
         """Burn in from the stored state. Return Q of the learning steps and one more, [N, T + 1, actions]."""
@@ -292,6 +330,6 @@ class R2D2(OffPolicyAlgorithm):
         return {
             "grad_norm": self.optimizer.minimize(loss),
             "loss/q": loss,
-            "q_value": taken[valid].mean(),
-            "td_error": error[valid].abs().mean(),
+            "q_value": torch.where(valid, taken, 0.0).sum() / valid.sum(),
+            "td_error": error.abs().sum() / valid.sum(),
         }

@@ -16,16 +16,18 @@ from rollforge.modules.core.off_policy import OffPolicyAlgorithm, move_target, r
 from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.core.schedules import Schedule, scheduled
 from rollforge.modules.losses.returns import td_target
-from rollforge.modules.networks.ensemble import EnsembleMLP
-from rollforge.modules.networks.normalizer import ObservationNormalizer
+from rollforge.modules.networks.builder import build_network
+from rollforge.modules.networks.encoder import unread_groups
+from rollforge.modules.networks.normalizer import ObservationNormalizer, observation_normalizer
+from rollforge.modules.networks.settings import NetworkSettings, actor_and_critic, require_no_memory
 from rollforge.modules.networks.squashed import SquashedActor
 
 
 class SAC(OffPolicyAlgorithm):
     """Off-policy learning of a maximum-entropy policy, for bounded continuous actions."""
 
-    fixed_settings = ("hidden_sizes", "layer_norm", "normalize_observations")
     initial_settings: ClassVar[dict[str, str | None]] = {"temperature": "log_temperature"}
+    fixed_settings = ("hidden_sizes", "layer_norm", "normalize_observations", "actor", "critic")
 
     def __init__(
         self,
@@ -45,6 +47,9 @@ class SAC(OffPolicyAlgorithm):
         normalize_observations: bool = False,
         uniform_warmup: bool = True,
         compile: bool | Literal["auto"] = "auto",
+        n_step: int = 1,
+        actor: NetworkSettings | None = None,
+        critic: NetworkSettings | None = None,
     ) -> None:
         """
         Args:
@@ -54,7 +59,7 @@ class SAC(OffPolicyAlgorithm):
             batch_size: Transitions in an update, on each rank.
             updates_per_step: Gradient steps per env step of one rank. It may be a fraction.
             gamma: Discount per env step.
-            target_rate: How far the target critics move toward the critics in each update.
+            target_rate: Polyak averaging's tau: how far the target critics move in each update.
             temperature: Weight of the entropy in the return, or its first value if it is learned.
             learn_temperature: Adjust the temperature to hold the entropy at `target_entropy`.
             target_entropy: In nats, for actions from -1 to 1. Null takes minus the action size.
@@ -64,19 +69,24 @@ class SAC(OffPolicyAlgorithm):
             normalize_observations: Standardise observations with running statistics.
             uniform_warmup: Warm up with uniform actions. Else with the untrained actor's.
             compile: Compile the gradient step. `auto` does so on runs long enough to repay it.
+            n_step: Rewards in a target, before it bootstraps. An episode's end cuts the sum short.
+            actor: The actor's inputs, encoders and body, where they are not the defaults.
+            critic: The same for the critics, which share their encoders.
         """
-        super().__init__(batch_size, updates_per_step, compile)
+        super().__init__(batch_size, updates_per_step, compile, gamma, n_step)
         require_positive(learning_rate=learning_rate, critic_learning_rate=critic_learning_rate)
         require_positive(temperature=temperature, max_grad_norm=max_grad_norm, hidden_sizes=hidden_sizes)
         require_positive(target_rate=target_rate)
-        require_fraction(gamma=gamma, target_rate=target_rate)
+        require_fraction(target_rate=target_rate)
         self.learning_rate, self.critic_learning_rate = learning_rate, critic_learning_rate or learning_rate
         self.learning_rate_schedule, self.max_grad_norm = learning_rate_schedule, max_grad_norm
-        self.gamma, self.target_rate = gamma, target_rate
+        self.target_rate = target_rate
         self.temperature, self.learn_temperature = temperature, learn_temperature
         self.target_entropy, self.uniform_warmup = target_entropy, uniform_warmup
         self.hidden_sizes, self.layer_norm = hidden_sizes, layer_norm
         self.normalize_observations = normalize_observations
+        self.actor_settings, self.critic_settings = actor_and_critic(actor, critic)
+        require_no_memory(self, self.actor_settings, self.critic_settings)
 
     def check(self, data: RolloutDataModule) -> None:
         super().check(data)
@@ -84,11 +94,18 @@ class SAC(OffPolicyAlgorithm):
 
     def build(self, spec: EnvSpec) -> None:
         require_bounded_actions(spec, type(self).__name__)
-        size = spec.observation_size
-        self.normalizer = ObservationNormalizer(size) if self.normalize_observations else nn.Identity()
-        self.actor = SquashedActor(size, self.hidden_sizes, spec.action_size)
-        self.critics = EnsembleMLP(
-            2, [size + spec.action_size, *self.hidden_sizes, 1], "relu", self.layer_norm
+        groups, actions = spec.groups, spec.action_size
+        self.normalizer = observation_normalizer(groups, self.normalize_observations)
+        self.actor = SquashedActor(groups, self.actor_settings, self.hidden_sizes, actions)
+        self.unread_groups = unread_groups(groups, self.actor_settings)
+        self.critics = build_network(
+            groups,
+            self.critic_settings,
+            1,
+            self.hidden_sizes,
+            extra_size=actions,
+            members=2,
+            layer_norm=self.layer_norm,
         )
         self.target_critics = self.make_target(self.critics)
         self.log_temperature = nn.Parameter(torch.tensor(math.log(self.temperature)))
@@ -134,7 +151,7 @@ class SAC(OffPolicyAlgorithm):
         """Return the random numbers of one update."""
         return {"noise": self.randn(2, self.batch_size, self.spec.action_size)}
 
-    def q_values(self, critics: EnsembleMLP, features: Tensor, action: Tensor) -> Tensor:
+    def q_values(self, critics: nn.Module, features: Tensor, action: Tensor) -> Tensor:
         """Return both critics' values, [2, ...], for normalised observations [..., O]."""
         values: Tensor = critics(torch.cat([features, action], dim=-1).flatten(0, -2))
         return values.view(2, *features.shape[:-1])
@@ -147,13 +164,15 @@ class SAC(OffPolicyAlgorithm):
         next_observation: Tensor,
         terminated: Tensor,
         noise: Tensor,
+        discount: Tensor | None = None,
     ) -> dict[str, Tensor]:
         features, next_features = self.normalizer(observation), self.normalizer(next_observation)
         temperature = self.log_temperature.detach().exp()
         with torch.no_grad():
             next_action, next_log_prob = self.actor.sample(next_features, noise[0])
             next_q = torch.minimum(*self.q_values(self.target_critics, next_features, next_action))
-            target = td_target(reward, next_q - temperature * next_log_prob, terminated, self.gamma)
+            gamma = self.gamma if discount is None else discount
+            target = td_target(reward, next_q - temperature * next_log_prob, terminated, gamma)
         q = self.q_values(self.critics, features, action)
         critic_loss = (q - target).square().mean(-1).sum()
         critic_grad_norm = self.critic_optimizer.minimize(critic_loss)

@@ -14,7 +14,6 @@ from rollforge.datamodules.protocols import Arrays
 from rollforge.envs.base import EnvSpec
 from rollforge.modules.core.off_policy import OffPolicyAlgorithm, move_target, require_bounded_actions
 from rollforge.modules.core.optimizer import Adam
-from rollforge.modules.core.updater import Updater
 from rollforge.modules.losses.categorical import cross_entropy, mean_of, project_onto
 from rollforge.modules.losses.returns import td_target
 from rollforge.modules.networks.return_scale import ReturnScale
@@ -75,6 +74,7 @@ class XQC(OffPolicyAlgorithm):
 
     def build(self, spec: EnvSpec) -> None:
         require_bounded_actions(spec, type(self).__name__)
+        require(not spec.has_images, "XQC does not take image observations: use SAC")
         by_time_limit = min(max(1 - 5 / (spec.max_episode_steps or math.inf), 0.95), 0.995)
         self.gamma = by_time_limit if self._gamma is None else self._gamma
         size, halves = spec.observation_size, [math.ceil(width / 2) for width in self.hidden_sizes]
@@ -89,7 +89,7 @@ class XQC(OffPolicyAlgorithm):
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
-        self.actor_updater = Updater(self.update_actor, self.update_state, self.updater.compiled)
+        self.actor_updater = self.make_updater(self.update_actor)
 
     def configure_optimizers(self) -> list[Adam]:
         self.actor_optimizer = Adam([*self.actor.parameters(), self.log_temperature], self.learning_rate)
@@ -140,7 +140,6 @@ class XQC(OffPolicyAlgorithm):
                 self.actor_updater(observation=batch["observation"], noise=self.randn(*shape))
             self._updates += 1
         self.return_scale.allow_for(largest)
-        self.record_updates(self.actor_updater)
 
     def update(
         self,

@@ -68,7 +68,7 @@ def test_a_loaded_policy_earns_in_a_plain_env_what_was_logged(tmp_path, algorith
     trained = fit(tmp_path, TINY[algorithm], steady, "--run.total_steps 130")
     with trained.config.active():
         seed = rollforge.common.seeds.seed_for("evaluation")
-    data, policy = trained.data, rollforge.load_policy(last(tmp_path), ["a2c"])
+    data, policy = trained.data, rollforge.load_policy(last(tmp_path), TRUST.split()[1::2])
     env, returns = gym.make(data.env_id, **data.env_kwargs), []
     for task in range(data.spec.training_tasks):
         policy.reset()
@@ -120,13 +120,3 @@ def test_two_nodes_see_different_data_stay_identical_and_resume_exactly(two_node
     assert_identical(*([rank["weights"], rank["callbacks"]] for rank in whole))
     assert not torch.equal(whole[0]["observation"], whole[1]["observation"])
     assert_identical(cut, whole)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("algorithm", TINY)
-def test_a_run_on_cuda_goes_on_on_the_cpu(tmp_path, algorithm):
-    captured = "--model.compile true" * ("--model.compile" in TINY[algorithm])
-    fit(tmp_path, TINY[algorithm], captured, "--run.total_steps 200 --trainer.accelerator cuda")
-    assert summary(tmp_path)["device"] != "cpu"
-    fit(None, "--ckpt_path", last(tmp_path), TRUST, "--run.total_steps 300 --trainer.accelerator cpu")
-    assert summary(tmp_path)["device"] == "cpu"

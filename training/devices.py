@@ -1,6 +1,8 @@
 """Which devices a run uses, and how its ranks are launched."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -47,6 +49,26 @@ def choose_devices(accelerator: Accelerator, setting: Any) -> list[torch.device]
         ) from error
     require(devices, f"trainer.devices cannot be {setting}: a run needs a device")
     return devices
+
+
+@contextlib.contextmanager
+def deterministic_kernels(device: torch.device, setting: object) -> Iterator[None]:
+    """Have a GPU repeat its results, as exact resume needs, unless `trainer.deterministic` is set."""
+    if device.type == "cpu" or setting is not None or torch.are_deterministic_algorithms_enabled():
+        yield
+        return
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    options: Any = torch.utils.deterministic
+    filling, options.fill_uninitialized_memory = (
+        options.fill_uninitialized_memory,
+        False,
+    )  # a kernel each time
+    torch.use_deterministic_algorithms(True, warn_only=True)  # a user's layer may have no such kernel
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)
+        options.fill_uninitialized_memory = filling
 
 
 def choose_launcher(devices: int, nodes: int) -> ClusterEnvironment | None:

@@ -13,7 +13,6 @@ from torch.export import Dim
 
 from rollforge.common.errors import require
 from rollforge.common.files import replacing
-from rollforge.modules.core.protocols import PolicyCompanion
 from rollforge.modules.core.standalone import StandalonePolicy
 from rollforge.training.config.config import Config
 from rollforge.training.restore import restore_policy
@@ -60,9 +59,7 @@ def export_policy(config: Config, path: Path) -> None:
         "ONNX needs an extra: in the checkout, run pip install '.[export]'",
     )
     model = restore_policy(config)
-    companions = [hook for hook in model.data.step_hooks if isinstance(hook, PolicyCompanion)]
-    curious = any("bonus" in each.policy_inputs for each in companions)
-    policy = StandalonePolicy(model.requires_grad_(False), curious).eval()
+    policy = StandalonePolicy(model.requires_grad_(False)).eval()
     with torch.no_grad():
         outputs = dict(zip(policy.output_names, policy(*policy.examples.values()), strict=True))
     data = _serialize(policy, path.suffix == ".onnx")

@@ -21,6 +21,7 @@ from rollforge.training.callbacks.trackers import FinishTrackers
 from rollforge.training.callbacks.videos import Videos
 from rollforge.training.config.config import Config
 from rollforge.training.config.stored import changed_settings
+from rollforge.training.devices import deterministic_kernels
 from rollforge.training.init_from import start_from
 from rollforge.training.plugins.csv_logger import MetricsCSV
 from rollforge.training.plugins.tensorboard_logger import TensorBoardEvents
@@ -104,6 +105,7 @@ class Run:
         config = self.config
         self.model.total_steps = config.run.total_steps
         self.model.attach(self.data)
+        self.model.check_callbacks(self.callbacks)
         if config.has_policy:
             self.model.require_same_spaces(config.checkpoint)
             self.evaluation.load_state_dict(config.checkpoint["callbacks"][self.evaluation.state_key])
@@ -151,7 +153,12 @@ class Run:
                     stage.run()
             if self.folder.has_entered_stage:
                 log.info("== Stage: policy")
-            with config.active():
+            with (
+                config.active(),
+                deterministic_kernels(
+                    self.trainer.strategy.root_device, config.resolved["trainer"]["deterministic"]
+                ),
+            ):
                 self.trainer.fit(self.model, datamodule=self.data, ckpt_path=resume_from, weights_only=True)
         finally:
             self.folder.release()

@@ -8,6 +8,7 @@ import torch
 from lightning.fabric.plugins.environments.cluster_environment import ClusterEnvironment
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.accelerators import CPUAccelerator
 from lightning.pytorch.callbacks import Checkpoint, ProgressBar
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.strategies import SingleDeviceStrategy
@@ -37,7 +38,7 @@ _REFUSED = {
     "set run.dir": ("default_root_dir",),
     "set run.checkpoint_every": ("enable_checkpointing",),
     "set run.total_steps": ("min_steps",),
-    "there is no batch normalisation to synchronise": ("sync_batchnorm",),
+    "the ranks average BatchNorm's statistics after each iteration": ("sync_batchnorm",),
     "each rank has envs of its own": ("use_distributed_sampler",),
     "acting always runs without gradients": ("inference_mode",),
     "config.yaml has the settings": ("enable_autolog_hparams",),
@@ -83,7 +84,8 @@ def _placement(flags: dict[str, Any], has_stages: bool, lent: torch.device | Non
         plugins = plugins + as_list(choose_launcher(len(devices), flags["num_nodes"]))
     alone = len(devices) * flags["num_nodes"] == 1
     return {
-        "accelerator": accelerator,
+        # Lightning autocasts on the CPU only if that is given by its name.
+        "accelerator": "cpu" if type(accelerator) is CPUAccelerator else accelerator,
         "strategy": SingleDeviceStrategy(devices[0]) if alone else FlatAllReduceStrategy(has_stages),
         "plugins": [AtomicCheckpointIO(), *plugins],
     }

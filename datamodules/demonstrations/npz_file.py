@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from rollforge.common.errors import RollforgeError, log, require
+from rollforge.common.memory import available_memory
 from rollforge.common.migrations import migrate
 from rollforge.datamodules.demonstrations.episode import Demonstration, checked
-from rollforge.datamodules.replays.transitions import available_memory
 from rollforge.envs.base import Array
 
 _ENDS = ("terminals", "timeouts", "terminations", "truncations", "terminated", "truncated", "dones")

@@ -6,6 +6,8 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor
 
+from rollforge.common.devices import CPU, drawn_on, upload
+
 _FIELDS = ("observation", "action", "reward")
 
 Steps = dict[str, Tensor]
@@ -23,13 +25,20 @@ class EpisodeStore:
         drop_ratio: The share that is dropped, rounded down to whole episodes.
         max_episode_steps: An episode counts as finished at this length, so that memory is bounded.
         generator: Draws the windows.
+        device: Where the episodes are kept.
     """
 
     def __init__(
-        self, window_steps: int, drop_ratio: float, max_episode_steps: int, generator: torch.Generator
+        self,
+        window_steps: int,
+        drop_ratio: float,
+        max_episode_steps: int,
+        generator: torch.Generator,
+        device: torch.device = CPU,
     ) -> None:
         self._window_steps, self._drop_ratio = window_steps, drop_ratio
         self._max_episode_steps, self._generator = max_episode_steps, generator
+        self._device = device
         self.episodes: list[Steps] = []
         self._unfinished: dict[int, Steps] = {}
         self.steps = 0
@@ -38,7 +47,7 @@ class EpisodeStore:
 
     def add(self, chunk: TensorDict) -> None:
         """Take in a chunk, [B, T]."""
-        fields = {name: chunk[name].cpu() for name in _FIELDS}
+        fields = {name: chunk[name] for name in _FIELDS}
         ended = (chunk["terminated"] | chunk["truncated"]).cpu()
         for env, restarted in enumerate(chunk["is_first"][:, 0].tolist()):
             earlier = self._unfinished.pop(env, None)
@@ -51,8 +60,10 @@ class EpisodeStore:
                 else:
                     self._unfinished[env] = episode
                 pieces, start = [], stop
-        self.episodes.sort(key=lambda episode: episode["reward"].sum().item())
-        del self.episodes[: int(self._drop_ratio * len(self.episodes))]
+        if self.episodes:
+            returns = torch.stack([episode["reward"].sum() for episode in self.episodes])
+            kept = returns.argsort(stable=True)[int(self._drop_ratio * len(returns)) :]
+            self.episodes = [self.episodes[index] for index in kept.tolist()]
         self._index()
 
     def _index(self) -> None:
@@ -61,26 +72,34 @@ class EpisodeStore:
         self._rows = _join(self.episodes)
         reward = self._rows.pop("reward")
         low, spread = reward.min(), reward.max() - reward.min()
-        self._rows["merit"] = (reward - low) / spread if spread else torch.zeros_like(reward)
+        self._rows["merit"] = torch.where(spread > 0, (reward - low) / spread, 0.0)
         lengths = torch.tensor([len(episode["reward"]) for episode in self.episodes])
         remaining = lengths.cumsum(0).repeat_interleave(lengths) - torch.arange(len(reward))
-        self.steps, self.starts = len(reward), (remaining >= self._window_steps).nonzero()[:, 0]
+        self.steps = len(reward)
+        self.starts = upload((remaining >= self._window_steps).nonzero()[:, 0], self._device)
 
     def windows(self, count: int) -> Steps:
         """Draw windows uniformly: `observation`, `action` and `merit`, [M, K, ...].
 
         Merit is the reward, scaled to [0, 1] by the extremes of all stored steps.
         """
-        starts = self.starts[torch.randint(len(self.starts), (count, 1), generator=self._generator)]
-        rows = starts + torch.arange(self._window_steps)
+        starts = self.starts[
+            torch.randint(len(self.starts), (count, 1), **drawn_on(self._device, self._generator))
+        ]
+        rows = starts + torch.arange(self._window_steps, device=self._device)
         return {name: values[rows] for name, values in self._rows.items()}
+
+    def _copy(self, episode: Steps, device: torch.device | None = None) -> Steps:
+        return {name: values.to(device or self._device, copy=True) for name, values in episode.items()}
 
     def state_dict(self) -> dict[str, Any]:
         generator = self._generator.get_state()
-        return {"episodes": self.episodes, "unfinished": self._unfinished, "generator": generator}
+        episodes = [self._copy(episode, CPU) for episode in self.episodes]
+        unfinished = {env: self._copy(episode, CPU) for env, episode in self._unfinished.items()}
+        return {"episodes": episodes, "unfinished": unfinished, "generator": generator}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.episodes = [_join([episode]) for episode in state["episodes"]]  # copies, off the mapped file
-        self._unfinished = {env: _join([episode]) for env, episode in state["unfinished"].items()}
+        self.episodes = [self._copy(episode) for episode in state["episodes"]]
+        self._unfinished = {env: self._copy(episode) for env, episode in state["unfinished"].items()}
         self._generator.set_state(state["generator"].clone())
         self._index()

@@ -1,32 +1,27 @@
 """Whole episodes by task, replayed with goals that they achieved. `K` tasks, `S` slots, `T` steps."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import numpy as np
 import torch
 from tensordict import TensorDict
 
-from rollforge.datamodules.protocols import Arrays
+from rollforge.common.devices import CPU, upload
+from rollforge.datamodules.protocols import TRANSITION, Arrays
+from rollforge.datamodules.replays.columns import Columns
 from rollforge.envs.base import Array, EnvSpec
 
 Strategy = Literal["future", "final", "episode", "none"]
 
 
-def _episodes(spec: EnvSpec, *shape: int) -> Arrays:
-    steps = spec.max_episode_steps or 0
-    return {
-        "observation": np.zeros((*shape, steps + 1, spec.observation_size), np.float32),
-        "action": np.zeros((*shape, steps, spec.action_size), np.float32),
-        "reward": np.zeros((*shape, steps), np.float32),
-        "terminated": np.zeros((*shape, steps), bool),
-        "length": np.zeros(shape, np.int64),
-    }
-
-
 class HindsightBuffer:
-    """Each task has `slots` episodes. Once they are full, a new one takes the place of a random one."""
+    """Each task has `slots` episodes. Once they are full, a new one takes the place of a random one.
+
+    The episodes are on `device`. Their lengths and achieved goals are on the host as well, where the
+    env's `compute_reward` runs.
+    """
 
     def __init__(
         self,
@@ -36,28 +31,44 @@ class HindsightBuffer:
         relabel_ratio: float,
         compute_reward: Callable[[Array, Array], Array],
         generator: torch.Generator,
+        fields: Sequence[str] = TRANSITION,
+        device: torch.device = CPU,
     ) -> None:
         self._spec, self._slots, self._generator = spec, slots, generator
         self._strategy, self._relabel_ratio, self._compute_reward = strategy, relabel_ratio, compute_reward
-        self._stored = _episodes(spec, slots, spec.training_tasks)
-        self._open = _episodes(spec, 0)
+        self._fields = [name for name in fields if name != "next_observation"]
+        self._steps, self._device = spec.max_episode_steps or 0, device
+        self._stored = Columns(slots, spec.training_tasks, device=device)
+        self._length = np.zeros(self._stored.shape, np.int64)
+        seen = self._stored.column("observation", (self._steps + 1, spec.observation_size), torch.float32)
+        achieved = spec.group(seen, "achieved_goal")
+        self._achieved = achieved.numpy() if achieved.is_cpu else np.zeros(achieved.shape, np.float32)
+        self._open: Arrays = {"length": np.zeros(0, np.int64)}
         """Each env's unfinished episode."""
         self.filled = np.zeros(spec.training_tasks, np.int64)
         self._newest: list[tuple[int, int]] = []
 
     def __len__(self) -> int:
-        return int(self._stored["length"].sum())
+        return int(self._length.sum())
 
-    def extend(self, chunk: TensorDict) -> None:
+    @property
+    def can_sample(self) -> bool:
+        return bool(self.filled.all())
+
+    def add(self, chunk: TensorDict) -> None:
         """Take a chunk, [B, steps], and store the episodes that end in it."""
-        rows: Arrays = {name: values.cpu().numpy() for name, values in chunk.items()}
+        rows: Arrays = {name: values.numpy(force=True) for name, values in chunk.items()}
         envs, self._newest = np.arange(len(chunk)), []
         if len(self._open["length"]) != len(chunk):
-            self._open = _episodes(self._spec, len(chunk))
+            self._open = {"length": np.zeros(len(chunk), np.int64)}
+        for name in self._fields:
+            if name not in self._open:
+                shape = (len(chunk), self._steps + (name == "observation"), *rows[name].shape[2:])
+                self._open[name] = np.zeros(shape, rows[name].dtype)
         length = self._open["length"]
         for t in range(chunk.shape[1]):
             length[rows["is_first"][:, t]] = 0
-            for name in ("observation", "action", "reward", "terminated"):
+            for name in self._fields:
                 self._open[name][envs, length] = rows[name][:, t]
             length += 1
             self._open["observation"][envs, length] = rows["next_observation"][:, t]
@@ -65,58 +76,78 @@ class HindsightBuffer:
                 self._close(int(env))
 
     def _close(self, env: int) -> None:
-        task = int(self._open["observation"][env, 0, -1]) if self._spec.tasks else 0
+        observations = self._open["observation"][env]
+        task = int(self._spec.group(observations[0], "task")[0]) if self._spec.tasks else 0
         slot = int(self.filled[task])
         if slot == self._slots:
             slot = int(torch.randint(self._slots, (), generator=self._generator))
         else:
             self.filled[task] += 1
-        for name, values in self._open.items():
-            self._stored[name][slot, task] = values[env]
-        self._open["length"][env] = 0
+        episode = {name: upload(self._open[name][env], self._device) for name in self._fields}
+        self._stored.write((slot, task), episode, axes=0)
+        self._achieved[slot, task] = self._spec.group(observations, "achieved_goal")
+        self._length[slot, task], self._open["length"][env] = self._open["length"][env], 0
         self._newest.append((slot, task))
 
-    def sample(self, shape: tuple[int, ...], generator: torch.Generator) -> TensorDict:
-        """Draw an episode, then a step of it. Along the last axis, the tasks take turns."""
+    def _episodes(self, shape: tuple[int, ...], generator: torch.Generator) -> tuple[Array, Array]:
+        """Draw slots and tasks. Along the last axis, the tasks take turns."""
         tasks = len(self.filled)
         first = torch.randint(tasks, (*shape[:-1], 1), generator=generator).numpy()
         task = ((first + np.arange(shape[-1])) % tasks).ravel()
         dice = torch.rand(math.prod(shape), generator=generator, dtype=torch.float64).numpy()
-        return self._relabelled((dice * self.filled[task]).astype(np.int64), task, generator).view(shape)
+        return (dice * self.filled[task]).astype(np.int64), task
+
+    def sample(self, shape: tuple[int, ...], generator: torch.Generator) -> TensorDict:
+        """Draw an episode, and then a step of it."""
+        return self.sample_windows(shape, 1, generator)[0].exclude("continues")
+
+    def sample_windows(self, shape: tuple[int, ...], steps: int, generator: torch.Generator) -> TensorDict:
+        """All steps of a window have the same goal."""
+        return self._relabelled(*self._episodes(shape, generator), steps, generator).view(steps, *shape)
 
     def sample_newest(self, generator: torch.Generator) -> TensorDict:
-        """Draw as many transitions as the latest `extend` stored, from those."""
+        """Draw as many transitions as the latest `add` stored, from those."""
         slot, task = np.array(self._newest, np.int64).reshape(-1, 2).T
-        lengths = self._stored["length"][slot, task]
-        return self._relabelled(slot.repeat(lengths), task.repeat(lengths), generator)
+        lengths = self._length[slot, task]
+        return self._relabelled(slot.repeat(lengths), task.repeat(lengths), 1, generator)[0]
 
-    def _relabelled(self, slot: Array, task: Array, generator: torch.Generator) -> TensorDict:
-        stored, spec, length = self._stored, self._spec, self._stored["length"][slot, task]
+    def _relabelled(self, slot: Array, task: Array, steps: int, generator: torch.Generator) -> TensorDict:
+        """Return a window of each episode, [steps, N]."""
+        length = self._length[slot, task]
         when, whether, which = torch.rand(3, len(slot), generator=generator, dtype=torch.float64).numpy()
-        t = (when * length).astype(np.int64)
-        rows = {name: values[slot, task, t] for name, values in stored.items() if name != "length"}
-        rows["next_observation"] = stored["observation"][slot, task, t + 1]
-        chosen = whether < self._relabel_ratio
-        if self._strategy != "none" and chosen.any():
-            earliest = {"future": t + 1, "final": length, "episode": np.ones_like(t)}[self._strategy]
+        first = (when * length).astype(np.int64)
+        t = np.minimum(first + np.arange(steps)[:, None], length - 1)
+        *episode, now = (upload(index, self._device) for index in (slot, task, t))
+        rows = {name: values[*episode, now] for name, values in self._stored.items()}
+        rows["next_observation"] = self._stored["observation"][*episode, now + 1]
+        rows["continues"] = upload(t + 1 < length, self._device)
+        chosen = np.flatnonzero(whether < self._relabel_ratio)
+        if self._strategy != "none" and len(chosen):
+            earliest = {"future": first + 1, "final": length, "episode": np.ones_like(first)}[self._strategy]
             source = earliest + (which * (length + 1 - earliest)).astype(np.int64)
-            goal = stored["observation"][slot[chosen], task[chosen], source[chosen], spec.achieved_goal]
+            goal = self._achieved[slot[chosen], task[chosen], source[chosen]]
+            achieved = self._achieved[slot[chosen], task[chosen], t[:, chosen] + 1]
+            reward = np.array([self._compute_reward(each, goal) for each in achieved], np.float32)
+            places, goals = upload(chosen, self._device), upload(goal, self._device)
             for name in ("observation", "next_observation"):
-                rows[name][chosen, spec.desired_goal] = goal
-            achieved = rows["next_observation"][chosen, spec.achieved_goal]
-            rows["reward"][chosen] = self._compute_reward(achieved, goal)
-        return TensorDict({name: torch.from_numpy(x) for name, x in rows.items()}, batch_size=[len(slot)])
+                self._spec.group(rows[name], "desired_goal")[:, places] = goals
+            rows["reward"][:, places] = upload(reward, self._device)
+        return TensorDict(rows, batch_size=t.shape)
 
     def state_dict(self) -> dict[str, Any]:
+        filled = self.filled.max()
         return {
-            "episodes": {name: torch.from_numpy(x[: self.filled.max()]) for name, x in self._stored.items()},
+            "episodes": self._stored.saved(filled) | {"length": torch.from_numpy(self._length[:filled])},
             "open": {name: torch.from_numpy(x) for name, x in self._open.items()},
             "generator": self._generator.get_state(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        for name, values in state["episodes"].items():
-            self._stored[name][: len(values)] = values.numpy()
-        self.filled = np.count_nonzero(self._stored["length"], axis=0)
+        episodes = dict(state["episodes"])
+        length = episodes.pop("length").numpy()
+        self._stored.restore(episodes)
+        self._length[: len(length)] = length
+        self._achieved[: len(length)] = self._spec.group(episodes["observation"], "achieved_goal").numpy()
+        self.filled = np.count_nonzero(self._length, axis=0)
         self._open = {name: values.numpy().copy() for name, values in state["open"].items()}
         self._generator.set_state(state["generator"].clone())

@@ -138,6 +138,7 @@ class AtariEnvs(VectorEnv):
             or -(-settings.max_num_frames_per_episode // settings.frameskip),
             image_shape=(settings.frame_stack, settings.screen_size, settings.screen_size),
             stacked_frames=settings.frame_stack,
+            has_rooms=self._addresses is not None,
         )
 
     def _observe(self) -> Array:

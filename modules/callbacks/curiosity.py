@@ -9,6 +9,7 @@ from tensordict import TensorDict
 from torch import Tensor, nn
 
 from rollforge.common import ranks
+from rollforge.common.devices import batch_on, upload
 from rollforge.common.errors import require, require_non_negative, require_positive
 from rollforge.common.seeds import seeded_weights
 from rollforge.datamodules.protocols import Arrays, StepContext
@@ -20,6 +21,10 @@ from rollforge.modules.core.compiled import Compiled
 from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.core.updater import Updater
 from rollforge.modules.networks.encoder import Encoder, pixel_normalizer
+
+
+def mean_of(values: Tensor, valid: Tensor | None) -> Tensor:
+    return values.mean() if valid is None else torch.where(valid, values, 0.0).sum() / valid.sum()
 
 
 class Curiosity(CompanionModel):
@@ -77,7 +82,7 @@ class Curiosity(CompanionModel):
 
     def make_encoder(self, spec: EnvSpec) -> Encoder:
         sizes = [*self.hidden_sizes, self.embedding_size]
-        return Encoder(spec, self.conv_channels, sizes, activate_output=False, pixels=self.pixels)
+        return Encoder(spec.groups, self.conv_channels, sizes, activate_output=False, pixels=self.pixels)
 
     def score(self, context: StepContext) -> Array:
         """Return the novelty of the states just reached, [B]. It may change nothing but `context`."""
@@ -87,7 +92,10 @@ class Curiosity(CompanionModel):
         """The networks' part of `score`, which calls it through `examined`. It may be `Compiled`."""
         raise NotImplementedError
 
-    def update(self, observation: Tensor, action: Tensor, next_observation: Tensor) -> dict[str, Tensor]:
+    def update(
+        self, observation: Tensor, action: Tensor, next_observation: Tensor, valid: Tensor | None = None
+    ) -> dict[str, Tensor]:
+        """Learn from transitions, [N, ...]. `valid` marks those that count, and defaults to all."""
         raise NotImplementedError
 
     def minimize(self, loss: Tensor, weight_penalty: float) -> Tensor:
@@ -96,7 +104,7 @@ class Curiosity(CompanionModel):
             loss = loss + weight_penalty * sum(x.square().sum() for x in self.optimizer.parameters)
         return self.optimizer.minimize(loss)
 
-    def attach(self, algorithm: Algorithm, device: torch.device) -> None:
+    def check_pairing(self, algorithm: Algorithm) -> None:
         name, other = type(self).__name__, type(algorithm).__name__
         if algorithm.weighs_bonus:
             require(
@@ -105,13 +113,21 @@ class Curiosity(CompanionModel):
             )
         else:
             require(self.reward_weight is not None, f"with {other}, {name} needs a reward_weight")
+        if self.reward_weight:
+            algorithm.data.require_changeable_rewards(name)
+
+    def attach(self, algorithm: Algorithm, device: torch.device) -> None:
+        self.check_pairing(algorithm)
+        name = type(self).__name__
         self.pixels = pixel_normalizer(algorithm.spec, self.standardize_pixels)
         with seeded_weights(name):
             network = self.build(algorithm.spec).to(device)
         trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
         self.adopt(network, Adam(trained, self.learning_rate), name)
         self._device, self._on_sequences = device, bool(self.last_steps and algorithm.weighs_bonus)
-        self._updater = Updater(self.update, self.tensors, compiled=False)
+        self._updater = Updater(
+            self.update, lambda: [*self.tensors(), *self.optimizer.tensors.values()], False
+        )
         self.examiner = Compiled(f"{name} score", self.examine, self.tensors, enabled=False)
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
@@ -120,11 +136,12 @@ class Curiosity(CompanionModel):
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.examiner.enabled = algorithm_of(trainer).compiles
+        self._updater.step.enabled = self.examiner.enabled and self._device.type != "cpu"
 
-    def tensor(self, values: Array) -> Tensor:
-        return torch.from_numpy(values).to(self._device)
+    def tensor(self, values: Array | Tensor) -> Tensor:
+        return upload(values, self._device)
 
-    def examined(self, context: StepContext, **arrays: Array) -> Arrays:
+    def examined(self, context: StepContext, **arrays: Array | Tensor) -> Arrays:
         examine = self.examiner if context.training else self.examine
         results = examine(**{name: self.tensor(values) for name, values in arrays.items()})
         return {name: values.cpu().numpy() for name, values in results.items()}
@@ -142,7 +159,7 @@ class Curiosity(CompanionModel):
     def on_chunk(self, algorithm: Algorithm, chunk: TensorDict) -> None:
         require(chunk["bonus"].isfinite().all(), f"the bonus of {type(self).__name__} became NaN or infinite")
         means = {"reward/extrinsic": chunk["reward"].mean(), "reward/intrinsic": chunk["bonus"].mean()}
-        algorithm.record({name: mean.item() for name, mean in means.items()})
+        algorithm.record(means)
         if self.pixels:
             self.pixels.observe(chunk["observation"])
         if self.reward_weight:
@@ -152,20 +169,24 @@ class Curiosity(CompanionModel):
         data, rate = algorithm.data, self.updates_per_step / ranks.world_size()
         if not self._on_sequences:
             for _ in range(int(data.env_steps * rate) - int(data.steps_before_chunk * rate)):
-                batch = data.sample_recent(self.batch_size, self.recent_steps, self.generator).to(
-                    self._device
-                )
-                self._updater(**dict(batch.items()))
+                batch = data.sample_recent(self.batch_size, self.recent_steps, self.generator)
+                self._updater(**dict(batch_on(batch, self._device).items()))
 
     def on_sample(self, algorithm: Algorithm, batch: TensorDict) -> None:
         if self._on_sequences:
-            valid = batch["valid"]
-            rows, steps = (valid & (valid.flip(1).cumsum(1).flip(1) <= self.last_steps)).nonzero().T
-            observation, action = batch["observation"], batch["action"][rows, steps]
+            places = torch.arange(batch["valid"].shape[1], device=self._device)
+            last = (batch["valid"] * places).amax(1, keepdim=True)
+            steps = (last - places[: self.last_steps].flip(0)).clamp(min=-1)  # the last place is never valid
+            rows = torch.arange(len(steps), device=self._device)[:, None].expand_as(steps).flatten()
+            steps = steps.flatten()
+            valid = batch["valid"][rows, steps]
+            if valid.is_cpu:  # on a device, dropping a short sequence's padding would make the host wait
+                rows, steps = rows[valid], steps[valid]
             self._updater(
-                observation=observation[rows, steps],
-                action=action,
-                next_observation=observation[rows, steps + 1],
+                observation=batch["observation"][rows, steps],
+                action=batch["action"][rows, steps],
+                next_observation=batch["observation"][rows, steps + 1],
+                **({} if valid.is_cpu else {"valid": valid}),
             )
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:

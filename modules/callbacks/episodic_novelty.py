@@ -12,7 +12,7 @@ from rollforge.common.errors import require, require_non_negative, require_posit
 from rollforge.common.ranks import sum_over_ranks
 from rollforge.datamodules.protocols import Arrays, StepContext
 from rollforge.envs.base import Array, EnvSpec
-from rollforge.modules.callbacks.curiosity import Curiosity
+from rollforge.modules.callbacks.curiosity import Curiosity, mean_of
 from rollforge.modules.core.algorithm import Algorithm
 from rollforge.modules.networks.mlp import MLP
 
@@ -81,14 +81,19 @@ class EpisodicNovelty(Curiosity):
         self.classifier_size, self.weight_penalty = classifier_size, weight_penalty
         self.rescale_last_reward, self.last_reward_weight = rescale_last_reward, last_reward_weight
 
-    def build(self, spec: EnvSpec) -> nn.Module:
+    def check_pairing(self, algorithm: Algorithm) -> None:
         require(
-            spec.discrete, "EpisodicNovelty needs discrete actions, but this env's are continuous: use RND"
+            algorithm.spec.discrete,
+            "EpisodicNovelty needs discrete actions, but this env's are continuous: use RND",
         )
+        super().check_pairing(algorithm)
+
+    def build(self, spec: EnvSpec) -> nn.Module:
         self.encoder = self.make_encoder(spec)
         self._weight_names = [
             name for name, x in self.encoder.state_dict().items() if x.dtype == torch.float32
         ]
+        self._uploaded_for: Array | None = None
         self.classifier = MLP([2 * self.embedding_size, self.classifier_size, spec.action_size], "relu")
         self.parts = nn.ModuleDict({"encoder": self.encoder, "classifier": self.classifier})
         self.parts.register_buffer("distances", torch.zeros(2, dtype=torch.float64))  # their sum and count
@@ -113,10 +118,22 @@ class EpisodicNovelty(Curiosity):
             start = self.encoder(self.tensor(observation[first])).cpu().numpy()
             remember(memory, np.flatnonzero(first), start, self.memory_size)
 
+    def _episode_weights(self, memory: Arrays, first: Array) -> dict[str, Tensor]:
+        """Return the weights in `memory` on the device. They are uploaded only for a memory that is new."""
+        stored = {name: memory[f"encoder.{name}"] for name in self._weight_names}
+        if self._uploaded_for is not memory["embedded"]:
+            self._uploaded_for = memory["embedded"]
+            self._uploaded = {name: self.tensor(values) for name, values in stored.items()}
+        elif first.any() and self._device.type != "cpu":  # on the host, the two are one
+            envs, weights = self.tensor(np.flatnonzero(first)), self.encoder.state_dict()
+            for name, values in self._uploaded.items():
+                values[envs] = weights[name]
+        return self._uploaded
+
     def score(self, context: StepContext) -> Array:
         step, memory = context.transition, context.memory
         self._begin_episodes(memory, step["is_first"], step["observation"])
-        weights = {name: memory[f"encoder.{name}"] for name in self._weight_names}
+        weights = self._episode_weights(memory, step["is_first"])
         embedding = self.examined(context, observation=step["next_observation"], **weights)["embedding"]
         distances = nearest(memory, embedding, self.neighbours)
         remember(memory, np.arange(len(embedding)), embedding, self.memory_size)
@@ -134,15 +151,17 @@ class EpisodicNovelty(Curiosity):
         if self.rescale_last_reward:
             paid = batch["reward"] != 0
             last = paid & (paid.flip(1).cumsum(1).flip(1) == 1) & batch["terminated"].any(1, keepdim=True)
-            batch["reward"][last] *= self.last_reward_weight
+            batch["reward"] = torch.where(last, self.last_reward_weight * batch["reward"], batch["reward"])
 
-    def update(self, observation: Tensor, action: Tensor, next_observation: Tensor) -> dict[str, Tensor]:
+    def update(
+        self, observation: Tensor, action: Tensor, next_observation: Tensor, valid: Tensor | None = None
+    ) -> dict[str, Tensor]:
         logits = self.classifier(
             torch.cat([self.encoder(observation), self.encoder(next_observation)], dim=-1)
         )
-        loss = functional.cross_entropy(logits, action)
+        loss = mean_of(functional.cross_entropy(logits, action, reduction="none"), valid)
         return {
             "episodic/grad_norm": self.minimize(loss, self.weight_penalty),
             "episodic/inverse_loss": loss,
-            "episodic/inverse_accuracy": (logits.argmax(-1) == action).float().mean(),
+            "episodic/inverse_accuracy": mean_of((logits.argmax(-1) == action).float(), valid),
         }

@@ -38,7 +38,7 @@ class Imagination:
 
 @torch.no_grad()
 def roll_out(model: Step, policy: Algorithm, observation: Tensor, horizon: int) -> TensorDict:
-    """Return `horizon` steps from each observation, on the CPU. Terminated rows drop out."""
+    """Return `horizon` steps from each observation. Terminated rows drop out."""
     steps = []
     for _ in range(horizon):
         noise = policy.exploration_noise(len(observation)).to(observation.device)
@@ -51,7 +51,7 @@ def roll_out(model: Step, policy: Algorithm, observation: Tensor, horizon: int) 
             "next_observation": next_observation,
             "terminated": terminated,
         }
-        steps.append(TensorDict(step, batch_size=[len(observation)]).cpu())
+        steps.append(TensorDict(step, batch_size=[len(observation)]))
         observation = next_observation[~terminated]
         if not len(observation):
             break

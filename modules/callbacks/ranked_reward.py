@@ -186,6 +186,10 @@ class RankedReward(CompanionModel):
         )
         self.load_state_dict(state)
 
+    def check_pairing(self, algorithm: Algorithm) -> None:
+        require(not algorithm.spec.has_images, "RankedReward does not take image observations")
+        algorithm.data.require_changeable_rewards("RankedReward")
+
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         """Take the reward that rank 0 has learned or loaded. A resume brings its own."""
         self._device = trainer.strategy.root_device
@@ -208,8 +212,8 @@ class RankedReward(CompanionModel):
         chunk["reward"] = reward = self.learned_reward(chunk)
         algorithm.record(
             {
-                "reward_model/mean": reward.mean().item(),
-                "reward_model/negative_share": (reward < 0).float().mean().item(),
+                "reward_model/mean": reward.mean(),
+                "reward_model/negative_share": (reward < 0).float().mean(),
             }
         )
 

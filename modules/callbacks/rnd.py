@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from rollforge.common.errors import require_non_negative, require_positive
 from rollforge.datamodules.protocols import StepContext
 from rollforge.envs.base import Array, EnvSpec
-from rollforge.modules.callbacks.curiosity import Curiosity
+from rollforge.modules.callbacks.curiosity import Curiosity, mean_of
 from rollforge.modules.core.algorithm import Algorithm
 from rollforge.modules.networks.normalizer import RunningMoments
 
@@ -71,6 +71,8 @@ class RND(Curiosity):
         if self.statistics_steps:
             self.errors.count.clamp_(max=self.statistics_steps)
 
-    def update(self, observation: Tensor, action: Tensor, next_observation: Tensor) -> dict[str, Tensor]:
-        loss = self.error(next_observation).mean()
+    def update(
+        self, observation: Tensor, action: Tensor, next_observation: Tensor, valid: Tensor | None = None
+    ) -> dict[str, Tensor]:
+        loss = mean_of(self.error(next_observation), valid)
         return {"rnd/loss": loss, "rnd/grad_norm": self.minimize(loss, self.weight_penalty)}

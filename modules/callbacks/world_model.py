@@ -11,12 +11,11 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from rollforge.common import ranks
+from rollforge.common.devices import batch_on, drawn_on, for_saving
 from rollforge.common.errors import RollforgeError, require, require_non_negative, require_positive
 from rollforge.common.seeds import seeded_weights
-from rollforge.datamodules.replay import ReplayDataModule
-from rollforge.datamodules.replays.transitions import ReplayBuffer
 from rollforge.modules.callbacks.imagination import Imagination, roll_out, rollout_errors
-from rollforge.modules.core.access import data_of
+from rollforge.modules.core.access import algorithm_of, data_of
 from rollforge.modules.core.algorithm import Algorithm
 from rollforge.modules.core.companion import CompanionModel
 from rollforge.modules.core.off_policy import OffPolicyAlgorithm
@@ -36,9 +35,9 @@ class Rows(NamedTuple):
     terminated: Tensor
 
 
-def is_held_out(slots: int, ratio: float) -> Tensor:
+def is_held_out(slots: int, ratio: float, device: torch.device | None = None) -> Tensor:
     """Mark a share of the replay's slots, evenly. A row never moves, so it is never trained on."""
-    return (torch.arange(slots, dtype=torch.float64) * _GOLDEN_RATIO).frac() < ratio
+    return (torch.arange(slots, dtype=torch.float64, device=device) * _GOLDEN_RATIO).frac() < ratio
 
 
 class EnsembleWorldModel(CompanionModel):
@@ -110,25 +109,39 @@ class EnsembleWorldModel(CompanionModel):
         self._next_fit = 0
         self._imagined: TensorDict | None = None
 
-    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        if not isinstance(pl_module, OffPolicyAlgorithm) or pl_module.data_class is not ReplayDataModule:
+    def check_pairing(self, algorithm: Algorithm) -> None:
+        name = type(algorithm).__name__
+        if not isinstance(algorithm, OffPolicyAlgorithm) or algorithm.data.yields != "transitions":
             raise RollforgeError(
-                f"a world model needs a replay of transitions, and {type(pl_module).__name__} has none: "
-                "use SAC or MBSAC"
+                f"a world model needs a replay of transitions, and {name} has none: use SAC or MBSAC"
             )
-        pl_module.attach(data_of(trainer))
-        self._algorithm, data = pl_module, pl_module.data
+        self._algorithm, data = algorithm, algorithm.data
         require(
-            isinstance(data.replay, ReplayBuffer),
+            not data.own_rewards,
             "a world model cannot learn from hindsight: set data.class_path to rollforge.ReplayDataModule",
         )
+        require(not data.spec.has_images, "a world model does not take image observations")
+        require(not data.spec.discrete, "a world model needs continuous actions")
         require(
-            min(data.warmup_steps // trainer.world_size, data.capacity) >= 2,
+            min(data.warmup_steps, data.capacity) >= 2,
             "a world model needs data to fit: raise data.warmup_steps",
+        )
+        require(
+            not self.imagination or type(algorithm).explore is not Algorithm.explore,
+            f"imagination needs the method explore, which {name} does not have",
+        )
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        algorithm_of(trainer).attach(data_of(trainer))
+        self.check_pairing(algorithm_of(trainer))
+        data, self._device = self._algorithm.data, trainer.strategy.root_device
+        require(
+            data.warmup_steps >= 2 * trainer.world_size,
+            "each rank needs data to fit: raise data.warmup_steps",
         )
         with seeded_weights("world model"):
             self.dynamics = Dynamics(data.spec, self.members, self.elites, self.hidden_sizes)
-        self.dynamics.to(trainer.strategy.root_device)
+        self.dynamics.to(self._device)
         self.adopt(
             self.dynamics, Adam(self.dynamics.ensemble.parameters(), self.learning_rate), "world model"
         )
@@ -139,6 +152,9 @@ class EnsembleWorldModel(CompanionModel):
             lambda: itertools.chain(self.tensors(), self.optimizer.tensors.values()),
             self._algorithm.updater.compiled,
         )
+
+    def _draw(self) -> dict[str, Any]:
+        return drawn_on(self._device, self.generator)
 
     def horizon_at(self, env_steps: int) -> int:
         (shortest, longest), (start, end) = self.horizons, self.horizon_steps
@@ -168,7 +184,7 @@ class EnsembleWorldModel(CompanionModel):
 
     def real_rows(self) -> Rows:
         """Return the whole replay as a regression problem."""
-        real = self._algorithm.data.replay[:].to(self._algorithm.device)
+        real = batch_on(self._algorithm.data.replay[:], self._device)
         change = real["next_observation"] - real["observation"]
         inputs = torch.cat([real["observation"], real["action"]], dim=-1)
         return Rows(inputs, torch.cat([real["reward"][:, None], change], dim=-1), real["terminated"])
@@ -176,14 +192,14 @@ class EnsembleWorldModel(CompanionModel):
     def _split(self) -> tuple[Rows, Rows]:
         """Refit the standardisers, and return the standardised training and hold-out rows."""
         dynamics, rows = self.dynamics, self.real_rows()
-        held_out = is_held_out(len(rows.inputs), self.holdout_ratio)
+        held_out = is_held_out(len(rows.inputs), self.holdout_ratio, self._device)
         dynamics.inputs.fit(rows.inputs[~held_out])
         if self.normalize_targets:
             dynamics.targets.fit(rows.targets[~held_out])
         rows = Rows(dynamics.inputs(rows.inputs), dynamics.targets(rows.targets), rows.terminated)
         scored = held_out.nonzero()[:, 0]
         if self.max_epoch_batches:
-            chosen = torch.randperm(len(scored), generator=self.generator)
+            chosen = torch.randperm(len(scored), **self._draw())
             scored = scored[chosen[: self.max_epoch_batches * self.batch_size]]
         return Rows(*(part[~held_out] for part in rows)), Rows(*(part[scored] for part in rows))
 
@@ -191,8 +207,10 @@ class EnsembleWorldModel(CompanionModel):
         """Each member takes the rows in its own order. The last batch is filled from the first."""
         count = len(train.inputs)
         batches = min(*ranks.gather(math.ceil(count / self.batch_size)), self.max_epoch_batches or count)
-        orders = torch.stack([torch.randperm(count, generator=self.generator) for _ in range(self.members)])
-        for rows in orders[:, torch.arange(batches * self.batch_size) % count].split(self.batch_size, dim=1):
+        orders = torch.stack([torch.randperm(count, **self._draw()) for _ in range(self.members)])
+        for rows in orders[:, torch.arange(batches * self.batch_size, device=self._device) % count].split(
+            self.batch_size, dim=1
+        ):
             self._updater(
                 inputs=train.inputs[rows], targets=train.targets[rows], terminated=train.terminated[rows]
             )
@@ -216,7 +234,7 @@ class EnsembleWorldModel(CompanionModel):
             improved = errors < 0.99 * best
             best = torch.where(improved, errors, best)
             for snapshot, parameter in zip(snapshots, parameters, strict=True):
-                snapshot[improved] = parameter[improved]
+                snapshot.copy_(torch.where(improved[:, None, None], parameter, snapshot))
             epochs, stale = epochs + 1, 0 if improved.any() else stale + 1
         for snapshot, parameter in zip(snapshots, parameters, strict=True):
             parameter.copy_(snapshot)
@@ -245,8 +263,8 @@ class EnsembleWorldModel(CompanionModel):
 
     def _score_rollouts(self) -> None:
         """Log how far the model drifts from real episodes, starting at held-out rows."""
-        real = self._algorithm.data.replay[:].to(self._algorithm.device)
-        starts = is_held_out(len(real), self.holdout_ratio).nonzero()[:, 0].to(self._algorithm.device)
+        real = batch_on(self._algorithm.data.replay[:], self._device)
+        starts = is_held_out(len(real), self.holdout_ratio, self._device).nonzero()[:, 0]
         starts = starts[:: math.ceil(len(starts) / _SCORED_ROLLOUTS)]
         scale = self.dynamics.inputs.scale[: real["observation"].shape[-1]]
         step = functools.partial(self.step, draw=scale.new_zeros(()))  # so that logging draws nothing
@@ -255,11 +273,9 @@ class EnsembleWorldModel(CompanionModel):
 
     def imagined_step(self, observation: Tensor, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Take a step for MBPO's buffer, with random numbers of our own."""
-        draw, noise = torch.rand((), generator=self.generator).to(observation.device), None
+        draw, noise = torch.rand((), **self._draw()), None
         if self.imagination and self.imagination.sample_noise:
-            noise = torch.randn(len(observation), self.dynamics.size, generator=self.generator).to(
-                draw.device
-            )
+            noise = torch.randn(len(observation), self.dynamics.size, **self._draw())
         return self.dynamics.forward(observation, action, draw, noise)
 
     def _imagine(self, settings: Imagination) -> None:
@@ -275,8 +291,10 @@ class EnsembleWorldModel(CompanionModel):
         if self.imagination and self._imagined is not None:
             real = int(self.imagination.real_ratio * batch.shape[-1])
             shape = (*batch.shape[:-1], batch.shape[-1] - real)
-            rows = torch.randint(len(self._imagined), shape, generator=self.generator)
-            batch[..., real:] = self._imagined[rows].to(algorithm.device)
+            rows = torch.randint(len(self._imagined), shape, **self._draw())
+            imagined = self._imagined[rows]
+            for name, values in batch.items():  # an imagined row has no further fields, and no next step
+                values[:, real:] = imagined.get(name, 0)
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"next_fit": self._next_fit}
@@ -286,7 +304,11 @@ class EnsembleWorldModel(CompanionModel):
         self._next_fit = state_dict["next_fit"]
 
     def replay_state_dict(self) -> dict[str, Any]:
-        return {} if self._imagined is None else dict(self._imagined.items())
+        return {} if self._imagined is None else {name: for_saving(x) for name, x in self._imagined.items()}
 
     def load_replay_state_dict(self, state: dict[str, Any] | None) -> None:
-        self._imagined = TensorDict(state, batch_size=[len(state["reward"])]).clone() if state else None
+        self._imagined = None
+        if state:
+            self._imagined = batch_on(
+                TensorDict(state, batch_size=[len(state["reward"])]).clone(), self._device
+            )

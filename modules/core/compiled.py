@@ -6,11 +6,16 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch import Tensor
 
+from rollforge.common.devices import upload
 from rollforge.common.errors import log
 from rollforge.envs.base import Array
-from rollforge.modules.core.compiler import CompileError, Graph, compile_graph
+from rollforge.modules.core.capture import capture_graph
+from rollforge.modules.core.compiler import compile_graph
+from rollforge.modules.core.trial_steps import CompileError, Graph
 
 Key = TypeVar("Key")
+
+_MAX_GRAPHS = 32
 
 
 class Compiled(Generic[Key]):
@@ -18,7 +23,7 @@ class Compiled(Generic[Key]):
 
     To be compiled, it must depend on nothing but its arguments and `state`, change `state` only in
     place, draw no random numbers and never branch on a tensor's value. Python numbers are baked in.
-    It is compiled once for each combination of argument shapes.
+    It is compiled once for each combination of argument shapes, and of values that are not tensors.
 
     Args:
         name: What messages call it.
@@ -37,34 +42,47 @@ class Compiled(Generic[Key]):
         self._name, self._function, self._state, self.enabled = name, function, state, enabled
         self.graphs: dict[Any, tuple[Graph, list[Key]]] = {}
 
-    def __call__(self, **tensors: Tensor) -> dict[Key, Tensor]:
-        signature = (*tensors, *[tensor.shape for tensor in tensors.values()])
-        if self.enabled and signature not in self.graphs:
+    def __call__(self, **arguments: Any) -> dict[Key, Tensor]:
+        if not self.enabled:
+            return self._function(**arguments)
+        tensors = [value.contiguous() for value in arguments.values() if isinstance(value, Tensor)]
+        signature = (*arguments, *[x.shape if isinstance(x, Tensor) else repr(x) for x in arguments.values()])
+        if signature not in self.graphs:
             try:
-                self.graphs[signature] = self._compile(tensors)
+                self.graphs[signature] = self._compile(arguments)
             except CompileError as error:
                 log.info(f"The {self._name} runs eagerly, since it could not be compiled: {error}")
                 self.enabled = False
-        if not self.enabled:
-            return self._function(**tensors)
+                return self._function(**arguments)
         graph, keys = self.graphs[signature]
-        return dict(zip(keys, graph([tensor.contiguous() for tensor in tensors.values()]), strict=True))
+        return dict(zip(keys, graph(tensors), strict=True))
 
     def on_host(self, device: torch.device, **tensors: Tensor) -> dict[Key, Array]:
         """Run on `device`, from CPU tensors to arrays. Acting is so short that even an idle move shows."""
         if device.type == "cpu" and self.enabled:
             return {key: values.numpy() for key, values in self(**tensors).items()}
-        results = self(**{name: tensor.to(device) for name, tensor in tensors.items()})
+        results = self(**{name: upload(tensor, device) for name, tensor in tensors.items()})
         return {key: values.numpy(force=True) for key, values in results.items()}
 
     @torch.inference_mode(False)
-    def _compile(self, tensors: dict[str, Tensor]) -> tuple[Graph, list[Key]]:
+    def _compile(self, given: dict[str, Any]) -> tuple[Graph, list[Key]]:
         keys: list[Key] = []
+        tensors = {name: value for name, value in given.items() if isinstance(value, Tensor)}
+        for name in given.keys() - tensors.keys():
+            if not isinstance(given[name], bool | int | float | str | None):
+                raise CompileError(f"its argument {name} is neither a tensor nor a plain value")
+        if len(self.graphs) >= _MAX_GRAPHS:
+            raise CompileError(
+                f"it was given {_MAX_GRAPHS} different shapes or values. Pass numbers as tensors"
+            )
 
         def positional(arguments: list[Tensor]) -> list[Tensor]:
-            results = self._function(**dict(zip(tensors, arguments, strict=True)))
+            results = self._function(**given | dict(zip(tensors, arguments, strict=True)))
             keys[:] = results
             return list(results.values())
 
         arguments = [tensor.clone(memory_format=torch.contiguous_format) for tensor in tensors.values()]
-        return compile_graph(self._name, positional, list(dict.fromkeys(self._state())), arguments), keys
+        state = list(dict.fromkeys(self._state()))
+        if all(tensor.is_cpu for tensor in state + arguments):
+            return compile_graph(self._name, positional, state, arguments), keys
+        return capture_graph(positional, state, arguments), keys

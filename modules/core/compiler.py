@@ -1,9 +1,8 @@
-"""Turns a whole gradient step into one native call.
+"""Turns a whole gradient step into one native call on the CPU.
 
-On the CPU the step is traced with its backward pass and optimiser, built into a shared library by
+The step is traced with its backward pass and optimiser, built into a shared library by
 AOTInductor, and cached on disk under a hash of the trace. Unlike `torch.compile`, this accepts
 `autograd.grad`, has no guards to check per call, and loads from the cache in milliseconds.
-On CUDA the step is captured in a CUDA graph.
 """
 
 import contextlib
@@ -13,7 +12,7 @@ import platform
 import shutil
 import signal
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
@@ -23,16 +22,19 @@ from torch.fx import GraphModule
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.graph import CodeGen
 
+from rollforge.common.devices import CPU
 from rollforge.common.errors import log
-
-Graph = Callable[[list[Tensor]], list[Tensor]]
+from rollforge.modules.core.trial_steps import (
+    HIDDEN_TENSOR,
+    RANDOM_NUMBERS,
+    CompileError,
+    Graph,
+    first_line,
+    trial,
+)
 
 _INDUCTOR_OPTIONS = {"cpp.use_decompose_tanh": True, "aot_inductor.compile_wrapper_opt_level": "O1"}
 _NARROW = 16
-
-
-class CompileError(Exception):
-    """The step cannot be compiled. Its state is as it was."""
 
 
 def has_compiler() -> bool:
@@ -46,14 +48,9 @@ def cache_folder() -> Path:
 
 def compile_graph(name: str, step: Graph, state: list[Tensor], arguments: list[Tensor]) -> Graph:
     """Return a fast equivalent of `step`, for arguments like these. `step` updates `state` in place."""
-    if arguments[0].is_cuda:
-        return _capture_cuda_graph(step, state, arguments)
-    with _restoring(state):
-        try:
-            # The tracer knows tensors by identity, so the step's own references become graph inputs.
-            traced = make_fx(lambda *inputs: step(list(inputs[len(state) :])))(*state, *arguments)
-        except RuntimeError as error:
-            raise CompileError(_first_line(error)) from error
+    with trial(state, CPU):
+        # The tracer knows tensors by identity, so the step's own references become graph inputs.
+        traced = make_fx(lambda *inputs: step(list(inputs[len(state) :])))(*state, *arguments)
     _check_self_contained(traced)
     inputs = _drop_unused(traced, state)
     _turn_narrow_products(traced)
@@ -89,24 +86,12 @@ def _turn_narrow_products(traced: GraphModule) -> None:
                 graph.erase_node(node)
 
 
-@contextlib.contextmanager
-def _restoring(state: list[Tensor]) -> Iterator[None]:
-    """Undo the real steps that tracing and capturing take."""
-    before = [tensor.detach().clone() for tensor in state]
-    try:
-        yield
-    finally:
-        with torch.no_grad():
-            for tensor, value in zip(state, before, strict=True):
-                tensor.copy_(value)
-
-
 def _check_self_contained(traced: GraphModule) -> None:
     for node in traced.graph.nodes:
         if node.op == "get_attr" and any("lift_fresh" not in str(user.target) for user in node.users):
-            raise CompileError("it reads a tensor that is neither an argument, a parameter nor a buffer")
+            raise CompileError(HIDDEN_TENSOR)
         if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
-            raise CompileError("it draws random numbers, which must be passed in as arguments")
+            raise CompileError(RANDOM_NUMBERS)
 
 
 def _fingerprint(traced: GraphModule, inputs: list[Tensor]) -> str:
@@ -133,7 +118,7 @@ def _load_library(name: str, traced: GraphModule, inputs: list[Tensor]) -> Graph
                     _build(traced, inputs, path)
         loader = torch._C._aoti.AOTIModelPackageLoader(str(path), "model", True, 1, -1)
     except Exception as error:
-        raise CompileError(f"{_first_line(error)} ({path})") from error
+        raise CompileError(f"{first_line(error)} ({path})") from error
     return loader.run  # type: ignore[no-any-return, unused-ignore]
 
 
@@ -158,29 +143,3 @@ def _undisturbed() -> Iterator[None]:
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
             stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
         yield
-
-
-def _capture_cuda_graph(step: Graph, state: list[Tensor], arguments: list[Tensor]) -> Graph:
-    graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
-    with _restoring(state):
-        try:
-            side.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(side):
-                for _ in range(3):  # libraries allocate their workspaces on the first calls
-                    step(arguments)
-            torch.cuda.current_stream().wait_stream(side)
-            with torch.cuda.graph(graph):
-                outputs = step(arguments)
-        except RuntimeError as error:
-            raise CompileError(_first_line(error)) from error
-
-    def replay(tensors: list[Tensor]) -> list[Tensor]:
-        torch._foreach_copy_(arguments, tensors)
-        graph.replay()
-        return [output.clone() for output in outputs]
-
-    return replay
-
-
-def _first_line(error: Exception) -> str:
-    return (str(error).strip() or type(error).__name__).splitlines()[0]

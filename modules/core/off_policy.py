@@ -5,15 +5,18 @@ from collections.abc import Iterable, Iterator
 from typing import ClassVar, Literal, TypeVar, cast
 
 import torch
+from tensordict import TensorDict
 from torch import Tensor, nn
 
-from rollforge.common.errors import RollforgeError, require, require_positive
-from rollforge.datamodules.protocols import Arrays
+from rollforge.common.devices import batch_on
+from rollforge.common.errors import RollforgeError, require, require_fraction, require_positive
+from rollforge.datamodules.protocols import TRANSITION, Arrays, TransitionReplay
 from rollforge.datamodules.replay import ReplayDataModule
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
 from rollforge.modules.core.algorithm import Algorithm
 from rollforge.modules.core.protocols import SampleHook
+from rollforge.modules.losses.returns import fold_window
 
 _BATCHES_PER_DRAW, _ROWS_PER_DRAW = 64, 65_536
 
@@ -24,7 +27,6 @@ def require_bounded_actions(spec: EnvSpec, name: str) -> None:
     require(
         not spec.discrete, f"{name} needs continuous actions, but this env's are discrete: use PPO or R2D2"
     )
-    require(not spec.image_shape, f"{name} does not take image observations: use PPO")
     require(
         spec.bounded.all(),
         f"{name} needs finite action bounds, but this env's are {spec.action_low} to {spec.action_high}: "
@@ -43,17 +45,36 @@ def move_target(target: nn.Module, online: nn.Module, rate: float) -> None:
 
 
 class OffPolicyAlgorithm(Algorithm):
-    """Turns env steps into replay batches, at any ratio."""
+    """Turns env steps into replay batches, at any ratio. A subclass's `learn` loops over `batches()`."""
 
+    replayed_fields: ClassVar[tuple[str, ...]] = TRANSITION
+    """What the replay keeps of each step. Entries that `explore` or a callback adds may be named too."""
     data_class: ClassVar[type[ReplayDataModule]] = ReplayDataModule
     counters: ClassVar[tuple[str, ...]] = ("update_credit",)
     explores_in_eval_mode: ClassVar[bool] = True
     update_credit: Tensor
     """The fraction of an update that has been earned and not yet made."""
 
-    def __init__(self, batch_size: int, updates_per_step: float, compile: bool | Literal["auto"]) -> None:
+    def __init__(
+        self,
+        batch_size: int = 256,
+        updates_per_step: float = 1.0,
+        compile: bool | Literal["auto"] = "auto",
+        gamma: float = 0.99,
+        n_step: int = 1,
+    ) -> None:
+        """
+        Args:
+            batch_size: Transitions in an update, on each rank.
+            updates_per_step: Gradient steps per env step of one rank. It may be a fraction.
+            compile: Compile the gradient step. `auto` does so on runs long enough to repay it.
+            gamma: Discount per env step.
+            n_step: Rewards in a target, before it bootstraps. An episode's end cuts the sum short.
+        """
         super().__init__(compile)
-        require_positive(batch_size=batch_size, updates_per_step=updates_per_step)
+        require_positive(batch_size=batch_size, updates_per_step=updates_per_step, n_step=n_step)
+        require_fraction(gamma=gamma)
+        self.gamma, self.n_step = gamma, n_step
         self.batch_size, self.updates_per_step = batch_size, updates_per_step
         self.register_buffer("update_credit", torch.zeros((), dtype=torch.float64))
         self._targets: list[nn.Module] = []
@@ -63,6 +84,8 @@ class OffPolicyAlgorithm(Algorithm):
         target = copy.deepcopy(network, {id(part): part for part in shared}).requires_grad_(False)
         self._targets.append(target)
         return target
+
+    move_target = staticmethod(move_target)
 
     def on_train_start(self) -> None:
         super().on_train_start()
@@ -80,6 +103,7 @@ class OffPolicyAlgorithm(Algorithm):
                 f"{type(self).__name__} learns from a replay of {wanted.yields}: "
                 f"set data.class_path to rollforge.{wanted.__name__}"
             )
+        data.prepare_replay(self.replayed_fields, self.n_step)
 
     def act_uniformly(self, inputs: Arrays) -> Arrays:
         """Return what `act` does, for uniform random actions."""
@@ -106,14 +130,29 @@ class OffPolicyAlgorithm(Algorithm):
         return self.batch_size
 
     def batches(self) -> Iterator[dict[str, Tensor]]:
-        """Yield a batch of transitions for each update that is due."""
+        """Yield a batch of transitions for each update that is due.
+
+        With `n_step` above 1, a transition spans up to that many steps. Its `reward` is their discounted sum,
+        and a further entry, `discount`, is what the value of its `next_observation` must be multiplied by.
+        """
         count, rows = self.updates_due(), self.rows_per_update
         at_once = max(1, min(_BATCHES_PER_DRAW, _ROWS_PER_DRAW // rows))
         for done in range(0, count, at_once):
             shape = (min(at_once, count - done), rows)
-            drawn = self.data.replay.sample(shape, self.generator).to(self.device)
-            for hook in self.hooks(SampleHook):
-                hook.on_sample(self, drawn)
-            fields = dict(drawn.items())
-            for index in range(len(drawn)):
+            fields = self._transitions(shape)
+            for index in range(shape[0]):
                 yield {name: values[index] for name, values in fields.items()}
+
+    def _transitions(self, shape: tuple[int, int]) -> dict[str, Tensor]:
+        replay: TransitionReplay = self.data.replay
+        if self.n_step == 1:
+            return dict(self.shown_to_hooks(replay.sample(shape, self.generator)).items())
+        windows = self.shown_to_hooks(replay.sample_windows(shape, self.n_step, self.generator).flatten(0, 1))
+        return fold_window(dict(windows.unflatten(0, (self.n_step, shape[0])).items()), self.gamma)
+
+    def shown_to_hooks(self, batch: TensorDict) -> TensorDict:
+        """Return a replayed batch on the device, as the `on_sample` callbacks have changed it."""
+        batch = batch_on(batch, self.device)
+        for hook in self.hooks(SampleHook):
+            hook.on_sample(self, batch)
+        return batch

@@ -89,7 +89,8 @@ class Adam(torch.optim.Optimizer):
         """Restore the moments. The rate stays as configured, so that a resume can change it."""
         own, stored, group = self._moments(), state_dict["state"], state_dict["param_groups"][0]
         if 0 in stored:  # format 1
-            stored, group = self._split(stored[0], state_dict.get("declared", [])), stored[0]
+            group = stored[0]
+            stored = self._split(group, state_dict.get("declared", []))
         _require_same_names(stored, own)
         for name, moments in own.items():
             for moment, tensor in moments.items():

@@ -16,6 +16,12 @@ if TYPE_CHECKING:
 
 
 @runtime_checkable
+class PairingCheck(Protocol):
+    def check_pairing(self, algorithm: "Algorithm") -> None:
+        """Refuse an algorithm, or its data module or env, before the run has written anything."""
+
+
+@runtime_checkable
 class ChunkHook(Protocol):
     def on_chunk(self, algorithm: "Algorithm", chunk: TensorDict) -> None:
         """Change fresh experience, [B, T], in place, before it is stored or learned from."""

@@ -7,9 +7,16 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from rollforge.envs.spaces import GOAL_KEYS, Space, channels_last, image_shape, joint_choices, named_leaves
+from rollforge.envs.groups import Group
+from rollforge.envs.spaces import (
+    Space,
+    channels_last,
+    image_shape,
+    joint_choices,
+    named_leaves,
+    observed_parts,
+)
 from rollforge.modules.core.algorithm import Algorithm
-from rollforge.modules.r2d2 import R2D2
 
 
 def _input_type(space: Space) -> torch.dtype:
@@ -18,9 +25,9 @@ def _input_type(space: Space) -> torch.dtype:
     return torch.uint8 if image_shape(space) else torch.float32
 
 
-def _flatten(space: Space, values: Tensor) -> Tensor:
+def _flatten(space: Space, group: Group, values: Tensor) -> Tensor:
     """The same as `envs.spaces.flatten_observation`, for one part of a batch."""
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete) and group.dtype != "int64":
         starts, sizes = joint_choices(space)
         columns = values.reshape(-1, len(sizes), 1).unbind(1)
         parts = zip(columns, starts, sizes, strict=True)
@@ -31,35 +38,34 @@ def _flatten(space: Space, values: Tensor) -> Tensor:
 
 
 class StandalonePolicy(nn.Module):
-    """Has an input for each part of the observation, and an output for each part of the action.
+    """Takes each observation group that the policy reads, and returns each part of the action.
 
-    R2D2 also takes `reward`, `bonus` if it is curious, and `state`, and also returns `next_state`.
+    After those come the algorithm's `exported_inputs`, and the further outputs of its `exported_step`.
     """
 
-    def __init__(self, algorithm: Algorithm, curious: bool) -> None:
+    def __init__(self, algorithm: Algorithm) -> None:
         super().__init__()
         self.algorithm, self._spec = algorithm, algorithm.spec
         observations, actions = algorithm.data.factory.spaces
-        self._observed = dict(named_leaves(observations, "observation"))
-        if self._spec.goal_size:
-            order = [f"observation.{key}" for key in (*GOAL_KEYS, "task")]
-            self._observed = {
-                name: space
-                for key in order
-                for name, space in self._observed.items()
-                if f"{name}.".startswith(f"{key}.")
-            }
-        self._actions = dict(named_leaves(actions, "action"))
-        self.examples = {
-            name: torch.zeros(2, *(space.shape or ()), dtype=_input_type(space))
-            for name, space in self._observed.items()
+        self._spaces, self._actions = (
+            dict(observed_parts(observations)),
+            dict(named_leaves(actions, "action")),
+        )
+        self._read = {
+            f"observation.{group.name}"
+            if isinstance(observations, spaces.Dict | spaces.Tuple)
+            else "observation": group.name
+            for group in self._spec.groups
+            if group.name not in algorithm.unread_groups
         }
+        """The group of each input."""
+        self.examples = {
+            name: torch.zeros(2, *(self._spaces[group].shape or ()), dtype=_input_type(self._spaces[group]))
+            for name, group in self._read.items()
+        } | {name: torch.zeros(2, *shape) for name, shape in algorithm.exported_inputs().items()}
         """A batch of each input, by name and in order."""
-        self.output_names = list(self._actions)
-        if isinstance(algorithm, R2D2):
-            self.examples |= {name: torch.zeros(2) for name in ["reward", *["bonus"] * curious]}
-            self.examples["state"] = torch.zeros(2, 2 * algorithm.lstm_size + 1)
-            self.output_names.append("next_state")
+        with torch.no_grad():
+            self.output_names = list(self._outputs(dict(self.examples)))
 
     def _shape(self, action: Tensor) -> Iterator[Tensor]:
         """The same as `envs.spaces.shape_action`."""
@@ -71,14 +77,18 @@ class StandalonePolicy(nn.Module):
         for part, shape in zip(action.split(list(map(math.prod, shapes)), dim=1), shapes, strict=True):
             yield part.reshape(-1, *shape)
 
+    def _outputs(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        rows = next(iter(inputs.values())).shape[0]
+        given = {group: inputs.pop(name) for name, group in self._read.items()}
+        parts = [
+            _flatten(self._spaces[group.name], group, given[group.name])
+            if group.name in given
+            else torch.zeros(rows, group.size)
+            for group in self._spec.groups
+        ]
+        outputs = self.algorithm.exported_step(torch.cat(parts, dim=1), **inputs)
+        action = self.algorithm.to_env.of_tensor(outputs.pop("action"))
+        return dict(zip(self._actions, self._shape(action), strict=True)) | outputs
+
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
-        inputs = dict(zip(self.examples, tensors, strict=True))
-        parts = [_flatten(space, inputs[name]) for name, space in self._observed.items()]
-        if self._spec.tasks:  # an index, not one-hot
-            parts[-1] = inputs["observation.task"][:, None].float()
-        observation = torch.cat(parts, dim=1)
-        if isinstance(self.algorithm, R2D2):
-            bonus = inputs.get("bonus", torch.zeros_like(inputs["reward"]))
-            action, state = self.algorithm.greedy_step(observation, inputs["reward"], bonus, inputs["state"])
-            return *self._shape(action), state
-        return (*self._shape(self.algorithm.to_env.of_tensor(self.algorithm.greedy(observation))),)
+        return tuple(self._outputs(dict(zip(self.examples, tensors, strict=True))).values())

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -30,11 +31,11 @@ class Updater:
     def compiled(self) -> bool:
         return self.step.enabled
 
-    def __call__(self, **tensors: Tensor) -> None:
+    def __call__(self, **tensors: Any) -> None:
         for names, values in self.step(**tensors).items():
             self._metrics[names].append(values)
 
-    def _run(self, **tensors: Tensor) -> dict[Names, Tensor]:
+    def _run(self, **tensors: Any) -> dict[Names, Tensor]:
         with torch.enable_grad():
             metrics = self._update(**tensors)
         return {tuple(metrics): torch.stack([value.detach().float() for value in metrics.values()])}

@@ -4,9 +4,25 @@ import torch
 from torch import Tensor
 
 
-def td_target(reward: Tensor, next_value: Tensor, terminated: Tensor, gamma: float) -> Tensor:
+def td_target(reward: Tensor, next_value: Tensor, terminated: Tensor, gamma: float | Tensor) -> Tensor:
     """Return r + gamma * V(s'). A time limit still bootstraps: the task could have continued."""
     return reward + gamma * next_value.masked_fill(terminated, 0.0)
+
+
+def fold_window(window: dict[str, Tensor], gamma: float) -> dict[str, Tensor]:
+    """Turn consecutive transitions, [n, ...], into one n-step transition each. Here time comes first.
+
+    A window ends with its first step that is not `continues`. After m steps, `discount` is gamma^m.
+    """
+    folded = {name: values[0] for name, values in window.items()}
+    going, discount = folded.pop("continues"), torch.full_like(folded["reward"], gamma)
+    for step in range(1, len(window["reward"])):
+        folded["reward"] = folded["reward"] + torch.where(going, discount * window["reward"][step], 0.0)
+        folded["terminated"] = torch.where(going, window["terminated"][step], folded["terminated"])
+        reached = window["next_observation"][step]
+        folded["next_observation"] = torch.where(going[..., None], reached, folded["next_observation"])
+        discount, going = torch.where(going, gamma * discount, discount), going & window["continues"][step]
+    return folded | {"discount": discount}
 
 
 def discounted_sum(terms: Tensor, discount: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rollforge.common.devices import CPU, drawn_on
 from rollforge.envs.base import Array, EnvSpec
 
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
@@ -29,9 +30,9 @@ class Gaussian(nn.Module):
     def mode(self, mean: Tensor) -> Tensor:
         return mean
 
-    def noise(self, shape: tuple[int, int], generator: torch.Generator) -> Tensor:
+    def noise(self, shape: tuple[int, int], generator: torch.Generator, device: torch.device = CPU) -> Tensor:
         """Return the random numbers that `sample` needs for outputs of this shape."""
-        return torch.randn(shape, generator=generator)
+        return torch.randn(shape, **drawn_on(device, generator))
 
     def sample(self, mean: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """Return actions and their log-probabilities."""
@@ -51,8 +52,10 @@ class Categorical(nn.Module):
     def mode(self, logits: Tensor) -> Tensor:
         return logits.argmax(-1)
 
-    def noise(self, shape: tuple[int, int], generator: torch.Generator) -> Tensor:
-        return torch.empty(shape).exponential_(generator=generator)
+    def noise(self, shape: tuple[int, int], generator: torch.Generator, device: torch.device = CPU) -> Tensor:
+        return torch.empty(shape, device=device).exponential_(
+            generator=drawn_on(device, generator)["generator"]
+        )
 
     def sample(self, logits: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         action = (logits - noise.log()).argmax(-1)  # the Gumbel-max trick

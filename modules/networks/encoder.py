@@ -1,4 +1,4 @@
-"""From a flat observation, a vector or an image, to features."""
+"""From the groups of a flat observation to features."""
 
 import math
 from collections.abc import Sequence
@@ -8,9 +8,13 @@ from torch import Tensor, nn
 
 from rollforge.common.errors import require
 from rollforge.envs.base import EnvSpec
+from rollforge.envs.groups import Group, places
 from rollforge.modules.networks.mlp import MLP, Activation
 from rollforge.modules.networks.normalizer import PixelNormalizer
+from rollforge.modules.networks.own_modules import call_own, make_own
+from rollforge.modules.networks.settings import EncoderClass, NetworkSettings
 
+CONV_CHANNELS = (32, 64, 64)
 _DQN_LAYERS = ((8, 4, 0), (4, 2, 0), (3, 1, 0))
 """Kernel, stride and padding (Mnih et al. 2015)."""
 _DQN_MIN_SIDE = 36
@@ -22,7 +26,7 @@ class Convolutions(nn.Module):
 
     def __init__(
         self,
-        image_shape: tuple[int, int, int],
+        image_shape: tuple[int, ...],
         channels: Sequence[int],
         normalizer: PixelNormalizer | None = None,
     ) -> None:
@@ -45,38 +49,101 @@ class Convolutions(nn.Module):
         features: Tensor = self.layers(images)
         return features.reshape(*pixels.shape[:-1], self.size)
 
-
-def pixel_normalizer(spec: EnvSpec, wanted: bool) -> PixelNormalizer | None:
-    require(spec.image_shape or not wanted, "standardize_pixels needs observations that are images")
-    return PixelNormalizer(spec.observation_size) if wanted else None
-
-
-class Encoder(nn.Module):
-    """Convolutions if the observation is an image, and then linear layers of `sizes`."""
-
-    def __init__(
-        self,
-        spec: EnvSpec,
-        conv_channels: Sequence[int],
-        sizes: Sequence[int],
-        activation: Activation = "relu",
-        activate_output: bool = True,
-        pixels: PixelNormalizer | None = None,
-    ) -> None:
-        super().__init__()
-        self.convolutions = (
-            Convolutions(spec.image_shape, conv_channels, pixels) if spec.image_shape else None
-        )
-        widths = [self.convolutions.size if self.convolutions else spec.observation_size, *sizes]
-        self.mlp = MLP(widths, activation, activate_output)
-        self.size = widths[-1]
-
-    def forward(self, observation: Tensor) -> Tensor:
-        return self.mlp.forward(observation if self.convolutions is None else self.convolutions(observation))
-
     def init_orthogonal(self) -> None:
-        self.mlp.init_orthogonal()
-        for layer in self.modules():
+        for layer in self.layers:
             if isinstance(layer, nn.Conv2d) and layer.bias is not None:
                 nn.init.orthogonal_(layer.weight, math.sqrt(2))
                 nn.init.zeros_(layer.bias)
+
+
+def pixel_normalizer(spec: EnvSpec, wanted: bool) -> PixelNormalizer | None:
+    require(
+        spec.image_shape or not wanted,
+        "standardize_pixels needs observations that are images, and nothing else",
+    )
+    return PixelNormalizer(spec.observation_size) if wanted else None
+
+
+def chosen_groups(groups: Sequence[Group], settings: NetworkSettings) -> list[Group]:
+    """Return the groups that a network reads, or refuse a name that the observation does not have."""
+    known = [group.name for group in groups]
+    unknown = [name for name in settings.inputs or () if not any(group.is_named(name) for group in groups)]
+    unknown += [name for name in settings.encoders or () if name not in known]
+    require(not unknown, f"the observation has no group {', '.join(unknown)}, only {', '.join(known)}")
+    return [group for group in groups if any(map(group.is_named, settings.inputs or known))]
+
+
+def unread_groups(groups: Sequence[Group], settings: NetworkSettings) -> list[str]:
+    return [group.name for group in groups if group not in chosen_groups(groups, settings)]
+
+
+class _OwnEncoder(nn.Module):
+    def __init__(self, make: EncoderClass, group: Group) -> None:
+        super().__init__()
+        self._group = group
+        self.module, self.size = make_own(
+            make, f"the encoder of {group.name}", group.shape, shape=group.shape
+        )
+
+    def forward(self, values: Tensor) -> Tensor:
+        return call_own(
+            self.module, values * (1 / 255) if self._group.is_image else values, self._group.shape
+        )
+
+
+class Encoder(nn.Module):
+    """Each chosen group's features side by side, and then linear layers of `sizes`.
+
+    A group passes through the user's encoder if it has one, through convolutions if it is an image, and
+    otherwise as it is.
+    """
+
+    def __init__(
+        self,
+        groups: Sequence[Group],
+        conv_channels: Sequence[int],
+        sizes: Sequence[int] = (),
+        activation: Activation = "relu",
+        activate_output: bool = True,
+        pixels: PixelNormalizer | None = None,
+        settings: NetworkSettings | None = None,
+    ) -> None:
+        super().__init__()
+        settings, self._parts, width = settings or NetworkSettings(), list[tuple[slice, str | None]](), 0
+        chosen, own = chosen_groups(groups, settings), settings.encoders or {}
+        for group in chosen:
+            name, part = None, self._make_part(group, own.get(group.name), conv_channels, pixels)
+            if part:
+                name = (
+                    "convolutions" if len(groups) == 1 and not own else f"of_{group.name.replace('.', ':')}"
+                )
+                self.add_module(name, part)
+            self._parts.append((places(groups)[group.name], name))
+            width += (part or group).size
+        self._passes_all = len(chosen) == len(groups) and not any(name for _, name in self._parts)
+        self.mlp = MLP([width, *sizes], activation, activate_output)
+        self.size, self.is_identity = [width, *sizes][-1], self._passes_all and not sizes
+
+    @staticmethod
+    def _make_part(
+        group: Group, own: EncoderClass | None, conv_channels: Sequence[int], pixels: PixelNormalizer | None
+    ) -> _OwnEncoder | Convolutions | None:
+        if own:
+            require(not pixels, "standardize_pixels does not apply to an encoder of your own")
+            return _OwnEncoder(own, group)
+        return Convolutions(group.shape, conv_channels, pixels) if group.is_image else None
+
+    def forward(self, observation: Tensor) -> Tensor:
+        if self._passes_all:
+            return self.mlp.forward(observation)
+        parts = [
+            getattr(self, name)(observation[..., at]) if name else observation[..., at]
+            for at, name in self._parts
+        ]
+        return self.mlp.forward(torch.cat(parts, dim=-1) if len(parts) > 1 else parts[0])
+
+    def init_orthogonal(self) -> None:
+        self.mlp.init_orthogonal()
+        for part in self.children():
+            if isinstance(part, Convolutions):
+                part.init_orthogonal()

@@ -7,9 +7,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rollforge.envs.base import EnvSpec
-from rollforge.modules.networks.mlp import MLP
+from rollforge.envs.groups import Group, vector_size
+from rollforge.modules.networks.builder import build_network
 from rollforge.modules.networks.normalizer import RunningMoments
+from rollforge.modules.networks.point_cloud import PointCloud
 from rollforge.modules.networks.pointnet import PointNet
+from rollforge.modules.networks.settings import NetworkSettings
 
 
 def turn_between(start: Tensor, end: Tensor) -> Tensor:
@@ -21,48 +24,77 @@ def turn_between(start: Tensor, end: Tensor) -> Tensor:
 
 
 class GoalNormalizer(RunningMoments):
-    """Takes the state and the desired goal from an observation, clips, standardises and clips again."""
+    """Drops the achieved goal and the task from an observation, then clips, standardises and clips again.
+
+    `groups` are those of its result. Images pass unchanged.
+    """
 
     def __init__(
         self, spec: EnvSpec, raw_limit: float, limit: float, align: bool = False, as_turn: bool = False
     ) -> None:
-        self.size = spec.state_size + (4 if as_turn else spec.goal_size)
-        super().__init__(self.size)
+        dropped = ["achieved_goal"] * bool(spec.goal_size) + ["task"] * bool(spec.tasks)
+        self.groups = [
+            Group(each.name, (4,)) if as_turn and each.name == "desired_goal" else each
+            for each in spec.groups
+            if each.name not in dropped
+        ]
+        super().__init__(vector_size(self.groups))
         self._spec, self._raw_limit, self._limit = spec, raw_limit, limit
         self._align, self._as_turn = align, as_turn
 
-    def select(self, observation: Tensor) -> Tensor:
-        state, goal = observation[..., : self._spec.state_size], observation[..., self._spec.desired_goal]
+    def _part(self, observation: Tensor, name: str) -> Tensor:
+        part = self._spec.group(observation, name)
+        if name != "desired_goal" or not (self._as_turn or self._align):
+            return part
+        achieved, desired = self._spec.group(observation, "achieved_goal")[..., -4:], part[..., -4:]
         if self._as_turn:
-            goal = turn_between(observation[..., self._spec.achieved_goal][..., -4:], goal[..., -4:])
-        elif self._align:  # q and -q are one orientation: show the one nearer to the object's
-            achieved, desired = observation[..., self._spec.achieved_goal][..., -4:], goal[..., -4:]
-            opposed = (achieved * desired).sum(-1, keepdim=True) < 0
-            goal = torch.cat([goal[..., :-4], torch.where(opposed, -desired, desired)], dim=-1)
-        return torch.cat([state, goal], dim=-1).clamp(-self._raw_limit, self._raw_limit)
+            return turn_between(achieved, desired)
+        opposed = (achieved * desired).sum(-1, keepdim=True) < 0  # q and -q are one orientation
+        return torch.cat([part[..., :-4], torch.where(opposed, -desired, desired)], dim=-1)
+
+    def select(self, observation: Tensor) -> Tensor:
+        """Return the entries that are standardised."""
+        parts = [self._part(observation, each.name) for each in self.groups if not each.is_image]
+        return (
+            torch.cat(parts, dim=-1).clamp(-self._raw_limit, self._raw_limit)
+            if parts
+            else observation[..., :0]
+        )
 
     def forward(self, observation: Tensor) -> Tensor:
         standard = (self.select(observation) - self.shift) / self.scale.clamp(min=0.01)
-        return standard.clamp(-self._limit, self._limit)
+        standard = standard.clamp(-self._limit, self._limit)
+        images = [self._spec.group(observation, each.name) for each in self.groups if each.is_image]
+        return torch.cat([standard, *images], dim=-1) if images else standard
 
 
-class FusedMLP(nn.Module):
-    """A perceptron of several inputs. Given a `feature_size`, each first becomes a unit vector of it.
+class FusedNetwork(nn.Module):
+    """A network of normalised observations, of point clouds if there is a `cloud`, and of a critic's action.
 
-    With an `encoder` of its own, its second input is point clouds.
+    With a cloud, each input first becomes a unit vector, and the groups are `state` and `point_cloud`.
     """
 
     def __init__(
         self,
-        input_sizes: Sequence[int],
-        sizes: Sequence[int],
-        feature_size: int | None = None,
+        groups: Sequence[Group],
+        settings: NetworkSettings,
+        outputs: int,
+        hidden_sizes: Sequence[int],
+        action_size: int = 0,
+        cloud: PointCloud | None = None,
         encoder: PointNet | None = None,
     ) -> None:
         super().__init__()
-        self.encoder = encoder
-        self.embeddings = nn.ModuleList(nn.Linear(size, feature_size) for size in input_sizes if feature_size)
-        self.mlp = MLP([sum(feature_size or size for size in input_sizes), *sizes], "relu")
+        self.encoder, self.embeddings = encoder, nn.ModuleList()
+        if cloud:
+            width = cloud.feature_size
+            sizes = filter(None, [vector_size(groups), width, action_size])
+            self.embeddings.extend([nn.Linear(size, width) for size in sizes])
+            groups, action_size = (
+                [Group("state", (width,)), Group("point_cloud", (width,))],
+                action_size and width,
+            )
+        self.mlp = build_network(groups, settings, outputs, hidden_sizes, extra_size=action_size)
 
     def forward(self, *inputs: Tensor) -> Tensor:
         parts = list(inputs)
@@ -70,4 +102,5 @@ class FusedMLP(nn.Module):
             parts[1] = self.encoder(parts[1])
         for index, embedding in enumerate(self.embeddings):
             parts[index] = functional.normalize(embedding(parts[index]).relu(), dim=-1, eps=1e-6)
-        return self.mlp.forward(torch.cat(parts, dim=-1))
+        output: Tensor = self.mlp.forward(torch.cat(parts, dim=-1))
+        return output

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-Activation = Literal["tanh", "relu", "silu"]
-ACTIVATIONS = {"tanh": torch.tanh, "relu": torch.relu, "silu": functional.silu}
+Activation = Literal["tanh", "relu", "silu", "elu"]
+ACTIVATIONS = {"tanh": torch.tanh, "relu": torch.relu, "silu": functional.silu, "elu": functional.elu}
 
 
 class MLP(nn.Module):

@@ -1,9 +1,12 @@
 """Running statistics that are part of the module, and so of every checkpoint."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
 from rollforge.common.ranks import sum_over_ranks
+from rollforge.envs.groups import Group, vector_size
 
 
 class RunningMoments(nn.Module):
@@ -34,7 +37,7 @@ class RunningMoments(nn.Module):
             [torch.full_like(self.mean, len(offsets)), offsets.sum(0), offsets.square().sum(0)]
         )
         added, first, second = sum_over_ranks(sums)
-        total = self.count + added.flatten()[0]
+        total = self.count + added.flatten()[:1].sum()
         self.variance.copy_((self.variance * self.count + second) / total - (first / total).square())
         self.mean.add_(first / total)
         self.count.copy_(total)
@@ -43,7 +46,7 @@ class RunningMoments(nn.Module):
 
 
 class ObservationNormalizer(RunningMoments):
-    """Standardises observations. It changes only in `update`.
+    """Standardises observations. It changes only in `update`, and leaves the images after `size` alone.
 
     It clips the result to ±10 or, given `scale_limits`, keeps the spread that it divides by within them.
     """
@@ -52,10 +55,23 @@ class ObservationNormalizer(RunningMoments):
         super().__init__(size)
         self._scale_limits = scale_limits
 
+    def update(self, samples: Tensor) -> None:
+        super().update(samples[..., : len(self.shift)])
+
     def forward(self, observation: Tensor) -> Tensor:
+        size = len(self.shift)
+        if observation.shape[-1] > size:
+            return torch.cat([self.forward(observation[..., :size]), observation[..., size:]], dim=-1)
         if self._scale_limits:
             return (observation - self.shift) / self.scale.clamp(*self._scale_limits)
         return ((observation - self.shift) / self.scale).clamp(-10.0, 10.0)
+
+
+def observation_normalizer(
+    groups: Sequence[Group], wanted: bool, scale_limits: tuple[float, float] | None = None
+) -> nn.Module:
+    size = vector_size(groups)
+    return ObservationNormalizer(size, scale_limits) if wanted and size else nn.Identity()
 
 
 class PixelNormalizer(RunningMoments):
@@ -87,7 +103,7 @@ class Standardizer(nn.Module):
 
     def fit(self, rows: Tensor) -> None:
         """Fit the rows of all ranks, [N, size]."""
-        count = sum_over_ranks(rows.new_tensor(len(rows), dtype=torch.float64))
+        count = sum_over_ranks(rows.new_full((), len(rows), dtype=torch.float64))
         self.shift.copy_(sum_over_ranks(rows.sum(0, dtype=torch.float64)) / count)
         spread = (sum_over_ranks((rows - self.shift).square().sum(0, dtype=torch.float64)) / count).sqrt()
         self.scale.copy_(spread.masked_fill(spread < 1e-12, 1.0))

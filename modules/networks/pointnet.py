@@ -87,20 +87,19 @@ def batch_norm(norm: nn.Module, x: Tensor, batch_statistics: bool) -> Tensor:
 class Head(nn.Module):
     """From features to a pre-training target."""
 
-    DROPOUT = 0.3
+    DROPOUT, WIDTH = 0.3, 256
 
     def __init__(self, feature_size: int, outputs: int) -> None:
         super().__init__()
         self.first, self.first_norm = nn.Linear(feature_size, 512), nn.BatchNorm1d(512)
-        self.second, self.second_norm = nn.Linear(512, 256), nn.BatchNorm1d(256)
-        self.last = nn.Linear(256, outputs)
+        self.second, self.second_norm = nn.Linear(512, self.WIDTH), nn.BatchNorm1d(self.WIDTH)
+        self.last = nn.Linear(self.WIDTH, outputs)
 
-    def forward(self, features: Tensor, generator: torch.Generator | None = None) -> Tensor:
-        """A generator, for the dropout, means training."""
-        training = generator is not None
+    def forward(self, features: Tensor, dice: Tensor | None = None) -> Tensor:
+        """`dice`, uniform numbers [N, WIDTH] for the dropout, mean training."""
+        training = dice is not None
         x = self.second(batch_norm(self.first_norm, self.first(features), training).relu())
-        if training:
-            kept = torch.rand(x.shape, generator=generator).to(x.device) >= self.DROPOUT
-            x = x * kept / (1 - self.DROPOUT)
+        if dice is not None:
+            x = x * (dice >= self.DROPOUT) / (1 - self.DROPOUT)
         output: Tensor = self.last(batch_norm(self.second_norm, x, training).relu())
         return output.float()

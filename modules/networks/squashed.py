@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 from torch.nn import functional
 
+from rollforge.envs.groups import Group
+from rollforge.modules.networks.builder import build_network, output_layer
 from rollforge.modules.networks.distributions import gaussian_log_prob
-from rollforge.modules.networks.mlp import MLP
+from rollforge.modules.networks.settings import NetworkSettings
 
 
 def squashed_sample(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
@@ -18,10 +20,16 @@ def squashed_sample(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tenso
 
 
 class SquashedActor(nn.Module):
-    def __init__(self, observation_size: int, hidden_sizes: Sequence[int], action_size: int) -> None:
+    def __init__(
+        self,
+        groups: Sequence[Group],
+        settings: NetworkSettings,
+        hidden_sizes: Sequence[int],
+        action_size: int,
+    ) -> None:
         super().__init__()
-        self.body = MLP([observation_size, *hidden_sizes, 2 * action_size], "relu")
-        for parameter in self.body.output_layer.parameters():
+        self.body = build_network(groups, settings, 2 * action_size, hidden_sizes)
+        for parameter in output_layer(self.body).parameters():
             nn.init.uniform_(parameter, -0.003, 0.003)
 
     def forward(self, observation: Tensor) -> tuple[Tensor, Tensor]:

@@ -32,7 +32,6 @@ class RewardStages:
     def prepare(self, host: StageHost) -> None:
         """Find the latest result that exists, and check what it takes to go on from there."""
         self._host, reward, source = host, self._reward, self._reward.source
-        require(not host.data.spec.image_shape, "RankedReward does not take image observations")
         self._size = host.data.spec.observation_size
         self._recorded, self._model_path = host.folder / "demonstrations", host.folder / "reward" / "model.pt"
         if self._model_path.exists():

@@ -23,8 +23,8 @@ def played():
     with agent.network.register_forward_hook(note):
         chunk, episodes = Collector(data.make_envs(2), 0, [agent]).collect(agent, 60)
     assert len(episodes) > 2
-    data.accept(chunk)
-    batch = dict(data.replay.read(np.flatnonzero(data.replay._slots["mass"])).items())
+    data.accept(chunk.set("bonus", torch.zeros(2, 60)))
+    batch = dict(agent.for_arms(data.replay.read(np.flatnonzero(data.replay._slots["mass"]))).items())
     return agent, batch | {"weight": torch.ones(len(batch["arm"]))}, seen
 
 

@@ -56,3 +56,58 @@ class RegularizedPPO(rollforge.PPO):
     def build(self, spec):
         super().build(spec)
         self.actor = nn.Sequential(nn.Linear(3, 8), nn.BatchNorm1d(8), nn.Dropout(0.5), nn.Linear(8, 1))
+
+
+class PlantedPPO(rollforge.PPO):
+    """Has one of the mistakes that do no harm on a CPU, in eager mode."""
+
+    def __init__(self, fault: str = "", **kwargs):
+        super().__init__(**kwargs)
+        self.fault, self.calls = fault, 0
+
+    def on_fit_start(self):
+        self.hidden = torch.ones((), device=self.device)
+
+    def actor_loss(self, output, batch, ratio_clip, metrics):
+        self.calls += 1
+        factor = {
+            "missing_to": lambda: torch.ones(len(output), 1),
+            "item": lambda: ratio_clip.item(),
+            "hidden_tensor": lambda: self.hidden,
+            "host_noise": lambda: torch.rand(()),
+            "python_counter": lambda: self.calls,
+        }[self.fault]()
+        return super().actor_loss(factor * output, batch, ratio_clip, metrics)
+
+
+class Body(nn.Sequential):
+    def __init__(self, in_features: int, width: int = 6, normalize: bool = False):
+        norm = [nn.BatchNorm1d(width)] * normalize
+        super().__init__(nn.Linear(in_features, width), *norm, nn.ELU())
+
+
+class Summary(nn.Linear):
+    def __init__(self, shape):
+        super().__init__(shape[-1], 2)
+
+
+class Broken(nn.Linear):
+    def __init__(self, in_features: int):
+        super().__init__(in_features + 1, 2)
+
+
+class Averaging(Twins):
+    """Acts on the sum of its observations, which it remembers."""
+
+    def act(self, inputs, memory, explore):
+        state = torch.as_tensor(memory.get("sum", 0 * inputs["observation"]) * ~inputs["is_first"][:, None])
+        with torch.no_grad():
+            step = self.exported_step(torch.as_tensor(inputs["observation"]), state)
+        memory["sum"], action = step["next_state"].numpy(), step["action"].numpy()
+        return {"action": action, "env_action": self.to_env(action)}
+
+    def exported_inputs(self):
+        return {"state": (self.spec.observation_size,)}
+
+    def exported_step(self, observation, state):
+        return {"action": self.first(0.1 * (state + observation)), "next_state": state + observation}

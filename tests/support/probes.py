@@ -6,6 +6,8 @@ import signal
 import torch
 from lightning.pytorch import Callback
 
+from rollforge.modules.core import compiler
+
 
 class Signal(Callback):
     """Sends its own process the signal in $TEST_SIGNAL, given as NAME:ENV_STEPS:RANK.
@@ -74,6 +76,17 @@ class Updates(Callback):
 
     def on_train_batch_start(self, *_):
         self.iterations.append([])
+
+
+class OwnSignature(Callback):
+    """Has rank 1 alone trace its update anew in the second iteration. The traces run as they are, unbuilt."""
+
+    def setup(self, *_, **__):
+        compiler._load_library = lambda name, traced, inputs: torch.no_grad()(lambda each: traced(*each))
+
+    def before_updates(self, algorithm):
+        if algorithm.trainer.global_rank == algorithm.trainer.global_step == 1:
+            algorithm.updater.step.graphs.clear()
 
 
 class Poison(Callback):

@@ -71,10 +71,17 @@ TINY = {
     "--data.env_id rollforge/Reach-v0",
     "dex": f"--config dex/shapes {TINY_DEX} --model.point_cloud.finetune true",
     "pointnet": f"--config pointnet/shapes {TINY_POINTNET}",
+    "td3": f"--config {ROOT}/examples/td3.yaml {QUICK} --data.warmup_steps 40 --model.batch_size 16 "
+    "--data.capacity 90 --model.updates_per_step 0.5",
+    "own_networks": f"--config sac/pendulum {TINY_SAC} --model.updates_per_step 0.5 "
+    "--data.env_id toy_envs:Robot-v0 --model.actor.inputs [camera,arm] --model.actor.encoders.camera eye.Eye "
+    "--model.actor.body own_algorithms.Body --model.actor.body.normalize true "
+    "--model.critic.inputs [arm,true_state]",
     "example": f"--config {ROOT}/examples/a2c.yaml {QUICK} --data.num_envs 2",
 }
 """Every algorithm and composition, at a tiny size. An entry here gets the whole conformance suite."""
-TRUST = "--run.trust probes --run.trust toy_envs --run.trust a2c"
+TRUST = "--run.trust probes --run.trust toy_envs --run.trust a2c --run.trust td3 --run.trust eye"
+TRUST += " --run.trust own_algorithms"
 
 
 def words(*parts):

@@ -126,6 +126,29 @@ class Echo(gym.Env):
         return self.reset()[0], reward, False, False, {}
 
 
+class Robot(gym.Env):
+    """A camera, joints, and a true state that only a simulator would know."""
+
+    def __init__(self, discrete=False):
+        arm = spaces.Dict(joints=spaces.Box(-2, 3, (3,)), gripper=spaces.Discrete(2))
+        camera = spaces.Box(0, 255, (8, 10, 3), np.uint8)
+        self.observation_space = spaces.Dict(camera=camera, arm=arm, true_state=spaces.Box(-1, 1, (2, 2)))
+        self.action_space = spaces.Discrete(3) if discrete else spaces.Box(-1, 1, (2,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.observe(), {}
+
+    def observe(self):
+        arm = {"joints": self.np_random.uniform(-2, 3, 3).astype("f"), "gripper": self.np_random.integers(2)}
+        camera = self.np_random.integers(256, size=(8, 10, 3), dtype=np.uint8)
+        return {"camera": camera, "arm": arm, "true_state": self.np_random.uniform(-1, 1, (2, 2)).astype("f")}
+
+    def step(self, action):
+        return self.observe(), float(np.sum(action)), False, False, {}
+
+
+gym.register("Robot-v0", Robot, max_episode_steps=9)
 gym.register("Echo-v0", Echo, max_episode_steps=32)
 gym.register("Counter-v0", Counter, max_episode_steps=5)
 gym.register("Endless-v0", Counter)

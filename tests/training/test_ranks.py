@@ -1,7 +1,8 @@
 import signal
 
+import pytest
 import torch
-from running import TINY, assert_identical, fit, last, launch, load, summary
+from running import TINY, assert_identical, fit, last, launch, load, metrics, summary
 
 RANKS = "--trainer.devices 2 --trainer.callbacks+ probes.DumpRank --trainer.callbacks+ probes.Signal"
 
@@ -22,6 +23,23 @@ def test_two_ranks_learn_cartpole_through_the_compiled_update(tmp_path):
     assert load(last(tmp_path / "a"))["rollforge"]["config"]["model"]["init_args"]["compile"] is True
     assert summary(tmp_path / "a")["eval_return"] >= 475
     assert round(first["weights"]["normalizer.count"].item()) == summary(tmp_path / "a")["env_steps"]
+
+
+def test_ranks_that_fill_their_stores_and_trace_at_different_times_stay_in_step(tmp_path):
+    flags = [TINY["ppo_h"], RANKS, "--data.env_id toy_envs:Uneven-v0 --data.num_envs 1 --data.env_kwargs {}"]
+    flags.append("--model.h_term.window_steps 1 --model.h_term.min_steps 10 --model.epochs 1")
+    flags.append("--model.compile true --trainer.callbacks+ probes.OwnSignature --run.log_every 64")
+    ranks_of(tmp_path, *flags, "--data.env_kwargs.max_episode_steps 100 --run.total_steps 320 --run.dir a")
+    rows = [row for row in metrics(tmp_path / "a") if "h_term/stored_steps" in row]
+    assert rows[0]["h_term/stored_steps"] == 24 / 2  # one rank has enough at once, and the other has nothing
+    assert ["loss/h_term" in row for row in rows] == [False, False, False, True, True]
+
+
+@pytest.mark.slow
+def test_compiled_ppo_with_the_h_term_finishes_on_two_ranks(tmp_path):
+    flags = "--model.epochs 1 --model.h_term.min_steps 3350 --model.compile true --run.total_steps 25000"
+    ranks_of(tmp_path, "--config ppo_h/hopper --trainer.accelerator cpu", RANKS, flags, "--run.dir a")
+    assert any("loss/h_term" in row for row in metrics(tmp_path / "a"))
 
 
 def test_a_signal_to_one_rank_saves_both_and_each_resumes_its_own_replay(tmp_path, command):

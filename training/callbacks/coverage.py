@@ -28,9 +28,11 @@ class Coverage(Callback):
     def __init__(self) -> None:
         self.places: set[Place] = set()
 
+    def check_pairing(self, algorithm: Algorithm) -> None:
+        require(algorithm.spec.has_rooms, "Coverage needs an env that reports rooms: Montezuma's Revenge")
+
     def on_env_step(self, context: StepContext) -> None:
         place = context.step.place
-        require(place is not None, "Coverage needs an env that reports rooms: Montezuma's Revenge")
         if context.training and place is not None:
             self.places.update(map(tuple, place.tolist()))
 

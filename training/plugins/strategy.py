@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import torch.distributed as dist
 from lightning.pytorch.strategies import DDPStrategy
+from torch import Tensor
 
 USUAL_TIMEOUT = timedelta(minutes=30)
 TIMEOUT_FOR_STAGES = timedelta(days=365)
@@ -26,5 +27,6 @@ class FlatAllReduceStrategy(DDPStrategy):
     def configure_ddp(self) -> None:
         assert self.model is not None and dist.group.WORLD is not None
         for tensor in self.model.state_dict().values():
-            dist.broadcast(tensor, src=0)
+            if isinstance(tensor, Tensor):  # a module's extra state may be anything
+                dist.broadcast(tensor, src=0)
         dist.group.WORLD.set_timeout(USUAL_TIMEOUT)

@@ -43,13 +43,8 @@ class RotationEnv(gym.Env[Observation, Array]):
         self._made: dict[int, RotationEnvs] = {}
 
     def _as_dict(self, flat: Array) -> Observation:
-        spec = self._task.spec
-        return {
-            "observation": flat[: spec.state_size],
-            "achieved_goal": flat[spec.achieved_goal],
-            "desired_goal": flat[spec.desired_goal],
-            "task": np.int64(flat[-1]),
-        }
+        parts = {group.name: self._task.spec.group(flat, group.name) for group in self._task.spec.groups}
+        return parts | {"task": np.int64(parts["task"][0])}
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Observation, dict[str, Any]]:
         super().reset(seed=seed)

@@ -30,7 +30,7 @@ def filled(lengths, slots, strategy="future", tasks=1, piece=4):
         "terminated": none.bool(),
     }
     for chunk in TensorDict(rows, [len(now)]).split(piece):
-        buffer.extend(chunk[None])
+        buffer.add(chunk[None])
     return buffer
 
 
@@ -47,6 +47,16 @@ def test_every_goal_comes_from_its_own_episode_in_a_wrapped_buffer(lengths, stra
     assert ((goal // 1000 == achieved // 1000) & (goal % 1000 >= earliest) & (goal % 1000 <= length))[
         new
     ].all()
+
+
+@given(st.lists(st.integers(1, 5), min_size=1, max_size=6))
+def test_a_window_keeps_one_goal_and_stays_in_its_episode(lengths):
+    window = filled(lengths, 3).sample_windows((100,), 3, torch.Generator())
+    length, achieved, goal, _ = window["observation"].unbind(-1)
+    assert (goal == goal[0]).all()
+    assert torch.equal(window["continues"], achieved % 1000 + 1 < length)
+    assert torch.equal(achieved[1:], achieved[:-1] + window["continues"][:-1])
+    assert torch.equal(window["reward"], (goal == achieved + 1).float() - 1)
 
 
 def test_the_shares_of_relabelled_and_of_rewarded_samples():
@@ -100,4 +110,6 @@ def test_a_bad_setting(refusal, flags, message):
 
 def test_a_changed_reward_is_refused_rather_than_ignored(refusal):
     flags = "--trainer.callbacks+ RND --trainer.callbacks.reward_weight 1"
-    assert "changes the reward, which has no effect" in refusal("fit", TINY["her"], flags, writes=True)
+    assert "RND changes the reward, which has no effect" in refusal("fit", TINY["her"], flags)
+    message = refusal("fit", TINY["her"], "--trainer.callbacks+ thrift.Thrift", writes=True)
+    assert "one of trainer.callbacks changes the reward" in message

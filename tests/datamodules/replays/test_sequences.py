@@ -31,9 +31,9 @@ def filled(lengths, capacity=1000, shape=(2, 6, 3), chunk_steps=4):
         "terminated": ended,
         "truncated": torch.zeros_like(ended),
     }
-    buffer = SequenceBuffer(SPEC, 1, capacity, *shape, exponent=0.5)
+    buffer = SequenceBuffer(SPEC, 1, capacity, *shape, 0.5, ("action", "reward", "terminated", "arm"))
     for chunk in TensorDict(steps, label.shape).split(chunk_steps, dim=1):
-        buffer.extend(chunk)
+        buffer.add(chunk)
     return buffer
 
 
@@ -45,7 +45,7 @@ def everything(buffer):
     st.lists(st.integers(1, 25), min_size=1, max_size=8),
     st.sampled_from([24, 37, 1000]),
     st.sampled_from([(2, 6, 3), (0, 4, 4), (2, 5, 2)]),
-    st.integers(1, 9),
+    st.sampled_from([1, 2, 5, 9, 60]),
 )
 def test_sequences_stay_in_their_episode_and_cover_it(lengths, capacity, shape, chunk_steps):
     burn_in, learned = shape[0], set()
@@ -59,9 +59,9 @@ def test_sequences_stay_in_their_episode_and_cover_it(lengths, capacity, shape, 
             slice(burn_in - before, burn_in + count + 1),
         )
         assert torch.equal(row["observation"][real], stacked(labels))
-        assert torch.equal(row["previous_action"][real], torch.where(labels % 100 > 0, labels - 1, -1))
+        assert torch.equal(row["previous_action"][real], torch.where(labels % 100 > 0, labels - 1, 0))
         assert torch.equal(row["previous_reward"][real], torch.where(labels % 100 > 0, labels - 0.5, 0))
-        assert (row["state"].item(), row["arm"]) == (start - burn_in if time else 0, episode)
+        assert (row["state"].item(), row["arm"][burn_in]) == (start - burn_in if time else 0, episode)
         assert row["terminated"].sum() == (time + count == lengths[episode])
         learned |= set(row["action"][row["valid"]].tolist())
     if capacity == 1000:
@@ -70,11 +70,12 @@ def test_sequences_stay_in_their_episode_and_cover_it(lengths, capacity, shape, 
 
 def test_draws_follow_priorities_and_weights_undo_them():
     buffer = filled([2, 2])
-    slots = everything(buffer)["slot"].numpy()
-    buffer.prioritize(slots, np.array([1.0, 9.0]))
-    batch = buffer.sample(4000, 0.5, torch.Generator().manual_seed(0))
-    assert batch["arm"].float().mean() == pytest.approx(0.75, abs=0.02)
-    torch.testing.assert_close(batch["weight"], 3 ** (-0.5 * batch["arm"]))
+    slots = everything(buffer)["slot"]
+    buffer.prioritize(slots, torch.tensor([1.0, 9.0]))
+    buffer.correction = 0.5
+    batch = buffer.sample((4000,), torch.Generator().manual_seed(0))
+    assert batch["arm"][:, 2].float().mean() == pytest.approx(0.75, abs=0.02)
+    torch.testing.assert_close(batch["weight"], 3 ** (-0.5 * batch["arm"][:, 2]))
     buffer._publish(0, 1)
     assert sorted(buffer._slots["mass"][buffer._slots["mass"] > 0]) == [1, 3, 3]  # a new one gets the highest
 

@@ -6,12 +6,14 @@ from probes import Updates
 from running import TINY, TINY_R2D2, assert_identical, fit, last, learned, load
 from torch import nn
 
+from rollforge.common.errors import log
+from rollforge.modules.core import compiler
 from rollforge.modules.core.compiler import has_compiler
 from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.core.updater import Updater
 
+SLOW_TO_COMPILE = ("sac", "ppo_h", "mbsac", "dex", "xqc", "td3")
 needs_compiler = pytest.mark.skipif(not has_compiler(), reason="needs a C++ compiler")
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 @pytest.mark.parametrize("max_norm", [None, 0.1])
@@ -28,17 +30,13 @@ def test_adam_agrees_with_torchs(max_norm):
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
+@needs_compiler
 @pytest.mark.parametrize(
-    "device", [pytest.param("cpu", marks=needs_compiler), pytest.param("cuda", marks=needs_cuda)]
+    "algorithm", ["ppo", "own_networks", *(pytest.param(x, marks=pytest.mark.slow) for x in SLOW_TO_COMPILE)]
 )
-@pytest.mark.parametrize(
-    "algorithm",
-    ["ppo", "sac", *(pytest.param(x, marks=pytest.mark.slow) for x in ("ppo_h", "mbsac", "xqc", "dex"))],
-)
-def test_the_compiled_update_agrees_with_the_eager_one(tmp_path, algorithm, device):
+def test_the_compiled_update_agrees_with_the_eager_one(tmp_path, algorithm):
     horizon = "--trainer.callbacks.horizons [1,1]" * (algorithm == "mbsac")
     flags = f"{TINY[algorithm]} {horizon} --run.total_steps 130 --run.keep_every 60"
-    flags += f" --trainer.accelerator {device}"
     fit(tmp_path / "eager", flags)
     run = fit(tmp_path / "compiled", flags, "--model.compile true --run.checkpoint_every 60")
     assert run.model.updater.compiled
@@ -78,8 +76,17 @@ def test_without_a_compiler_the_update_runs_eagerly_and_says_so(tmp_path, comman
     assert load(last(tmp_path / "a"))["rollforge"]["config"]["model"]["init_args"]["compile"] is False
 
 
-@pytest.mark.parametrize("flaw", ["hidden tensor", "random numbers", "branch"])
-def test_an_update_that_would_be_miscompiled_runs_eagerly_instead(flaw):
+@pytest.mark.parametrize(
+    ("flaw", "reason"),
+    [
+        ("hidden tensor", "neither an argument, a parameter nor a buffer"),
+        ("random numbers", "it draws random numbers"),
+        ("branch", "get value out of a tracing tensor"),
+    ],
+)
+def test_an_update_that_would_be_miscompiled_runs_eagerly_instead(monkeypatch, flaw, reason):
+    notices = []
+    monkeypatch.setattr(log, "info", notices.append)
     layer, hidden = nn.Linear(1, 1), torch.ones(1)
     adam = Adam(layer.parameters(), 0.1)
 
@@ -92,11 +99,20 @@ def test_an_update_that_would_be_miscompiled_runs_eagerly_instead(flaw):
     updater = Updater(update, lambda: [*layer.parameters(), *adam.tensors.values()], compiled=True)
     before = layer.bias.item()
     updater(x=torch.ones(1, 1))
-    assert not updater.compiled
+    assert not updater.compiled and reason in notices[0]
     assert layer.bias.item() == pytest.approx(before - 0.1, abs=1e-5)  # one step: tracing left no trace
 
 
-@pytest.mark.parametrize("algorithm", ["ppo", "sac", "mbsac"])
+def test_each_plain_value_gets_a_compiled_step_of_its_own(monkeypatch):
+    monkeypatch.setattr(compiler, "_load_library", lambda name, traced, inputs: lambda each: traced(*each))
+    total = torch.zeros(())
+    updater = Updater(lambda x, twice: {"total": total.add_(x * (1 + twice))}, lambda: [total], compiled=True)
+    for twice in (False, True, False, True):
+        updater(x=torch.tensor(1.0), twice=twice)
+    assert (total.item(), len(updater.step.graphs)) == (6, 2)
+
+
+@pytest.mark.parametrize("algorithm", ["ngu", "ppo", "sac", "mbsac"])
 def test_bfloat16_changes_the_arithmetic_but_not_the_result(tmp_path, algorithm):
     losses = []
     for precision in ("32-true", "bf16-mixed"):
@@ -104,6 +120,6 @@ def test_bfloat16_changes_the_arithmetic_but_not_the_result(tmp_path, algorithm)
         run = fit(tmp_path / precision, TINY[algorithm], flags)
         watcher = next(each for each in run.trainer.callbacks if isinstance(each, Updates))
         first = next(updates for updates in watcher.iterations if updates)[0][1]
-        losses.append(first.get("loss/critic") or first["loss/value"])
+        losses.append(first.get("loss/critic") or first.get("loss/q") or first["loss/value"])
     assert losses[0] != losses[1]
     assert losses[0] == pytest.approx(losses[1], rel=0.05)

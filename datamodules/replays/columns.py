@@ -1,0 +1,40 @@
+"""Storage for whatever fields a replay is given."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rollforge.common.devices import CPU, for_saving
+
+
+class Columns(dict[str, Tensor]):
+    """One tensor of [*shape, ...] for each field. A field is all zeros until it is written."""
+
+    def __init__(self, *shape: int, device: torch.device = CPU) -> None:
+        super().__init__()
+        self.shape, self.device = shape, device
+
+    def column(self, name: str, entry_shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+        if name not in self:
+            shape = (*self.shape, *entry_shape)
+            if self.device.type == "cpu":  # unlike torch's zeros, NumPy's take no memory until they are used
+                self[name] = torch.from_numpy(np.zeros(shape, f"i{dtype.itemsize}")).view(dtype)
+            else:
+                self[name] = torch.zeros(shape, dtype=dtype, device=self.device)
+        return self[name]
+
+    def write(self, index: Any, fields: Mapping[str, Tensor], axes: int = 1) -> None:
+        """Put each field's values at `index`. Their first `axes` axes are those that `index` selects."""
+        for name, values in fields.items():
+            self.column(name, values.shape[axes:], values.dtype)[index] = values.to(self.device)
+
+    def saved(self, filled: int) -> dict[str, Tensor]:
+        """Return the first rows of each field for a checkpoint, without doubling the host's memory."""
+        return {name: for_saving(values[:filled]) for name, values in self.items()}
+
+    def restore(self, saved: Mapping[str, Tensor]) -> None:
+        for name, values in saved.items():
+            self.write(slice(len(values)), {name: values}, len(self.shape))

@@ -1,0 +1,43 @@
+"""The named parts of an observation, which travel side by side in one flat vector."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Group:
+    """One part of an observation. A `Dict`'s keys are the names, joined by dots where it is nested."""
+
+    name: str
+    shape: tuple[int, ...]
+    """As networks see it: an image has its channels first, and a discrete part is one-hot."""
+    dtype: Literal["float32", "uint8", "int64"] = "float32"
+    """`uint8` means pixels, and `int64` an index."""
+    low: float = -math.inf
+    high: float = math.inf
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_image(self) -> bool:
+        return self.dtype == "uint8"
+
+    def is_named(self, name: str) -> bool:
+        """The name of a nested part stands for all that is in it."""
+        return f"{self.name}.".startswith(f"{name}.")
+
+
+def places(groups: Sequence[Group]) -> dict[str, slice]:
+    """Return where each group lies in the flat vector."""
+    ends = itertools.accumulate(group.size for group in groups)
+    return {group.name: slice(end - group.size, end) for group, end in zip(groups, ends, strict=True)}
+
+
+def vector_size(groups: Sequence[Group]) -> int:
+    """Return the length of the flat vector's first part, after which come the images."""
+    return sum(group.size for group in groups if not group.is_image)

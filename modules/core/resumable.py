@@ -1,0 +1,97 @@
+"""The state of an algorithm beyond its weights, and how that enters and leaves a checkpoint."""
+
+import dataclasses
+from typing import Any, ClassVar
+
+import torch
+from lightning.pytorch import LightningModule
+from torch.utils._pytree import tree_leaves
+
+from rollforge.common import ranks
+from rollforge.common.errors import log, require
+from rollforge.common.migrations import migrate
+from rollforge.common.seeds import generator_for, seed_for
+from rollforge.common.stored_file import header
+from rollforge.datamodules.rollout import RolloutDataModule
+from rollforge.envs.base import EnvSpec
+from rollforge.modules.core.generators import generator_states, restore_generators
+from rollforge.modules.core.optimizer import store_by_name
+
+
+class Resumable(LightningModule):
+    """Stores its generators, its env's spec and its optimisers' moments by name."""
+
+    fixed_settings: ClassVar[tuple[str, ...]] = ()
+    """Settings that a resume cannot change, since they shape the weights or their meaning."""
+    counters: ClassVar[tuple[str, ...]] = ()
+    """Buffers that count this run's progress, and so are not taken from another's weights."""
+    initial_settings: ClassVar[dict[str, str | None]] = {}
+    """Settings that only give weights their first values, with the ending of those weights' names. They
+    win over `run.init_from`. None stands for whole networks, and is refused beside it."""
+    spec: EnvSpec
+    _data: RolloutDataModule
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.generator = torch.Generator()
+        """This rank's source of exploration noise and minibatches. It is on the host."""
+        self._generators: dict[str, Any] | None = None
+
+    def setup(self, stage: str) -> None:
+        self.generator = generator_for("algorithm", ranks.rank())
+        self.configure_optimizers = self._configure_named_optimizers  # type: ignore[method-assign]
+
+    @property
+    def data(self) -> RolloutDataModule:
+        return self._data
+
+    def require_same_spaces(self, checkpoint: dict[str, Any]) -> None:
+        for name in ("observation_size", "action_size", "discrete"):
+            stored, now = header(checkpoint)["spec"][name], getattr(self.spec, name)
+            require(stored == now, f"the checkpoint's env has {name} {stored}, but this env has {now}")
+        theirs = [
+            (group["name"], tuple(group["shape"])) for group in header(checkpoint)["spec"].get("groups", ())
+        ]
+        ours = [(group.name, group.shape) for group in self.spec.groups]
+        require(
+            len(theirs) < 2 or theirs == ours,
+            f"the checkpoint's env has the groups {theirs}, but this env has {ours}",
+        )
+
+    def take_weights(self, checkpoint: dict[str, Any], path: str) -> None:
+        """Start from another run's networks and normalisers, but with counters of our own."""
+        own, theirs = self.state_dict(), checkpoint.get("state_dict", {})
+        for name in sorted(own.keys() | theirs.keys()):
+            shapes = [list(each[name].shape) if name in each else "missing" for each in (theirs, own)]
+            require(shapes[0] == shapes[1], f"{name} is {shapes[0]} in {path}, but {shapes[1]} in this run")
+        self.load_state_dict(theirs | {name: own[name] for name in self.counters})
+
+    def _configure_named_optimizers(self) -> Any:
+        configured = type(self).configure_optimizers(self)
+        for each in tree_leaves(configured):
+            if isinstance(each, torch.optim.Optimizer):
+                store_by_name(each, self)
+        return configured
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        # A resume into a new folder saves before `on_train_start` has restored the generators.
+        generators = self._generators or generator_states(self.generator, self.device)
+        header(checkpoint).update(
+            env_steps=self.data.env_steps,
+            spec=dataclasses.asdict(self.spec),
+            generators=ranks.gather(generators),
+        )
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        stored = header(migrate("checkpoint", checkpoint, "the checkpoint"))  # a plain Trainer has not
+        self._generators = ranks.own_share(stored["generators"])
+        if len(stored["generators"]) != ranks.world_size():
+            log.info(f"The run had {len(stored['generators'])} ranks, and continues on {ranks.world_size()}.")
+        if self._generators is None:
+            self.generator.manual_seed(seed_for("algorithm", ranks.rank(), stored["env_steps"]))
+
+    def on_train_start(self) -> None:
+        # Only now: restoring the envs, which comes after `on_load_checkpoint`, may draw numbers.
+        if self._generators:
+            restore_generators(self._generators, self.generator, self.device)
+        self._generators = None

@@ -1,0 +1,46 @@
+"""What the CPU's compiler and the GPU's capture share: real steps that are taken only to be watched."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+
+from rollforge.common import ranks
+
+Graph = Callable[[list[Tensor]], list[Tensor]]
+
+HIDDEN_TENSOR = "it reads a tensor that is neither an argument, a parameter nor a buffer"
+RANDOM_NUMBERS = "it draws random numbers, which must be passed in as arguments"
+
+
+class CompileError(Exception):
+    """The step cannot be compiled. Its state is as it was."""
+
+
+@contextlib.contextmanager
+def undone(state: list[Tensor], device: torch.device) -> Iterator[None]:
+    """Put tensors and global generators back afterwards."""
+    before = [tensor.detach().clone() for tensor in state]
+    devices = {"devices": []} if device.type == "cpu" else {"devices": [device], "device_type": device.type}
+    try:
+        with torch.random.fork_rng(**devices):
+            yield
+    finally:
+        with torch.no_grad():
+            for tensor, value in zip(state, before, strict=True):
+                tensor.copy_(value)
+
+
+@contextlib.contextmanager
+def trial(state: list[Tensor], device: torch.device) -> Iterator[None]:
+    """Take steps that leave no trace, and that other ranks, which may not be compiling now, never see."""
+    try:
+        with ranks.alone(), undone(state, device):
+            yield
+    except RuntimeError as error:
+        raise CompileError(first_line(error)) from error
+
+
+def first_line(error: Exception) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0]

@@ -1,0 +1,121 @@
+"""The one builder of every algorithm's networks. `N` rows or sequences, and `T` steps."""
+
+import math
+from collections.abc import Sequence
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+
+from rollforge.envs.groups import Group
+from rollforge.modules.networks.encoder import CONV_CHANNELS, Encoder
+from rollforge.modules.networks.ensemble import EnsembleMLP
+from rollforge.modules.networks.memory import MEMORIES, remember, state_shape
+from rollforge.modules.networks.mlp import MLP, Activation
+from rollforge.modules.networks.own_modules import call_own, make_own
+from rollforge.modules.networks.settings import NetworkSettings
+
+MEMORY_SIZE = 64
+
+
+class Network(nn.Module):
+    """Encoders, an optional memory, the user's body if there is one, and a head of our own layers.
+
+    Its input is a flat observation and then `extra_size` more numbers, such as a critic's action. Those
+    pass the encoders by. Several `members` share the encoders and the memory, and have a body each.
+    """
+
+    def __init__(
+        self, encoder: Encoder, settings: NetworkSettings, extra_size: int = 0, members: int | None = None
+    ) -> None:
+        super().__init__()
+        self.encoder, self._extra_size, self._members = encoder, extra_size, members
+        self.size = encoder.size + extra_size
+        """The features that the head gets."""
+        self._memory = str(settings.memory) if settings.has_memory else None
+        if self._memory:
+            size = settings.memory_size or MEMORY_SIZE
+            self.add_module(self._memory, MEMORIES[self._memory](self.size, size, batch_first=True))
+            self.size = size
+        self.bodies, width = nn.ModuleList(), self.size
+        for _ in range((members or 1) if settings.body else 0):
+            assert settings.body is not None
+            body, self.size = make_own(settings.body, "the body", (width,), in_features=width)
+            self.bodies.append(body)
+        self.head: nn.Module = nn.Identity()
+
+    @property
+    def memory(self) -> nn.RNNBase | None:
+        return cast(nn.RNNBase, getattr(self, self._memory)) if self._memory else None
+
+    def encode(self, inputs: Tensor) -> Tensor:
+        if not self._extra_size:
+            return self.encoder.forward(inputs)
+        observation, extra = inputs.split([inputs.shape[-1] - self._extra_size, self._extra_size], dim=-1)
+        return torch.cat([self.encoder(observation), extra], dim=-1)
+
+    def decode(self, features: Tensor) -> Tensor:
+        if self.bodies:
+            outputs = [call_own(body, features, features.shape[-1:]) for body in self.bodies]
+            features = torch.stack(outputs) if self._members else outputs[0]
+        output: Tensor = self.head(features)
+        return output
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """Map inputs of any batch shape to outputs. A network with a memory needs `unroll`."""
+        return self.decode(self.encode(inputs))
+
+
+def build_network(
+    groups: Sequence[Group],
+    settings: NetworkSettings,
+    outputs: int,
+    hidden_sizes: Sequence[int],
+    activation: Activation = "relu",
+    *,
+    extra_size: int = 0,
+    members: int | None = None,
+    layer_norm: bool = False,
+    conv_channels: Sequence[int] = CONV_CHANNELS,
+) -> nn.Module:
+    """Return a network from flat observations with these groups to `outputs` numbers.
+
+    `hidden_sizes` and `activation` hold where the settings give none. With `members`, it is that many
+    networks, from [N, inputs] to [members, N, outputs], and `layer_norm` applies to their hidden layers.
+    """
+    encoder = Encoder(groups, conv_channels, settings=settings)
+    network = Network(encoder, settings, extra_size, members)
+    hidden_sizes = hidden_sizes if settings.hidden_sizes is None else settings.hidden_sizes
+    sizes, activation = (
+        [network.size, *(() if settings.body else hidden_sizes), outputs],
+        settings.activation or activation,
+    )
+    network.head = EnsembleMLP(members, sizes, activation, layer_norm) if members else MLP(sizes, activation)
+    # A plain perceptron is returned bare: every call of a module costs time while acting.
+    return network.head if encoder.is_identity and not (network.bodies or network.memory) else network
+
+
+def memory_shape(network: nn.Module) -> tuple[int, ...]:
+    """Return the shape of one row's state, which is empty for a network without a memory."""
+    return state_shape(network.memory) if isinstance(network, Network) and network.memory else (0,)
+
+
+def unroll(
+    network: nn.Module, inputs: Tensor, state: Tensor, is_first: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """Run any network over [N, T, inputs] from `state`, and return its outputs and its last state."""
+    if not (isinstance(network, Network) and network.memory):
+        return network(inputs), state
+    features, state = remember(network.memory, network.encode(inputs), state, is_first)
+    return network.decode(features), state
+
+
+def output_layer(network: nn.Module) -> nn.Linear:
+    return cast(MLP, network.head if isinstance(network, Network) else network).output_layer
+
+
+def init_orthogonal(network: nn.Module, output_gain: float = math.sqrt(2)) -> None:
+    """Give our own layers orthogonal weights. The user's keep those that they chose."""
+    if isinstance(network, Network):
+        network.encoder.init_orthogonal()
+    cast(MLP, network.head if isinstance(network, Network) else network).init_orthogonal(output_gain)
