@@ -1,0 +1,72 @@
+"""What `make gpu-check` asks of a real GPU. `test_gpu_check.py` runs a few of these on the CPU."""
+
+import os
+
+import pytest
+import torch
+from running import TINY, TRUST, assert_identical, fit, last, learned, metrics, summary
+
+DEVICE = os.environ.get("ROLLFORGE_CHECK_DEVICE", "cuda")
+ON_DEVICE = f"--trainer.accelerator {DEVICE} --run.threads 1"
+CAPTURED = f"{ON_DEVICE} --model.compile true"
+
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.skipif(DEVICE == "cuda" and not torch.cuda.is_available(), reason="needs a GPU"),
+]
+
+
+@pytest.mark.parametrize("algorithm", TINY)
+def test_a_captured_run_agrees_with_an_eager_one(tmp_path, algorithm):
+    fit(tmp_path / "eager", TINY[algorithm], ON_DEVICE, "--run.total_steps 100")
+    model = fit(tmp_path / "captured", TINY[algorithm], CAPTURED, "--run.total_steps 100").model
+    assert DEVICE == "cpu" or (model.updater.compiled and model.updater.step.graphs)
+    torch.testing.assert_close(
+        *(learned(tmp_path / name)[0] for name in ("captured", "eager")), atol=1e-4, rtol=1e-3
+    )
+
+
+@pytest.mark.parametrize("algorithm", TINY)
+def test_a_captured_run_resumes_exactly_and_goes_on_on_the_cpu(tmp_path, algorithm):
+    flags = f"{TINY[algorithm]} {CAPTURED} --run.total_steps 150"
+    fit(tmp_path / "whole", flags)
+    fit(tmp_path / "cut", flags, "--trainer.max_steps 1")
+    fit(None, TRUST, "--trainer.max_steps -1 --ckpt_path", last(tmp_path / "cut"))
+    assert_identical(learned(tmp_path / "cut"), learned(tmp_path / "whole"))
+    on_cpu = "--trainer.accelerator cpu --model.compile false --run.total_steps 250"
+    fit(None, TRUST, on_cpu, "--ckpt_path", last(tmp_path / "cut"))
+    assert summary(tmp_path / "cut")["device"] == "cpu"
+
+
+@pytest.mark.parametrize("algorithm", TINY)
+def test_bfloat16_changes_the_first_losses_only_a_little(tmp_path, algorithm):
+    losses = []
+    for precision in ("32-true", "bf16-mixed"):
+        flags = f"--run.total_steps 70 --run.log_every 1 --trainer.precision {precision}"
+        fit(tmp_path / precision, TINY[algorithm], CAPTURED, flags)
+        rows = [
+            {k: v for k, v in row.items() if k.startswith("loss/")} for row in metrics(tmp_path / precision)
+        ]
+        losses.append(next(row for row in rows if row))
+    assert losses[0] != losses[1] and losses[0] == pytest.approx(losses[1], rel=0.2, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("preset", "score", "target"),
+    [
+        ("ppo/cartpole", "eval_return", 475),
+        ("ppo/catch", "eval_success", 0.9),
+        ("sac/pendulum", "eval_return", -250),
+        ("xqc/pendulum", "eval_return", -250),
+        ("mbpo/pendulum", "eval_return", -250),
+        ("mbsac/pendulum", "eval_return", -250),
+        ("r2d2/memory", "eval_success", 0.95),
+        ("ngu/corridor", "eval_success_explore", 1),
+        ("her/reach", "eval_success", 0.9),
+        ("dex/shapes", "eval_success_held_out", 0.9),
+    ],
+)
+def test_it_learns_its_small_task(tmp_path, preset, score, target):
+    fit(tmp_path, "--config", preset, CAPTURED, f"--run.stop_return {target}" * (score == "eval_return"))
+    scores = [row[score] for row in metrics(tmp_path) if score in row]
+    assert scores[0] < target <= max(scores)
