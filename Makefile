@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 SOURCE = __init__.py py.typed cli common configs datamodules envs modules results training
 
-.PHONY: train test test-floors lint setup
+.PHONY: train test test-floors gpu-wheels gpu-check lint setup
 
 train: $(VENV)/.core
 	$(BIN)/python train.py fit --config configs/ppo/hopper.yaml --run.stop_return 3000 $(ARGS)
@@ -27,6 +27,19 @@ $(FLOORS)/.installed: pyproject.toml
 	$(FLOORS)/bin/pip install --quiet -c $(FLOORS)/constraints.txt -e '.[atari,export,hand,minari,minigrid,video]' \
 		hypothesis 'minari[create]' onnxruntime pytest pytest-xdist
 	touch $@
+
+WHEELS ?= build/wheels
+GPU_SITE = $(abspath build/gpu-site)
+OFFLINE_PIP = $(PYTHON) -m pip install --quiet --no-index --no-deps --upgrade --target "$(GPU_SITE)"
+
+gpu-wheels: $(VENV)/.dev
+	$(BIN)/python benchmarks/gpu_wheels.py "$(WHEELS)" $(ARGS)
+
+# It takes the machine's own Python and PyTorch, and everything else from the folder of wheels.
+gpu-check:
+	$(OFFLINE_PIP) "$(WHEELS)"/*.whl
+	PYTHONPATH="$(GPU_SITE)" $(OFFLINE_PIP) --no-build-isolation .
+	PYTHONPATH="$(GPU_SITE)" $(PYTHON) benchmarks/gpu_check.py $(ARGS)
 
 # mypy finds a package by its folder's name, so it checks a copy that is called rollforge.
 lint: $(VENV)/.dev
