@@ -1,4 +1,4 @@
-"""How soon oversized files are refused: `python benchmarks/oversized.py`, on Linux.
+"""How soon oversized files and settings are refused: `python benchmarks/oversized.py`, on Linux.
 
 Each command runs in a fresh process whose address space is capped at 3 GB, as by `ulimit -v`. It must
 end with status 1 and one line, within ten seconds of CPU time, imports included.
@@ -91,6 +91,21 @@ def _archives(folder: Path) -> Iterator[Case]:
     yield "a ranking.csv of 10 GB", f"{TREX} --trainer.callbacks.demonstrations.path demos"
 
 
+def _settings(folder: Path) -> Iterator[Case]:
+    for preset, flag in (
+        ("ppo/cartpole", "data.num_envs 1e7"),
+        ("ppo/cartpole", "data.chunk_steps 1e10"),
+        ("sac/pendulum", "model.batch_size 1e10"),
+        ("ppo/cartpole", "model.hidden_sizes [100000,100000]"),
+        ("ppo/cartpole", "model.critic.hidden_sizes [15000,15000]"),
+        ("mbpo/pendulum", "trainer.callbacks.hidden_sizes [100000,100000]"),
+        ("trex/point_mass", "trainer.callbacks.pairs 1e11"),
+        ("mbpo/pendulum", "trainer.callbacks.imagination.rollouts 1e10"),
+        ("sac/pendulum", "data.capacity 2e8"),
+    ):
+        yield f"{preset} with {flag}", f"fit --config {preset} --{flag}"
+
+
 def children_seconds() -> float:
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     return usage.ru_utime + usage.ru_stime
@@ -105,7 +120,9 @@ def main() -> int:
     failures = 0
     print("| Input | CPU s | Wall s | Refused in time | Message |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
-        for name, line in (case for make in (_texts, _checkpoints, _archives) for case in make(Path(folder))):
+        for name, line in (
+            case for make in (_texts, _checkpoints, _archives, _settings) for case in make(Path(folder))
+        ):
             command = [sys.executable, str(TRAIN), *line.split(" ")]
             used, started = children_seconds(), time.perf_counter()
             result = subprocess.run(command, cwd=folder, capture_output=True, text=True, preexec_fn=_cap)

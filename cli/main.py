@@ -62,6 +62,11 @@ def run(arguments: Sequence[str], after_imports: Callable[[], None] = lambda: No
         # Lightning kills every rank as soon as one that it launched exits with an error.
         return 128 + stop.number if is_first_process() else 0
     except BaseException as error:
+        if isinstance(error, MemoryError) or "can't allocate memory" in str(error):  # the second is torch's
+            print(
+                "error: out of memory: lower the batch, the networks' sizes or the env count", file=sys.stderr
+            )
+            return 1
         if _began_as_interrupt(error):
             return 128 + signal.SIGINT
         if type(error).__name__ == "SIGTERMException":  # Lightning's, whose status would be 0

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from rollforge.common import ranks
 from rollforge.common.devices import CPU
-from rollforge.common.errors import log, require, require_non_negative, require_positive
-from rollforge.common.memory import available_memory
+from rollforge.common.errors import log, require_non_negative, require_positive
+from rollforge.common.memory import Needs
 from rollforge.datamodules.protocols import TRANSITION
 from rollforge.datamodules.replays.transitions import ReplayBuffer
 from rollforge.datamodules.rollout import RolloutDataModule
@@ -78,14 +78,8 @@ class ReplayDataModule(RolloutDataModule):
     def _rows(self) -> int:
         return self.capacity
 
-    def check(self, ranks_on_this_machine: int = 1) -> None:
-        super().check(ranks_on_this_machine)
-        needed, available = self._row_bytes * self._rows * ranks_on_this_machine, available_memory()
-        require(
-            needed <= available,
-            f"a replay of {self._rows:,} transitions needs {needed / 1e9:,.1f} GB, but only "
-            f"{available / 1e9:,.1f} GB of memory is free: lower data.capacity",
-        )
+    def memory_needs(self) -> Needs:
+        return {**super().memory_needs(), "data.capacity": self._row_bytes * self._rows}
 
     @property
     def warming_up(self) -> bool:

@@ -13,6 +13,7 @@ from tensordict import TensorDict
 from rollforge.common import ranks
 from rollforge.common.devices import CPU, batch_on, drawn_on
 from rollforge.common.errors import log, require, require_non_negative, require_positive
+from rollforge.common.memory import MemoryEstimate, Needs
 from rollforge.common.meter import Meter
 from rollforge.common.modes import eval_mode
 from rollforge.common.seeds import seed_for
@@ -121,6 +122,7 @@ class RolloutDataModule(LightningDataModule):
 
     def check(self, ranks_on_this_machine: int = 1) -> None:
         """Refuse settings that do not fit the env or the machine."""
+        MemoryEstimate(ranks_on_this_machine).add(self.memory_needs())  # all that a plain Trainer checks
         tasks = self.spec.training_tasks
         require(
             self.num_envs % tasks == 0,
@@ -131,6 +133,17 @@ class RolloutDataModule(LightningDataModule):
         require(
             not self.own_rewards, f"{culprit} changes the reward, which has no effect: {self.own_rewards}"
         )
+
+    @property
+    def env_bytes(self) -> int:
+        """The least that one env takes: an observation, and most of a kilobyte for its random generator."""
+        return self.spec.observation_size + 800
+
+    def memory_needs(self) -> Needs:
+        """Return the bytes that one rank is sure to need, by the setting that they grow with."""
+        observation = self.spec.observation_size * (1 if self.spec.image_shape else 4)
+        chunk = self.chunk_size * (2 * observation + 10)  # with an action, a reward and two flags
+        return {"data.num_envs or data.chunk_steps": chunk, "data.num_envs": self.num_envs * self.env_bytes}
 
     def make_envs(self, num_envs: int, held_out: bool = False) -> VectorEnv:
         cores = ranks.cores_per_rank(self.trainer.num_devices if self.trainer else 1)

@@ -9,6 +9,7 @@ from rollforge.modules.core.protocols import PolicyCompanion
 from rollforge.training.config.config import Config
 from rollforge.training.config.stored import changed_settings
 from rollforge.training.devices import choose_accelerator, choose_devices
+from rollforge.training.memory import attach_for_acting
 
 
 def restore_policy(config: Config) -> Algorithm:
@@ -19,9 +20,9 @@ def restore_policy(config: Config) -> Algorithm:
     list(changed_settings(config.stored["model"], config.resolved["model"], "model"))
     config.settle_threads()
     with config.active():
-        model, data, callbacks, flags = config.build()
+        model, data, callbacks, flags = parts = config.build()
         data.env_steps, model.total_steps = header(checkpoint)["env_steps"], config.run.total_steps
-        model.attach(data, training=False)
+        attach_for_acting(parts, config.run.eval_episodes)
         model.require_same_spaces(checkpoint)
         model.load_state_dict(checkpoint["state_dict"])
         lacks_gpu = flags["accelerator"] in ("cuda", "gpu") and not torch.cuda.is_available()

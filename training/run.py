@@ -19,10 +19,11 @@ from rollforge.training.callbacks.metrics import MetricsLog
 from rollforge.training.callbacks.progress import EnvStepProgress
 from rollforge.training.callbacks.trackers import FinishTrackers
 from rollforge.training.callbacks.videos import Videos
-from rollforge.training.config.config import Config
+from rollforge.training.config.config import Config, Parts
 from rollforge.training.config.stored import changed_settings
 from rollforge.training.devices import deterministic_kernels
 from rollforge.training.init_from import start_from
+from rollforge.training.memory import attach_for_training
 from rollforge.training.plugins.csv_logger import MetricsCSV
 from rollforge.training.plugins.tensorboard_logger import TensorBoardEvents
 from rollforge.training.resumed_files import require_readable
@@ -60,7 +61,7 @@ class Run:
         config.settle_threads(self.trainer.num_devices)
         self.stages = [stage for _, stage in offered if self.trainer.is_global_zero]
         with config.active():
-            self._prepare_policy()
+            self._prepare_policy(parts)
             if self.trainer.is_global_zero:
                 if not (self.folder.in_place or parent):
                     require_unused(self.folder.path)
@@ -101,10 +102,10 @@ class Run:
             loggers.append(TensorBoardEvents(path, self.resumed_at))
         return Additions(path, callbacks, loggers, has_stages)
 
-    def _prepare_policy(self) -> None:
+    def _prepare_policy(self, parts: Parts) -> None:
         config = self.config
         self.model.total_steps = config.run.total_steps
-        self.model.attach(self.data)
+        attach_for_training(parts, self.trainer.num_devices)
         self.model.check_callbacks(self.callbacks)
         if config.has_policy:
             self.model.require_same_spaces(config.checkpoint)

@@ -11,12 +11,13 @@ from torch import Tensor, nn
 from rollforge.common import ranks
 from rollforge.common.devices import batch_on, upload
 from rollforge.common.errors import require, require_non_negative, require_positive
+from rollforge.common.memory import Needs
 from rollforge.common.seeds import seeded_weights
 from rollforge.datamodules.protocols import Arrays, StepContext
 from rollforge.envs.base import Array, EnvSpec
 from rollforge.modules.core.access import algorithm_of, data_of
 from rollforge.modules.core.algorithm import Algorithm
-from rollforge.modules.core.companion import CompanionModel
+from rollforge.modules.core.companion import CompanionModel, network_needs
 from rollforge.modules.core.compiled import Compiled
 from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.core.updater import Updater
@@ -79,6 +80,10 @@ class Curiosity(CompanionModel):
     def build(self, spec: EnvSpec) -> nn.Module:
         """Return all networks and statistics. Those that require a gradient are trained."""
         raise NotImplementedError
+
+    def memory_needs(self, spec: EnvSpec) -> Needs:
+        features = self.conv_channels if spec.image_shape else [spec.observation_size]
+        return network_needs(self, [*features, *self.hidden_sizes, self.embedding_size], self.batch_size)
 
     def make_encoder(self, spec: EnvSpec) -> Encoder:
         sizes = [*self.hidden_sizes, self.embedding_size]

@@ -11,16 +11,18 @@ from torch import Tensor
 
 from rollforge.common import stored_file
 from rollforge.common.errors import require, require_non_negative, require_positive
+from rollforge.common.memory import Needs
 from rollforge.common.seeds import generator_for, seed_for, seeded_weights
 from rollforge.datamodules.demonstrations.episode import Demonstration, split, usable
 from rollforge.datamodules.demonstrations.recording import record
 from rollforge.datamodules.demonstrations.snippets import Snippets
 from rollforge.datamodules.demonstrations.source import DemonstrationSource
+from rollforge.envs.base import EnvSpec
 from rollforge.modules.callbacks import reward_report
 from rollforge.modules.callbacks.reward_learning import PairLearner, RewardFit
 from rollforge.modules.core.access import algorithm_of
 from rollforge.modules.core.algorithm import UPDATES_WORTH_COMPILING, Algorithm
-from rollforge.modules.core.companion import CompanionModel
+from rollforge.modules.core.companion import CompanionModel, network_needs
 from rollforge.modules.core.compiler import has_compiler
 from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.networks.mlp import Activation
@@ -123,6 +125,13 @@ class RankedReward(CompanionModel):
         self._train: list[Demonstration] = []
         self._held_out: list[Demonstration] = []
         self.assessment: dict[str, Any] = {}
+
+    def memory_needs(self, spec: EnvSpec) -> Needs:
+        if self.reuse:
+            return {}
+        rows = 2 * self.batch_size * (self.snippet_lengths[1] // self.snippet_stride)
+        needs = network_needs(self, [spec.observation_size, *self.hidden_sizes], rows, self.members)
+        return needs | {"the pairs of RankedReward": 100 * self.pairs}  # a dozen indices while they are drawn
 
     def earlier_stages(self) -> list[RewardStages]:
         return [RewardStages(self)]

@@ -13,11 +13,13 @@ from torch import Tensor
 from rollforge.common import ranks
 from rollforge.common.devices import batch_on, drawn_on, for_saving
 from rollforge.common.errors import RollforgeError, require, require_non_negative, require_positive
+from rollforge.common.memory import Needs
 from rollforge.common.seeds import seeded_weights
+from rollforge.envs.base import EnvSpec
 from rollforge.modules.callbacks.imagination import Imagination, roll_out, rollout_errors
 from rollforge.modules.core.access import algorithm_of, data_of
 from rollforge.modules.core.algorithm import Algorithm
-from rollforge.modules.core.companion import CompanionModel
+from rollforge.modules.core.companion import CompanionModel, network_needs
 from rollforge.modules.core.off_policy import OffPolicyAlgorithm
 from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.core.updater import Updater
@@ -130,6 +132,14 @@ class EnsembleWorldModel(CompanionModel):
             not self.imagination or type(algorithm).explore is not Algorithm.explore,
             f"imagination needs the method explore, which {name} does not have",
         )
+
+    def memory_needs(self, spec: EnvSpec) -> Needs:
+        sizes = [spec.observation_size + spec.action_size, *self.hidden_sizes]
+        needs = network_needs(self, sizes, self.batch_size, self.members)
+        if self.imagination:  # the first step of the rollouts in one layer, and the transitions that are kept
+            row = max(sizes) + self.imagination.retain * (spec.observation_size + sizes[0])
+            needs["imagination.rollouts or imagination.retain"] = 4 * row * self.imagination.rollouts
+        return needs
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         algorithm_of(trainer).attach(data_of(trainer))

@@ -1,6 +1,7 @@
 """The base of callbacks that train a network of their own beside the policy."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
 import torch
@@ -10,6 +11,15 @@ from torch import Tensor, nn
 from rollforge.common import ranks
 from rollforge.common.seeds import generator_for
 from rollforge.modules.core.optimizer import Adam, store_by_name
+
+
+def network_needs(owner: object, sizes: Sequence[int], rows: int, members: int = 1) -> dict[str, int]:
+    """Return the memory for training perceptrons of these layer sizes with Adam, on batches of `rows`."""
+    name, weights = type(owner).__name__, sum(a * b for a, b in itertools.pairwise(sizes))
+    return {
+        f"the hidden_sizes of {name}" + " or its members" * (members > 1): 16 * members * weights,
+        f"the batch_size of {name}": 4 * members * rows * sum(sizes),
+    }
 
 
 class CompanionModel(Callback):

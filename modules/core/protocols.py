@@ -11,6 +11,9 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor
 
+from rollforge.common.memory import Needs
+from rollforge.envs.base import EnvSpec
+
 if TYPE_CHECKING:
     from rollforge.modules.core.algorithm import Algorithm
 
@@ -80,3 +83,11 @@ class PolicyCompanion(Protocol):
         """Make the networks, without a Trainer."""
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None: ...
+
+
+@runtime_checkable
+class NeedsMemory(Protocol):
+    """A callback that will allocate much. A run that cannot fit is refused before it starts."""
+
+    def memory_needs(self, spec: EnvSpec) -> Needs:
+        """Return the bytes that one rank is sure to need, by the setting that they grow with."""

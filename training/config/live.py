@@ -38,7 +38,7 @@ def separate(key: str, value: Any) -> tuple[Any, LiveObjects]:
         return f"{value.__module__}.{value.__qualname__}", {}
     if isinstance(value, Mapping):
         parts = {name: separate(f"{key}.{name}", part) for name, part in value.items()}
-        plain = {name: part for name, (part, _) in parts.items() if part is not ABSENT}
+        plain = {name: part for name, (part, live) in parts.items() if not (live and part in (ABSENT, {}))}
         return plain, {name: each for _, live in parts.values() for name, each in live.items()}
     if isinstance(value, list | tuple):
         return _separate_entries(key, value)

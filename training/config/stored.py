@@ -58,10 +58,11 @@ def setting_at(config: Any, key: str) -> Any:
 def take_setting(target: Sections, source: Sections, key: str) -> None:
     """Give `target` the value that `source` has for the flag `key`."""
     parent, _, name = key.rpartition(".")
-    holder = setting_at(target, parent)
+    holder, value = setting_at(target, parent), setting_at(source, key)
     if isinstance(holder, dict):
-        holder.get("init_args", holder)[name] = setting_at(source, key)
-    else:
+        settings = holder.get("init_args", holder)
+        settings.update({name: value} if value is not None or name in settings else {})
+    elif parent:
         take_setting(target, source, parent)
 
 

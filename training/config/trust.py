@@ -54,8 +54,10 @@ def module_of(name: str) -> str:
 
 
 def _loaded(name: str) -> object:
-    """Return what a name stands for if that takes no import, and else None."""
+    """Return what a name stands for if that runs nobody else's code, and else None."""
     module, _, last = name.rpartition(".")
+    if module == "rollforge":  # whose names load on first use, from modules of our own
+        return getattr(rollforge, last, None)
     return getattr(sys.modules.get(module), "__dict__", {}).get(last)
 
 

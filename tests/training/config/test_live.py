@@ -1,9 +1,7 @@
 """`rollforge.fit` with Python objects as settings."""
 
-import dataclasses
 import importlib.util
 import os
-from collections.abc import Callable
 
 import gymnasium as gym
 import pytest
@@ -14,7 +12,6 @@ from torch import nn
 
 import rollforge
 from rollforge.datamodules.demonstrations.source import DemonstrationSource
-from rollforge.training.config.config import Config
 
 TINY = {
     "data.num_envs": 2,
@@ -60,37 +57,40 @@ def test_a_live_reward_model_gets_its_stages_and_the_demonstrator_shares_the_env
     assert summary(folder)["best_demo_return"] == reward.assessment["figures"]["best_demo_return"]
 
 
-@dataclasses.dataclass
-class Parts:
-    width: int = 3
-    body: Callable[[int], nn.Module] | None = None
-    encoders: dict[str, Callable[[int], nn.Module]] | None = None
+class Body(nn.Linear):
+    def __init__(self, in_features):
+        super().__init__(in_features, 5)
 
 
-class Modular(rollforge.PPO):
-    def __init__(self, parts: Parts | None = None, **kwargs):
-        super().__init__(**kwargs)
-        self.parts = parts
+def test_networks_are_classes_or_functions_and_a_name_can_take_their_place(monkeypatch):
+    live = {
+        "model.actor.body": Body,
+        "model.critic": {
+            "hidden_sizes": [7],
+            "encoders": {"observation": lambda shape: nn.Linear(*shape, 6)},
+        },
+    }
+    folder = rollforge.fit("ppo/cartpole", TINY | live)
+    shapes = [tuple(weight.shape) for weight in learned(folder)[0].values()]
+    assert {(5, 4), (2, 5), (6, 4), (7, 6)} <= set(shapes)
+    with pytest.raises(
+        rollforge.RollforgeError, match=r"model\.actor\.body, model\.critic\.encoders\.observation"
+    ):
+        rollforge.load_policy(last(folder))
+    rollforge.fit(overrides=live | {"ckpt_path": last(folder), "run.total_steps": 96})
+    assert summary(folder)["env_steps"] == 96
 
-
-@pytest.mark.parametrize(
-    ("settings", "expected"),
-    [
-        ({"model.parts.body": nn.Identity}, Parts(body=nn.Identity)),
-        ({"model.parts": {"width": 5, "encoders": {"eye": len}}}, Parts(5, encoders={"eye": len})),
-        ({"model.init_args.parts": Parts(7)}, Parts(7)),
-    ],
-)
-def test_an_object_reaches_any_depth_of_the_models_settings(monkeypatch, settings, expected):
-    monkeypatch.setattr("probes.Modular", Modular, raising=False)
-    config = Config({"config": "ppo/cartpole", "model": "probes.Modular", **settings}.items())
-    assert config.build().model.parts == expected
+    monkeypatch.setattr("probes.Body", Body, raising=False)
+    critic = {"model.critic.encoders.observation": live["model.critic"]["encoders"]["observation"]}
+    named = rollforge.load_policy(last(folder), overrides=critic | {"model.actor.body": "probes.Body"})
+    assert named.act([0.1] * 4) == rollforge.load_policy(last(folder), overrides=live).act([0.1] * 4)
 
 
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
         ({"model.activatoin": nn.ReLU}, "did you mean model.activation"),
+        ({"model.actor.bodie": Body}, "unknown setting model.actor.bodie"),
         ({"model": nn.Identity()}, "model cannot be a Identity object"),
         ({"run.total_steps": len}, "run.total_steps cannot be"),
         ({"data.env_id": gym.Env()}, "a function that returns a new env"),

@@ -70,6 +70,8 @@ PLANTS = [
     ("data.init_args.env_kwargs", {"deep": [{"deeper": SPEC}]}),
     ("data.dict_kwargs", {"wrappers": ["marker.Thing"]}),
     ("model.init_args.h_term", SPEC),
+    ("model.init_args.actor", {"body": "marker.Thing"}),
+    ("model.init_args.critic", {"encoders": {"observation": SPEC}}),
     ("trainer.callbacks", ["marker.Thing"]),
     ("trainer.callbacks+", SPEC),
     ("trainer.logger", [SPEC]),
