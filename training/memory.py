@@ -28,7 +28,8 @@ def attach_for_training(parts: Parts, ranks_on_this_machine: int) -> None:
     # A batch has its rows, and each layer's output for them, which is as wide as the layer's bias.
     widths = sum(x.numel() for name, x in model.named_parameters() if x.requires_grad and "bias" in name)
     row = 4 * (data.spec.observation_size + widths)
-    estimate.add({"model.batch_size": row * getattr(model, "batch_size", 0)})
+    if isinstance(rows := getattr(model, "batch_size", None), int):
+        estimate.add({"model.batch_size": row * rows})
 
 
 def attach_for_acting(parts: Parts, episodes: int) -> None:

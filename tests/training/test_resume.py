@@ -4,6 +4,8 @@ import pytest
 import torch
 from running import TINY, TINY_PPO, assert_identical, fit, last, launch, learned, load, metrics, summary
 
+from rollforge.common.errors import require
+
 PROBE = "--trainer.callbacks+ probes.Signal"
 
 
@@ -129,3 +131,11 @@ def test_a_checkpoint_that_names_gpus_and_a_vast_replay_is_tested_anywhere(tmp_p
     assert summary(tmp_path / "t")["eval_return"] == pytest.approx(
         summary(tmp_path / "a")["eval_return"], rel=1e-3
     )
+
+
+def test_a_resume_that_is_refused_while_its_state_loads_changes_no_file(tmp_path, refusal, monkeypatch):
+    fit(tmp_path / "a", TINY["ppo"], "--run.total_steps 64")
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+    monkeypatch.setattr("rollforge.Adam.load_state_dict", lambda *_: require(False, "another optimiser"))
+    assert "another optimiser" in refusal("fit --run.total_steps 128 --ckpt_path", last(tmp_path / "a"))
+    assert {path: path.read_bytes() for path in before} == before

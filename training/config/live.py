@@ -1,10 +1,10 @@
 """Settings whose values are Python objects, which no config file or checkpoint can hold."""
 
 import dataclasses
+import os
 import re
 import typing
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -30,8 +30,8 @@ def canonical(key: str) -> str:
 def separate(key: str, value: Any) -> tuple[Any, LiveObjects]:
     """Return the part of a setting's value that is plain data, and the live objects in it."""
     key = canonical(key)
-    if isinstance(value, np.generic | Path):
-        return str(value) if isinstance(value, Path) else value.item(), {}
+    if isinstance(value, np.generic | os.PathLike):
+        return os.fspath(value) if isinstance(value, os.PathLike) else value.item(), {}
     if value is None or isinstance(value, bool | int | float | str):
         return value, {}
     if isinstance(value, type) and (key in _TAKE_CLASSES or key.endswith((".class_path", ".wrapper"))):

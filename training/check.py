@@ -1,0 +1,88 @@
+"""A trial of an env, which says what is wrong with it and which algorithms suit it."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+
+import numpy as np
+
+from rollforge.common.errors import RollforgeError, require
+from rollforge.datamodules.rollout import RolloutDataModule
+from rollforge.envs.base import Array, EnvSpec, Step, VectorEnv
+from rollforge.modules.ppo import PPO
+from rollforge.modules.r2d2 import R2D2
+from rollforge.modules.sac import SAC
+
+_STEPS, _SECONDS, _REPEATED_STEPS = 2_000, 10.0, 50
+
+
+def _random_actions(spec: EnvSpec) -> Array:
+    generator, shape = np.random.default_rng(0), (_STEPS, 1, spec.action_size)
+    if spec.discrete:
+        return generator.integers(spec.action_size, size=shape[:2])
+    low, high = np.where(spec.bounded, spec.action_low, -1), np.where(spec.bounded, spec.action_high, 1)
+    return generator.uniform(low, high, shape).clip(spec.action_low, spec.action_high).astype(np.float32)
+
+
+def _same(first: Step, second: Step) -> bool:
+    return all(np.array_equal(a, b, equal_nan=True) for a, b in zip(first[:5], second[:5], strict=True))
+
+
+def _play(envs: VectorEnv, actions: Array) -> tuple[list[Step], float]:
+    """Return the steps that fit in the time allowed, and their rate."""
+    envs.reset(0)
+    steps, started = [], time.perf_counter()
+    for action in actions:
+        steps.append(step := envs.step(action))
+        for field in ("next_observation", "reward"):
+            require(
+                np.isfinite(getattr(step, field)).all(),
+                f"its {field} is NaN or infinite at step {len(steps)}",
+            )
+        if time.perf_counter() - started > _SECONDS:
+            break
+    return steps, len(steps) / (time.perf_counter() - started)
+
+
+def _warnings(data: RolloutDataModule, actions: Array, steps: list[Step]) -> Iterator[str]:
+    if not any(step.terminated[0] or step.truncated[0] for step in steps) and not data.spec.max_episode_steps:
+        yield f"No episode ended in {len(steps):,} steps, and it has no time limit: set max_episode_steps."
+    if all(np.array_equal(step.next_observation, steps[0].next_observation) for step in steps):
+        yield "Its observation never changed."
+    if not any(step.reward[0] for step in steps):
+        yield "Random actions earned no reward. If rewards are sparse, add curiosity."
+    with contextlib.closing(data.make_envs(1)) as first, contextlib.closing(data.make_envs(1)) as second:
+        first.reset(0)
+        again = [first.step(action) for action in actions[:_REPEATED_STEPS]]
+        if not all(map(_same, again, steps)):
+            yield "One seed gave two results, so a resume cannot be exact: draw from self.np_random."
+        elif not second.load_state_dict(first.state_dict()):
+            yield "It carries state between episodes, so a resume will start new ones."
+
+
+def _verdicts(spec: EnvSpec) -> Iterator[str]:
+    for names, algorithm in (("PPO", PPO()), ("DDPG, SAC, XQC, MBPO, MBSAC", SAC()), ("R2D2, NGU", R2D2())):
+        try:
+            algorithm.build(spec)
+            yield f"  {names}: yes"
+        except RollforgeError as error:
+            yield f"  {names}: no. {error}"
+
+
+def check_env(data: RolloutDataModule) -> None:
+    """Play random actions, and print what they show."""
+    spec, actions = data.spec, _random_actions(data.spec)
+    with contextlib.closing(data.make_envs(1)) as envs:
+        steps, rate = _play(envs, actions)
+    seen = f"images of {spec.image_shape}" if spec.image_shape else f"{spec.observation_size} numbers"
+    taken = f"one of {spec.action_size}" if spec.discrete else f"{spec.action_size} numbers"
+    print(f"{data.env_id} ({envs.backend}) ran {len(steps):,} random steps, at {rate:,.0f} steps/s.")
+    print(f"Observations: {seen}. Actions: {taken}. Time limit: {spec.max_episode_steps or 'none'}.")
+    print(
+        "\n".join(f"Warning: {line}" for line in _warnings(data, actions, steps)) or "No problem was found."
+    )
+    if spec.tasks:
+        print(
+            f"Tasks: {spec.training_tasks} to train on, {spec.held_out_tasks} held out: {spec.task_origin}."
+        )
+    print("\n".join(["Algorithms:", *_verdicts(spec)]))
