@@ -6,7 +6,8 @@ import gymnasium as gym
 import numpy as np
 
 from rollforge.common.ranks import cores_per_rank
-from rollforge.envs.factory import Resources, factory_for
+from rollforge.envs.factories.base import Resources
+from rollforge.envs.factory import factory_for
 
 ENVS, STEPS = 16, 99
 

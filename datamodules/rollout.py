@@ -21,7 +21,8 @@ from rollforge.datamodules.collector import Collector, LearnedReward, require_fi
 from rollforge.datamodules.evaluation import Evaluator
 from rollforge.datamodules.protocols import EnvStepHook, Learner, Policy
 from rollforge.envs.base import EnvSpec, VectorEnv
-from rollforge.envs.factory import EnvFactory, Resources, factory_for
+from rollforge.envs.factories.base import EnvFactory, Resources
+from rollforge.envs.factory import factory_for
 from rollforge.envs.wrappers import Wrapper
 
 UNLIMITED_EPISODE_CUT = 10_000

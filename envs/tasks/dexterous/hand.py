@@ -13,7 +13,7 @@ from rollforge.envs.backends.mujoco_log import quiet_mujoco
 from rollforge.envs.base import Array, EnvError
 from rollforge.envs.rendering import choose_opengl
 from rollforge.envs.tasks.dexterous.hand_model import compile_hand
-from rollforge.envs.tasks.dexterous.rotation import RotationEnvs, Task, yaw_quaternion
+from rollforge.envs.tasks.dexterous.rotation import RotationEnvs, RotationTask, yaw_quaternion
 
 SUBSTEPS, SETTLING_STEPS = 20, 10
 _JOINTS, _LOWEST_START, _TRIES = 24, 0.04, 20
@@ -28,7 +28,7 @@ class HandEnvs(RotationEnvs):
 
     observation_size, goal_size, action_size = 61, 7, 20
 
-    def __init__(self, task: Task, objects: Array, threads: int) -> None:
+    def __init__(self, task: RotationTask, objects: Array, threads: int) -> None:
         super().__init__(task, objects, threads)
         threads = min(threads, self.num_envs)
         self.backend = f"batched MuJoCo, on {threads} thread{'s' * (threads > 1)}, with {task.objects.origin}"

@@ -47,7 +47,7 @@ class Settings:
         return cls(**options)
 
 
-class Task:
+class RotationTask:
     """One kind of rotation env, on one set of objects."""
 
     def __init__(self, kind: type["RotationEnvs"], settings: Settings) -> None:
@@ -86,7 +86,7 @@ class RotationEnvs(VectorEnv):
     states: list[Array]
     """Each env's whole physical state, as a writable view."""
 
-    def __init__(self, task: Task, objects: Array, threads: int) -> None:
+    def __init__(self, task: RotationTask, objects: Array, threads: int) -> None:
         self.task, self.objects, self.spec, self.num_envs = task, objects, task.spec, len(objects)
         self.backend = f"NumPy, with {task.objects.origin}"
         self.goals = np.zeros((self.num_envs, self.goal_size))

@@ -8,7 +8,7 @@ import numpy as np
 from rollforge.envs.base import Array, EnvSpec
 from rollforge.envs.tasks.dexterous.hand import HandEnvs
 from rollforge.envs.tasks.dexterous.hand_model import scene_path
-from rollforge.envs.tasks.dexterous.rotation import RotationEnvs, Settings, Task
+from rollforge.envs.tasks.dexterous.rotation import RotationEnvs, RotationTask, Settings
 from rollforge.envs.tasks.dexterous.stand_ins import RandomPoses, SpinEnvs
 
 Observation = dict[str, Any]
@@ -16,10 +16,10 @@ Observation = dict[str, Any]
 _KINDS: dict[str, type[RotationEnvs]] = {"hand": HandEnvs, "spin": SpinEnvs, "poses": RandomPoses}
 
 
-def make_task(kind: str, options: dict[str, Any]) -> Task:
+def make_task(kind: str, options: dict[str, Any]) -> RotationTask:
     if kind == "hand":
         scene_path()
-    return Task(_KINDS[kind], Settings.of(options))
+    return RotationTask(_KINDS[kind], Settings.of(options))
 
 
 def spaces_of(spec: EnvSpec) -> tuple[gym.spaces.Dict, gym.spaces.Box]:

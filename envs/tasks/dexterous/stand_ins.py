@@ -3,7 +3,7 @@
 import numpy as np
 
 from rollforge.envs.base import Array
-from rollforge.envs.tasks.dexterous.rotation import RotationEnvs, Task, yaw_quaternion
+from rollforge.envs.tasks.dexterous.rotation import RotationEnvs, RotationTask, yaw_quaternion
 
 
 class SpinEnvs(RotationEnvs):
@@ -11,7 +11,7 @@ class SpinEnvs(RotationEnvs):
 
     shapes = ("tall", "flat")
 
-    def __init__(self, task: Task, objects: Array, threads: int) -> None:
+    def __init__(self, task: RotationTask, objects: Array, threads: int) -> None:
         super().__init__(task, objects, threads)
         extents = np.array([task.objects.meshes[i].extents for i in objects])
         self._drift = np.where(extents[:, 2] > extents[:, 0], 0.25, -0.25)
@@ -32,7 +32,7 @@ class SpinEnvs(RotationEnvs):
 class RandomPoses(RotationEnvs):
     """Pre-training's samples: each episode shows an object in two orientations, uniform over all."""
 
-    def __init__(self, task: Task, objects: Array, threads: int) -> None:
+    def __init__(self, task: RotationTask, objects: Array, threads: int) -> None:
         super().__init__(task, objects, threads)
         self._orientation = np.zeros((self.num_envs, 4))
         self.states = list(self._orientation)

@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 
 from rollforge.envs.backends.mujoco_batch import BatchedMujoco
-from rollforge.envs.factory import Resources, factory_for
+from rollforge.envs.factories.base import Resources
+from rollforge.envs.factory import factory_for
 
 TASKS = ["Hopper-v5", "Walker2d-v5", "HalfCheetah-v5", "Swimmer-v5", "Ant-v5", "Humanoid-v5"]
 OPTIONS = [

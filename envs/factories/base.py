@@ -1,0 +1,77 @@
+"""What every factory of vector envs offers."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium as gym
+
+from rollforge.envs.backends.workers import Maker, WorkerEnvs
+from rollforge.envs.base import Array, EnvError, EnvSpec, VectorEnv
+from rollforge.envs.spaces import Space, flatten_observation
+from rollforge.envs.wrappers import Wrapper
+
+Registered = gym.envs.registration.EnvSpec
+
+_MIN_CORES_FOR_WORKERS = 4  # on two cores, workers are slower than a loop even for MuJoCo
+
+
+@dataclasses.dataclass(frozen=True)
+class Resources:
+    cores: int = 1
+    num_workers: int | None = None
+    """Null chooses the fastest back end."""
+    timeout: float | None = None
+
+
+ONE_CORE = Resources()
+
+
+class EnvFactory:
+    """Has checked one env, and makes vector envs of it."""
+
+    spec: EnvSpec
+    spaces: tuple[Space, Space]
+    """Of observations and of actions, as the env itself has them."""
+
+    def __init__(
+        self, registered: Registered, env_kwargs: dict[str, Any], wrappers: Sequence[Wrapper]
+    ) -> None:
+        if wrappers:
+            raise EnvError(
+                f"data.wrappers does not apply to {registered.id}: data.env_kwargs has its options"
+            )
+
+    @staticmethod
+    def takes(registered: Registered) -> bool:
+        """Whether this factory is the one for an entry of Gymnasium's registry."""
+        raise NotImplementedError
+
+    def make(self, num_envs: int, resources: Resources = ONE_CORE, held_out: bool = False) -> VectorEnv:
+        """With `held_out`, a multi-task env's tasks include those that are only evaluated."""
+        raise NotImplementedError
+
+    def make_filmed(self, index: int) -> VectorEnv:
+        """Return one env that can `render`, with the task of evaluation's env `index`."""
+        raise NotImplementedError
+
+    def flatten(self, observation: Any) -> Array:
+        """Turn one of the env's own observations into a vector env's."""
+        return flatten_observation(self.spaces[0], observation)
+
+    def compute_reward(self, achieved: Array, desired: Array) -> Array:
+        """Return a goal env's rewards for rows of goals."""
+        raise NotImplementedError
+
+    @property
+    def surfaces(self) -> Array:
+        """Points and normals of each task's object, [tasks, points, 6]."""
+        raise EnvError("point clouds need an env with objects, such as rollforge/Hand-v0")
+
+
+def spread(make: Maker, num_envs: int, resources: Resources, kind: str, cheap: bool = False) -> VectorEnv:
+    """Make envs in workers if that is asked for or pays, and else in this process."""
+    workers, cores = resources.num_workers, resources.cores
+    if workers is None:
+        workers = 0 if cheap or num_envs == 1 or cores < _MIN_CORES_FOR_WORKERS else cores
+    return WorkerEnvs(make, num_envs, workers, kind, resources.timeout) if workers else make(num_envs)

@@ -1,0 +1,90 @@
+"""Any Gymnasium env: on batched MuJoCo if that has its task, and else one env at a time."""
+
+import contextlib
+import dataclasses
+import functools
+import inspect
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium as gym
+
+from rollforge.envs import lookup
+from rollforge.envs.backends.in_process import InProcessEnvs, check_interface
+from rollforge.envs.base import Array, EnvError, VectorEnv
+from rollforge.envs.factories.base import ONE_CORE, EnvFactory, Registered, Resources, spread
+from rollforge.envs.goals import GoalReward
+from rollforge.envs.rendering import choose_opengl, follow_the_robot, silence_pygame
+from rollforge.envs.spaces import describe
+from rollforge.envs.tasks.locomotion import TASKS, Task
+from rollforge.envs.wrappers import Wrapper, wrap
+
+log = logging.getLogger("rollforge")
+
+_CHEAP_ENVS = ("gymnasium.envs.classic_control", "gymnasium.envs.toy_text", "rollforge.")
+
+
+class GymnasiumFactory(EnvFactory):
+    @staticmethod
+    def takes(registered: Registered) -> bool:
+        return True
+
+    def __init__(
+        self, registered: Registered, env_kwargs: dict[str, Any], wrappers: Sequence[Wrapper]
+    ) -> None:
+        self._wrappers = wrappers
+        with contextlib.closing(lookup.make_first(registered, env_kwargs)) as env:
+            assert env.spec is not None
+            self._recipe, wrapped = env.spec, wrap(env, wrappers)
+            self.spec, self.spaces = describe(wrapped), (wrapped.observation_space, wrapped.action_space)
+            check_interface(wrapped)
+            self._task = self._batched_task(env, self._recipe)
+            self._metadata, self._is_mujoco = env.metadata, hasattr(env.unwrapped, "mujoco_renderer")
+        if self._task:
+            low, high = self._task.alive_bounds(self.spec.observation_size).tolist()
+            self.spec = dataclasses.replace(self.spec, alive_bounds=(tuple(low), tuple(high)))
+
+    def _batched_task(self, env: gym.Env[Any, Any], recipe: Registered) -> Task | None:
+        entry_point = recipe.entry_point
+        if not isinstance(entry_point, str) or entry_point not in TASKS:
+            return None
+        parameters = inspect.signature(type(env.unwrapped)).parameters
+        settings = {name: value.default for name, value in parameters.items() if name != "xml_file"}
+        lacking = [name for name in recipe.kwargs if name not in settings]
+        lacking += [wrapper.name for wrapper in recipe.additional_wrappers]
+        lacking += ["wrappers"] if self._wrappers else []
+        if lacking:
+            log.info(f"Batched MuJoCo lacks {', '.join(lacking)}, so Gymnasium's own, slower env is used.")
+            return None
+        return TASKS[entry_point](env.unwrapped.model, settings | recipe.kwargs)  # type: ignore[attr-defined]
+
+    def make(self, num_envs: int, resources: Resources = ONE_CORE, held_out: bool = False) -> VectorEnv:
+        if resources.num_workers is None and self._task:
+            from rollforge.envs.backends.mujoco_batch import BatchedMujoco
+
+            return BatchedMujoco(self._task, self.spec, num_envs, resources.cores)
+        cheap = str(self._recipe.entry_point).startswith(_CHEAP_ENVS)
+        make_one = functools.partial(lookup.make_again, self._recipe, self._wrappers)
+        return spread(functools.partial(InProcessEnvs, make_one), num_envs, resources, "Gymnasium", cheap)
+
+    def make_filmed(self, index: int) -> VectorEnv:
+        if "rgb_array" not in self._metadata.get("render_modes", ()):
+            raise EnvError(f"{self._recipe.id} has no render mode rgb_array")
+        if self._is_mujoco:
+            choose_opengl()
+        silence_pygame()
+        kwargs = self._recipe.kwargs | {"render_mode": "rgb_array"}
+        env = lookup.make_again(dataclasses.replace(self._recipe, kwargs=kwargs), self._wrappers)
+        if self._is_mujoco:
+            follow_the_robot(env.unwrapped)
+        envs = InProcessEnvs(lambda: env, 1)
+        envs.frame_rate = self._metadata.get("render_fps") or envs.frame_rate
+        return envs
+
+    @functools.cached_property
+    def _goal_reward(self) -> GoalReward:
+        return GoalReward(lookup.make_again(self._recipe, self._wrappers))
+
+    def compute_reward(self, achieved: Array, desired: Array) -> Array:
+        return self._goal_reward(achieved, desired)
