@@ -1,0 +1,1 @@
+"""Commands that run side by side, on this machine or on a cluster."""
