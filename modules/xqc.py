@@ -1,7 +1,7 @@
 """XQC (Palenicek et al. 2025). `N` is the batch size, `A` the action size and `K` the number of atoms."""
 
 import math
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from tensordict import TensorDict
@@ -26,7 +26,8 @@ _ATOMS, _LIMIT, _MOMENTUM = 101, 5.0, 0.01
 class XQC(OffPolicyAlgorithm):
     """SAC with batch normalisation, weights of unit length and categorical critics, for few env steps."""
 
-    fixed_settings = ("hidden_sizes",)
+    initial_settings: ClassVar[dict[str, str | None]] = {"temperature": "log_temperature"}
+    fixed_settings = ("hidden_sizes", "temperature")
     atoms: Tensor
 
     def __init__(

@@ -1,12 +1,14 @@
-"""MBPO's buffer of imagined transitions."""
+"""Rollouts in a world model, and MBPO's buffer of them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from tensordict import TensorDict
 from torch import Tensor
 
+from rollforge.common.devices import batch_on, for_saving
 from rollforge.common.errors import require_fraction, require_positive
 from rollforge.modules.core.algorithm import Algorithm
 
@@ -34,6 +36,33 @@ class Imagination:
     def __post_init__(self) -> None:
         require_positive(rollouts=self.rollouts, retain=self.retain)
         require_fraction(real_ratio=self.real_ratio)
+
+
+class ImaginedReplay:
+    """The newest imagined transitions."""
+
+    def __init__(self) -> None:
+        self._rows = TensorDict(batch_size=[0])
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def extend(self, fresh: TensorDict, capacity: int) -> None:
+        room = capacity - len(fresh)
+        self._rows = TensorDict.cat([self._rows[-room:], fresh]) if len(self) and room else fresh
+
+    def fill(self, batch: TensorDict, real_ratio: float, draw: dict[str, Any]) -> None:
+        """Overwrite all but the first rows of each batch, [updates, N]. `draw` comes from `drawn_on`."""
+        real = int(real_ratio * batch.shape[-1])
+        imagined = self._rows[torch.randint(len(self), (*batch.shape[:-1], batch.shape[-1] - real), **draw)]
+        for name, values in batch.items():  # an imagined row has no further fields, and no next step
+            values[:, real:] = imagined.get(name, 0)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: for_saving(values) for name, values in self._rows.items()}
+
+    def load_state_dict(self, state: dict[str, Any], device: torch.device) -> None:
+        self._rows = batch_on(TensorDict(state, batch_size=[len(state.get("reward", ()))]).clone(), device)
 
 
 @torch.no_grad()

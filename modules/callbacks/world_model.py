@@ -11,12 +11,12 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from rollforge.common import ranks
-from rollforge.common.devices import batch_on, drawn_on, for_saving
+from rollforge.common.devices import batch_on, drawn_on
 from rollforge.common.errors import RollforgeError, require, require_non_negative, require_positive
 from rollforge.common.memory import Needs
 from rollforge.common.seeds import seeded_weights
 from rollforge.envs.base import EnvSpec
-from rollforge.modules.callbacks.imagination import Imagination, roll_out, rollout_errors
+from rollforge.modules.callbacks.imagination import Imagination, ImaginedReplay, roll_out, rollout_errors
 from rollforge.modules.core.access import algorithm_of, data_of
 from rollforge.modules.core.algorithm import Algorithm
 from rollforge.modules.core.companion import CompanionModel, network_needs
@@ -109,7 +109,7 @@ class EnsembleWorldModel(CompanionModel):
         self.horizons, self.horizon_steps, self.imagination = horizons, horizon_steps, imagination
         self.mean_loss = mean_loss
         self._next_fit = 0
-        self._imagined: TensorDict | None = None
+        self._imagined = ImaginedReplay()
 
     def check_pairing(self, algorithm: Algorithm) -> None:
         name = type(algorithm).__name__
@@ -188,7 +188,7 @@ class EnsembleWorldModel(CompanionModel):
             self._next_fit = (data.env_steps // self.fit_every + 1) * self.fit_every
             self.fit()
             self._score_rollouts()
-        if self.imagination and (due or self._imagined is None):
+        if self.imagination and (due or not self._imagined):
             self._imagine(self.imagination)
         algorithm.record({"world_model/horizon": self.horizon})
 
@@ -218,9 +218,8 @@ class EnsembleWorldModel(CompanionModel):
         count = len(train.inputs)
         batches = min(*ranks.gather(math.ceil(count / self.batch_size)), self.max_epoch_batches or count)
         orders = torch.stack([torch.randperm(count, **self._draw()) for _ in range(self.members)])
-        for rows in orders[:, torch.arange(batches * self.batch_size, device=self._device) % count].split(
-            self.batch_size, dim=1
-        ):
+        places = torch.arange(batches * self.batch_size, device=self._device) % count
+        for rows in orders[:, places].split(self.batch_size, dim=1):
             self._updater(
                 inputs=train.inputs[rows], targets=train.targets[rows], terminated=train.terminated[rows]
             )
@@ -292,19 +291,12 @@ class EnsembleWorldModel(CompanionModel):
         algorithm = self._algorithm
         starts = algorithm.data.replay.sample((settings.rollouts,), self.generator)["observation"]
         fresh = roll_out(self.imagined_step, algorithm, starts.to(algorithm.device), self.horizon)
-        room = settings.retain * settings.rollouts * self.horizon - len(fresh)
-        kept = [self._imagined[-room:]] if self._imagined is not None and room else []
-        self._imagined = TensorDict.cat([*kept, fresh])
+        self._imagined.extend(fresh, capacity=settings.retain * settings.rollouts * self.horizon)
         algorithm.record({"world_model/imagined_size": len(self._imagined)})
 
     def on_sample(self, algorithm: Algorithm, batch: TensorDict) -> None:
-        if self.imagination and self._imagined is not None:
-            real = int(self.imagination.real_ratio * batch.shape[-1])
-            shape = (*batch.shape[:-1], batch.shape[-1] - real)
-            rows = torch.randint(len(self._imagined), shape, **self._draw())
-            imagined = self._imagined[rows]
-            for name, values in batch.items():  # an imagined row has no further fields, and no next step
-                values[:, real:] = imagined.get(name, 0)
+        if self.imagination and self._imagined:
+            self._imagined.fill(batch, self.imagination.real_ratio, self._draw())
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"next_fit": self._next_fit}
@@ -314,11 +306,7 @@ class EnsembleWorldModel(CompanionModel):
         self._next_fit = state_dict["next_fit"]
 
     def replay_state_dict(self) -> dict[str, Any]:
-        return {} if self._imagined is None else {name: for_saving(x) for name, x in self._imagined.items()}
+        return self._imagined.state_dict()
 
     def load_replay_state_dict(self, state: dict[str, Any] | None) -> None:
-        self._imagined = None
-        if state:
-            self._imagined = batch_on(
-                TensorDict(state, batch_size=[len(state["reward"])]).clone(), self._device
-            )
+        self._imagined.load_state_dict(state or {}, self._device)

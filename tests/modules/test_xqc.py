@@ -75,6 +75,12 @@ def test_a_resume_may_change_the_number_of_envs(tmp_path, xqc):
     assert run.model.return_scale.moments.count.item() == pytest.approx(100, abs=0.01)
 
 
+def test_a_new_first_temperature_wins_over_init_from_and_is_refused_on_a_resume(tmp_path, xqc, refusal):
+    flags = ["--model.temperature 0.5 --run.total_steps 10 --run.init_from", last(tmp_path)]
+    assert fit(tmp_path / "b", TINY["xqc"], *flags).model.log_temperature.exp().item() == pytest.approx(0.5)
+    assert "temperature cannot change" in refusal("fit --model.temperature 0.5 --ckpt_path", last(tmp_path))
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
