@@ -1,10 +1,8 @@
 """Proximal policy optimisation (Schulman et al. 2017). `B` envs, `T` steps, `N = B * T` samples."""
 
-import dataclasses
 import itertools
 import math
 import operator
-from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
 import torch
@@ -18,7 +16,6 @@ from rollforge.common.seeds import generator_for
 from rollforge.datamodules.replays.best_episodes import EpisodeStore
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
-from rollforge.envs.groups import Group
 from rollforge.modules.core.algorithm import Algorithm
 from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.core.schedules import Schedule, scheduled
@@ -27,7 +24,7 @@ from rollforge.modules.losses.ppo import approximate_kl, clipped_policy_loss, cl
 from rollforge.modules.losses.returns import explained_variance, generalized_advantage
 from rollforge.modules.networks.builder import build_network, init_orthogonal
 from rollforge.modules.networks.distributions import ActionBound, ActionScaler, Categorical, Gaussian
-from rollforge.modules.networks.encoder import Encoder, chosen_groups, unread_groups
+from rollforge.modules.networks.encoder import unread_groups
 from rollforge.modules.networks.mlp import Activation
 from rollforge.modules.networks.normalizer import (
     ObservationNormalizer,
@@ -35,6 +32,7 @@ from rollforge.modules.networks.normalizer import (
     observation_normalizer,
 )
 from rollforge.modules.networks.settings import NetworkSettings, actor_and_critic, require_no_memory
+from rollforge.modules.networks.trunk import build_trunk
 
 
 class PPO(Algorithm):
@@ -196,12 +194,15 @@ class PPO(Algorithm):
         )
         self.returns = RunningMoments()
         self.unread_groups = unread_groups(spec.groups, self.actor_settings)
-        groups, networks = self._build_trunk(spec.groups)
+        settings, shared = (self.actor_settings, self.critic_settings), not self.separate_optimizers
+        self.trunk, groups, networks = build_trunk(
+            spec.groups, settings, shared, self.conv_channels, self.shared_sizes, self.activation
+        )
         self.actor, self.critic = (
             build_network(
-                groups, settings, size, self.hidden_sizes, self.activation, conv_channels=self.conv_channels
+                groups, own, size, self.hidden_sizes, self.activation, conv_channels=self.conv_channels
             )
-            for settings, size in zip(networks, (spec.action_size, 1), strict=True)
+            for own, size in zip(networks, (spec.action_size, 1), strict=True)
         )
         self.distribution = (
             Categorical() if spec.discrete else Gaussian(spec.action_size, self.initial_log_std)
@@ -211,26 +212,6 @@ class PPO(Algorithm):
             self.trunk.init_orthogonal()
             init_orthogonal(self.actor, output_gain=0.01 * math.sqrt(2))
             init_orthogonal(self.critic)
-
-    def _build_trunk(self, groups: Sequence[Group]) -> tuple[Sequence[Group], list[NetworkSettings]]:
-        """Share the encoders where both networks would have the same. Return what is left to each network."""
-        actor, critic = networks = [self.actor_settings, self.critic_settings]
-        same = (
-            chosen_groups(groups, actor) == chosen_groups(groups, critic)
-            and actor.encoders is critic.encoders
-        )
-        if same and not self.separate_optimizers:
-            self.trunk = Encoder(
-                groups, self.conv_channels, self.shared_sizes, self.activation, settings=actor
-            )
-            rest = [dataclasses.replace(each, inputs=None, encoders=None) for each in networks]
-            return [Group("features", (self.trunk.size,))], rest
-        require(
-            not self.shared_sizes,
-            "shared_sizes needs an actor and a critic with the same inputs and encoders",
-        )
-        self.trunk = Encoder([Group("observation", (sum(group.size for group in groups),))], ())
-        return groups, networks
 
     def setup(self, stage: str) -> None:
         super().setup(stage)

@@ -12,6 +12,7 @@ from rollforge.envs.base import Array, EnvSpec, Step, VectorEnv
 from rollforge.modules.ppo import PPO
 from rollforge.modules.r2d2 import R2D2
 from rollforge.modules.sac import SAC
+from rollforge.modules.xqc import XQC
 
 _STEPS, _SECONDS, _REPEATED_STEPS = 2_000, 10.0, 50
 
@@ -61,7 +62,12 @@ def _warnings(data: RolloutDataModule, actions: Array, steps: list[Step]) -> Ite
 
 
 def _verdicts(spec: EnvSpec) -> Iterator[str]:
-    for names, algorithm in (("PPO", PPO()), ("DDPG, SAC, XQC, MBPO, MBSAC", SAC()), ("R2D2, NGU", R2D2())):
+    for names, algorithm in (
+        ("PPO", PPO()),
+        ("DDPG, SAC", SAC()),
+        ("XQC, MBPO, MBSAC", XQC()),
+        ("R2D2, NGU", R2D2()),
+    ):
         try:
             algorithm.build(spec)
             yield f"  {names}: yes"
@@ -78,6 +84,8 @@ def check_env(data: RolloutDataModule) -> None:
     taken = f"one of {spec.action_size}" if spec.discrete else f"{spec.action_size} numbers"
     print(f"{data.env_id} ({envs.backend}) ran {len(steps):,} random steps, at {rate:,.0f} steps/s.")
     print(f"Observations: {seen}. Actions: {taken}. Time limit: {spec.max_episode_steps or 'none'}.")
+    if len(spec.groups) > 1:
+        print(f"Groups: {', '.join(f'{group.name} {list(group.shape)}' for group in spec.groups)}.")
     print(
         "\n".join(f"Warning: {line}" for line in _warnings(data, actions, steps)) or "No problem was found."
     )

@@ -32,12 +32,14 @@ class RunningMoments(nn.Module):
     @torch.no_grad()
     def update(self, samples: Tensor) -> None:
         """Merge in samples, [..., *shape]. Every rank must call this."""
+        if not self.mean.numel():
+            return
         offsets = samples.reshape(-1, *self.mean.shape).double() - self.mean
         sums = torch.stack(
             [torch.full_like(self.mean, len(offsets)), offsets.sum(0), offsets.square().sum(0)]
         )
         added, first, second = sum_over_ranks(sums)
-        total = self.count + added.flatten()[:1].sum()
+        total = self.count + added.flatten()[0]
         self.variance.copy_((self.variance * self.count + second) / total - (first / total).square())
         self.mean.add_(first / total)
         self.count.copy_(total)

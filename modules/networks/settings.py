@@ -57,7 +57,7 @@ def actor_and_critic(
     actor, critic = actor or NetworkSettings(), critic or NetworkSettings()
     return actor, replace(
         critic,
-        encoders=actor.encoders if critic.encoders is None else critic.encoders,
+        encoders=(actor.encoders or {}) | critic.encoders if critic.encoders else actor.encoders,
         memory=critic.memory or actor.memory,
         memory_size=critic.memory_size or actor.memory_size,
     )

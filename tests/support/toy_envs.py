@@ -76,7 +76,6 @@ class Spaces(gym.Env):
             "vector": spaces.Box(0, 1, (2,)),
             "nested": spaces.Dict(a=spaces.Box(0, 1, (2,)), b=spaces.Tuple([spaces.Discrete(3, start=1)])),
             "image": spaces.Box(0, 255, (64, 64, 3), np.uint8),
-            "nested image": spaces.Dict(a=spaces.Box(0, 255, (64, 64, 3), np.uint8)),
             "text": spaces.Text(5),
         }[observations]
         self.action_space = {
@@ -146,6 +145,15 @@ class Robot(gym.Env):
 
     def step(self, action):
         return self.observe(), float(np.sum(action)), False, False, {}
+
+
+class CameraOnly(gym.ObservationWrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.observation_space = env.observation_space["camera"]
+
+    def observation(self, observation):
+        return observation["camera"]
 
 
 gym.register("Robot-v0", Robot, max_episode_steps=9)

@@ -67,6 +67,16 @@ def test_own_networks_train_and_the_export_takes_only_what_the_actor_reads(tmp_p
         np.testing.assert_allclose(exported.module()(*inputs, *memory)[0][0], policy.act(raw), atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    "flags", [f"{TINY['sac']} --model.normalize_observations true", DDPG], ids=["sac", "ddpg"]
+)
+def test_a_single_image_is_replayed_as_bytes_and_goes_through_convolutions(tmp_path, flags):
+    camera = [{"wrapper": "toy_envs.CameraOnly"}]
+    run = fit(tmp_path, flags, ROBOT, "--run.total_steps 50 --data.wrappers", camera)
+    assert run.data.replay[:]["observation"].dtype == torch.uint8
+    assert any("convolutions" in name for name in run.trainer.optimizers[0].names)
+
+
 def test_mbsac_takes_a_body_too(tmp_path):
     model = fit(tmp_path, TINY["mbsac"], "--run.total_steps 60 --model.critic.body own_algorithms.Body").model
     first, second = (body[0].weight for body in model.critics.bodies)
