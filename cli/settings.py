@@ -20,8 +20,11 @@ def settings_from(arguments: Sequence[str]) -> Iterator[Setting]:
         name, equals, value = word[2:].partition("=")
         if equals:
             yield name, value
+        elif words and not words[0].startswith("--"):
+            yield name, words.pop(0)
         else:
-            yield name, words.pop(0) if words and not words[0].startswith("--") else ABSENT
+            require(name.endswith(("help", "print_config")), f"{word} needs a value")
+            yield name, ABSENT
 
 
 def config_from(arguments: Sequence[str], command: str = "fit") -> Config:

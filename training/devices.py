@@ -31,11 +31,9 @@ def choose_accelerator(setting: str | Accelerator) -> Accelerator:
     require(
         setting in AcceleratorRegistry, f"trainer.accelerator must be cpu, cuda or auto, but is {setting}"
     )
-    accelerator: Accelerator = AcceleratorRegistry.get(setting)
-    require(
-        accelerator.is_available(), f"this machine has no {setting} device: use --trainer.accelerator cpu"
-    )
-    return accelerator
+    kind: type[Accelerator] = AcceleratorRegistry[setting]["accelerator"]
+    require(kind.is_available(), f"this machine has no {setting} device: use --trainer.accelerator cpu")
+    return kind()
 
 
 def choose_devices(accelerator: Accelerator, setting: Any) -> list[torch.device]:

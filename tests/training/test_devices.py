@@ -5,9 +5,10 @@ from pathlib import Path
 import pytest
 import torch
 from lightning.pytorch.accelerators import CPUAccelerator, MPSAccelerator
-from running import TINY, config, fit, last, metrics, summary, words
+from running import TINY, config, fit, last, load, metrics, summary, words
 
 from rollforge.cli.settings import settings_from
+from rollforge.common.errors import Stopped
 from rollforge.training.config.config import Config
 from rollforge.training.plugins.strategy import TIMEOUT_FOR_STAGES, USUAL_TIMEOUT
 from rollforge.training.run import Run
@@ -115,3 +116,11 @@ def test_a_preset_that_pins_the_cpu_says_that_a_gpu_is_idle(monkeypatch, caplog,
     monkeypatch.setattr("rollforge.common.errors.log.propagate", False)
     run.train()
     assert caplog.text.count("--trainer.accelerator cuda uses it") == notices
+
+
+def test_slurms_warning_signal_saves_the_run(tmp_path, slurm):
+    slurm({"SLURM_NTASKS": "1", "SLURM_PROCID": "0", "TEST_SIGNAL": "SIGUSR1:64:0"})
+    with pytest.raises(Stopped) as stop:
+        fit(tmp_path / "a", TINY["ppo"], "--run.total_steps 640 --trainer.callbacks+ probes.Signal")
+    assert load(stop.value.checkpoint)["rollforge"]["env_steps"] == 64
+    assert not list(tmp_path.rglob("hpc_*"))

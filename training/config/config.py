@@ -82,7 +82,6 @@ class Config:
     def _take(self, name: str, value: Any) -> Iterator[Setting]:
         """Yield what the parser needs of one setting, and keep the rest."""
         if name == "ckpt_path":
-            require(value is not live.ABSENT, "--ckpt_path needs a value")
             self.checkpoint_path = None if value in (None, "null") else Path(value).expanduser()
         elif live.canonical(name) == "run.trust":
             self._trusted |= set(re.findall(r"[\w.]+", str(value)))
