@@ -24,7 +24,7 @@ test-floors: $(FLOORS)/.installed
 $(FLOORS)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(FLOORS)
 	$(FLOORS)/bin/python tests/support/floors.py > $(FLOORS)/constraints.txt
-	$(FLOORS)/bin/pip install --quiet -c $(FLOORS)/constraints.txt -e '.[atari,export,hand,minari,minigrid,video]' \
+	$(FLOORS)/bin/pip install --quiet -c $(FLOORS)/constraints.txt -e '.[atari,export,hand,minari,minigrid,search,slurm,video]' \
 		hypothesis 'minari[create]' onnxruntime pytest pytest-xdist
 	touch $@
 

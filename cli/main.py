@@ -17,6 +17,7 @@ COMMANDS = {
     "fit": "train from --config, or resume from --ckpt_path",
     "test": "score the policy of --ckpt_path",
     "sweep": "run --config for several --seeds and a --grid of settings",
+    "search": "look for the best settings of --config within a --space, with Optuna",
     "report": "make a table and learning curves from run folders",
     "check": "try --data.env_id, and say which algorithms suit it",
     "collect": "record --episodes of --ckpt_path as demonstrations, in the folder --out",

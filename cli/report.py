@@ -8,7 +8,7 @@ from rollforge.common.errors import require
 from rollforge.common.files import write_text
 from rollforge.results import curves, tables
 from rollforge.results.groups import group_runs
-from rollforge.results.runs import read_runs
+from rollforge.results.runs import find_results
 
 _TITLE = "# Report\n\n![Learning curves](curves.png)\n\n"
 
@@ -23,7 +23,7 @@ def report(arguments: Sequence[str]) -> None:
         "--out", type=Path, default="runs/report", help="gets report.md and curves.png (default: %(default)s)"
     )
     options = parser.parse_intermixed_args(arguments)
-    runs, problems = read_runs([path.expanduser() for path in options.runs], options.metric)
+    runs, _, problems = find_results([path.expanduser() for path in options.runs], options.metric)
     require(
         runs, "no finished run to report: " + "; ".join(f"{k}: {v}" for k, v in list(problems.items())[:3])
     )

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rollforge.common import yaml_text
 from rollforge.common.errors import RollforgeError, require
@@ -16,6 +16,10 @@ from rollforge.common.migrations import migrate
 _BOOKKEEPING = {"seed_everything", "model.compile", "data.num_workers", "trainer.enable_progress_bar"}
 _BOOKKEEPING |= {f"run.{name}" for name in ("dir", "threads", "save_replay", "videos")}
 _BOOKKEEPING |= {f"run.{name}_every" for name in ("log", "eval", "checkpoint", "keep")}
+
+
+SEARCH_FILE, FRESH = "search.json", "fresh"
+"""What marks a search's folder, and its subfolder for the runs on fresh seeds."""
 
 
 @dataclass
@@ -38,9 +42,13 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def _folders(path: Path) -> Iterator[Path]:
-    """Yield the runs at or under a path, those that a sweep has yet to start included."""
+    """Yield the runs and searches at or under a path, with the runs that a sweep has yet to start."""
     if (path / "config.yaml").exists():
         yield path  # its subfolders are stages
+        return
+    if (path / SEARCH_FILE).exists():
+        yield path  # its trials are no sample of any settings
+        yield from _folders(path / FRESH)
         return
     if (path / "sweep.json").exists():
         jobs = read_json(path / "sweep.json").get("jobs", [])
@@ -63,10 +71,16 @@ def _flatten(config: Any, key: str = "") -> Iterator[tuple[str, Any]]:
         yield key, config
 
 
+def learning_settings(config: Any) -> dict[str, Any]:
+    """Return a config's settings by flag name, without those that do not change what is learned."""
+    return {key: value for key, value in _flatten(config) if key not in _BOOKKEEPING}
+
+
 def _read(folder: Path, metric: str) -> RunRecord:
     require((folder / "config.yaml").exists(), "missing: there is no run here")
     text = read_text(folder / "config.yaml", yaml_text.MAX_MEGABYTES)
-    settings = dict(_flatten(yaml_text.parse(text, "its config.yaml")))
+    config = yaml_text.parse(text, "its config.yaml")
+    settings = dict(_flatten(config))
     seed = str(settings.get("seed_everything"))
     require(
         seed.isdecimal() and isinstance(settings.get("data.env_id"), str), "its config.yaml is not a run's"
@@ -79,25 +93,35 @@ def _read(folder: Path, metric: str) -> RunRecord:
     score = summary.get(metric, curve[max(curve)] if curve else None)
     if not isinstance(score, int | float):
         raise RollforgeError(f"it has no {metric}")
-    kept = {key: value for key, value in settings.items() if key not in _BOOKKEEPING}
     steps = summary.get("env_steps", reached)
     require(isinstance(steps, int | float) and 0 <= steps < math.inf, f"{folder / 'summary.json'} is damaged")
-    return RunRecord(folder, int(seed), kept, curve, int(steps), score)
+    return RunRecord(folder, int(seed), learning_settings(config), curve, int(steps), score)
 
 
-def read_runs(paths: Sequence[Path], metric: str) -> tuple[list[RunRecord], dict[Path, str]]:
-    """Return the finished runs under some paths, and why each of the others is left out."""
-    runs, problems, seen = [], {}, set()
+class Found(NamedTuple):
+    runs: list[RunRecord]
+    """Those that have finished."""
+    searches: list[Path]
+    problems: dict[Path, str]
+    """Why each of the other runs is left out."""
+
+
+def find_results(paths: Sequence[Path], metric: str) -> Found:
+    found, seen = Found([], [], {}), set()
     for path in paths:
         try:
             folders = list(_folders(path)) or [path]
         except (RollforgeError, OSError) as error:
-            folders, problems[path] = [], str(error)
+            folders, found.problems[path] = [], str(error)
         for folder in folders:
             if folder.resolve() not in seen:
                 seen.add(folder.resolve())
                 try:
-                    runs.append(_read(folder, metric))
+                    if (folder / SEARCH_FILE).exists():
+                        read_json(folder / SEARCH_FILE)  # for its version
+                        found.searches.append(folder)
+                    else:
+                        found.runs.append(_read(folder, metric))
                 except (RollforgeError, OSError) as error:
-                    problems[folder] = str(error)
-    return runs, problems
+                    found.problems[folder] = str(error)
+    return found

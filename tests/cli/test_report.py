@@ -6,7 +6,7 @@ from matplotlib.image import imread
 
 from rollforge.results.curves import common_curve
 from rollforge.results.groups import group_runs
-from rollforge.results.runs import read_runs
+from rollforge.results.runs import find_results
 
 
 def write_run(folder, seed, curve, finished=True, env_id="Hopper-v5", **model):
@@ -60,7 +60,7 @@ def test_unfinished_unequal_damaged_and_missing_runs_are_named(tmp_path, command
     ):
         assert note in output
     assert "unequal length" in output
-    steps, values = common_curve(group_runs(read_runs([tmp_path], "eval_return")[0])[0])
+    steps, values = common_curve(group_runs(find_results([tmp_path], "eval_return")[0])[0])
     assert (steps.tolist(), values.tolist()) == ([0, 50, 100], [[0, 0], [2, 1], [4, 4]])
 
 

@@ -51,6 +51,11 @@ class Checkpoints(Checkpoint):
             self._save_best(trainer)
             self._save_last(trainer)
 
+    @property
+    def received_signal(self) -> int:
+        """A stop signal that has come, or 0. One that comes in the last iteration lets the run end."""
+        return self._signal
+
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         if self._signal == number == signal.SIGINT:
             raise SystemExit(128 + number)  # a second Ctrl-C does not wait

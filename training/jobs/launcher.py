@@ -45,15 +45,17 @@ class Job:
 
 
 class Event(NamedTuple):
-    """News of a job. Its last is `done`, `failed`, or `stopped` if someone ended it on purpose."""
+    """News of a job. Its last is `done`, `failed` with an error, `killed` without the chance to report
+    one, or `stopped` on purpose.
+    """
 
     job: Job
-    kind: Literal["queued", "found", "started", "requeued", "done", "failed", "stopped"]
+    kind: Literal["queued", "found", "started", "requeued", "done", "failed", "killed", "stopped"]
     detail: str = ""
 
     @property
     def has_ended(self) -> bool:
-        return self.kind in ("done", "failed", "stopped")
+        return self.kind in ("done", "failed", "killed", "stopped")
 
     def cause(self) -> str:
         """Return why the job did not finish."""
@@ -64,6 +66,16 @@ class Event(NamedTuple):
     def __str__(self) -> str:
         detail = self.cause() if self.has_ended else self.detail
         return f"{self.kind:<8} {self.job.name}" + f": {detail}" * bool(detail)
+
+
+def ending(job: Job, status: int) -> Event:
+    """Return what an exit status means. That of a signal is its negative, or 128 more."""
+    number = -status if status < 0 else max(0, status - 128)
+    if number in (signal.SIGINT, signal.SIGTERM):
+        return Event(job, "stopped", f"by {signal.Signals(number).name}")
+    if number:
+        return Event(job, "killed", f"by signal {number}; see {job.log}")
+    return Event(job, "failed" if status else "done", f"exit status {status}")
 
 
 class Launcher(Protocol):

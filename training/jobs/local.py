@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import signal
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +12,7 @@ import torch
 
 from rollforge.training.config.config import Config
 from rollforge.training.config.parser import Setting
-from rollforge.training.jobs.launcher import Checked, Event, Hardware, Job, on_stop_signals
+from rollforge.training.jobs.launcher import Checked, Event, Hardware, Job, ending, on_stop_signals
 from rollforge.training.run import Run
 
 
@@ -50,11 +49,6 @@ def _start(job: Job, slot: Slot) -> subprocess.Popen[bytes]:
     with contextlib.suppress(AttributeError, psutil.Error):  # macOS has no affinity
         psutil.Process(process.pid).cpu_affinity(list(slot.cores))
     return process
-
-
-def _ending(job: Job, status: int) -> Event:
-    stopped = abs(status) % 128 in (signal.SIGINT, signal.SIGTERM)
-    return Event(job, "stopped" if stopped else "failed" if status else "done", f"exit status {status}")
 
 
 class LocalLauncher:
@@ -99,7 +93,7 @@ class LocalLauncher:
                     if index in self._running and self._running[index][1].poll() is not None:
                         job, process = self._running.pop(index)
                         if not (self.signal and process.returncode):
-                            yield _ending(job, process.returncode)
+                            yield ending(job, process.returncode)
                     if index not in self._running and waiting and not self.signal:
                         job = waiting.pop(0)
                         self._running[index] = job, _start(job, slot)

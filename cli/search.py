@@ -1,0 +1,60 @@
+"""The `search` command: look for the best settings within ranges."""
+
+from collections.abc import Sequence
+
+from rollforge.cli.flags import count
+from rollforge.cli.many_runs import ManyRunsParser
+from rollforge.common.extras import require_extra
+
+
+def _parser() -> ManyRunsParser:
+    parser = ManyRunsParser("search")
+    parser.add_argument(
+        "--space",
+        nargs="+",
+        action="extend",
+        required=True,
+        metavar="KEY=RANGE",
+        help="a setting with its range: log:1e-5:1e-2, linear:0:1, int:1:20, logint:32:1024, or choices a,b",
+    )
+    parser.add_argument(
+        "--trials", type=count, default=20, help="in all, earlier ones included (default: 20)"
+    )
+    parser.add_argument(
+        "--seeds", type=int, nargs="+", default=[1, 2], help="each trial has a run with each (default: 1 2)"
+    )
+    parser.add_argument(
+        "--fresh_seeds",
+        type=int,
+        nargs="+",
+        default=[1001, 1002, 1003],
+        help="they score the best settings and the starting point (default: 1001 1002 1003)",
+    )
+    parser.add_argument("--sampler_seed", type=int, default=0, help="decides the draws (default: 0)")
+    parser.add_argument(
+        "--prune", choices=("true", "false"), default="true", help="stop poor trials early (default: true)"
+    )
+    parser.add_argument(
+        "--worker", action="store_true", help="only run trials, for a search that has been started"
+    )
+    return parser
+
+
+def search(arguments: Sequence[str]) -> int:
+    options, settings, folder, launcher = _parser().request(arguments)
+    require_extra("search", "optuna", "a search")
+    from rollforge.training.search.plan import Plan
+    from rollforge.training.search.search import Search
+    from rollforge.training.search.worker import work
+
+    plan = Plan(
+        settings,
+        options.space,
+        folder,
+        options.trials,
+        options.seeds,
+        options.fresh_seeds,
+        options.sampler_seed,
+        options.prune == "true",
+    )
+    return work(plan) if options.worker else Search(plan, launcher).complete()
