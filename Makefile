@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 SOURCE = __init__.py py.typed cli common configs datamodules envs modules results training
 
-.PHONY: train test test-floors gpu-wheels gpu-check lint setup
+.PHONY: train test test-cluster test-floors gpu-wheels gpu-check lint setup
 
 train: $(VENV)/.core
 	$(BIN)/python train.py fit --config configs/ppo/hopper.yaml --run.stop_return 3000 $(ARGS)
@@ -11,11 +11,16 @@ train: $(VENV)/.core
 test: lint
 	$(BIN)/pytest -n 2 $(ARGS)
 
+# Starts a SLURM of one node on the loopback address, runs the tests that need it, and stops it.
+test-cluster: $(VENV)/.dev
+	$(BIN)/python tests/support/slurm_node.py $(BIN)/pytest -m cluster tests/cluster $(ARGS)
+
 # Tests that between them use every dependency, each at the lowest version that pyproject.toml allows.
 FLOORS = build/floors
 FLOOR_TESTS = tests/common tests/stored/test_stored_formats.py tests/datamodules/demonstrations \
 	tests/envs/backends/test_atari.py tests/envs/tasks/dexterous tests/training/callbacks/test_videos.py \
-	tests/cli/test_export.py tests/cli/test_report.py tests/cli/test_fit.py::test_the_run_folder \
+	tests/cli/test_export.py tests/cli/test_report.py tests/training/search tests/training/jobs \
+	tests/cli/test_fit.py::test_the_run_folder \
 	'tests/cli/test_fit.py::test_every_preset_makes_updates[ngu/minigrid]'
 
 test-floors: $(FLOORS)/.installed

@@ -16,7 +16,6 @@ from rollforge.training.jobs.slurm import SlurmLauncher
 from rollforge.training.jobs.slurm_settings import SlurmSettings
 from rollforge.training.sweep import OWN_SETTINGS
 
-
 _SLURM_FLAGS: dict[str, dict[str, Any]] = {
     "partition": {"help": "default: the cluster's"},
     "time": {"help": "minutes, H:M:S or D-H:M:S, after which a job saves and is requeued (default: 60)"},
@@ -56,7 +55,7 @@ class ManyRunsParser(FlagParser):
         self.add_argument(
             "--jobs",
             type=count,
-            help="jobs at a time (default: one per GPU or core; on SLURM, all runs, or 4 workers of a search)",
+            help="jobs at a time (default: one per GPU or core; on SLURM, all runs or 4 workers)",
         )
         self.add_argument("--launcher", choices=("local", "slurm"), default="local", help="default: local")
         slurm = self.add_argument_group("what each job asks for, with --launcher slurm")

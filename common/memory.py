@@ -1,6 +1,7 @@
 """How much memory this process may take, and the estimate that is held against that."""
 
 import contextlib
+import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -35,12 +36,23 @@ def _cgroup_limits() -> Iterator[int]:
                     yield int((root / group.relative_to("/") / name).read_text())
 
 
+def _slurm_limits() -> Iterator[int]:
+    """Yield what a SLURM job has asked for on this node, which a cluster may enforce without cgroups."""
+    node, cpu, cpus = (
+        os.environ.get(f"SLURM_{x}", "") for x in ("MEM_PER_NODE", "MEM_PER_CPU", "CPUS_ON_NODE")
+    )
+    for megabytes, count in ((node, "1"), (cpu, cpus)):
+        if megabytes.isdecimal() and count.isdecimal() and int(megabytes):  # 0 is the whole node
+            yield int(megabytes) * int(count) * 2**20
+
+
 def tightest_limit(processes: int = 1) -> Limit:
     """Return what binds first, when so many processes like this one share the machine."""
     process = psutil.Process()
     used = process.memory_info()
     limits = [Limit(psutil.virtual_memory().available // processes, "on this machine")]
-    limits += [Limit(each // processes - used.rss, "in this job or container") for each in _cgroup_limits()]
+    granted = (*_cgroup_limits(), *_slurm_limits())
+    limits += [Limit(each // processes - used.rss, "in this job or container") for each in granted]
     if hasattr(psutil, "RLIMIT_AS") and (size := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
         limits.append(Limit(size - used.vms, "under ulimit -v"))
     return min(limits)

@@ -28,7 +28,7 @@ def common_curve(group: Group) -> tuple[Array, Array]:
     return steps, np.array([np.interp(steps, list(curve), list(curve.values())) for curve in curves]).T
 
 
-def _plain(text: str) -> str:
+def plain(text: str) -> str:
     return text.replace("$", r"\$")  # Matplotlib would read a formula
 
 
@@ -46,7 +46,7 @@ def _draw(axes: Axes, groups: list[Group]) -> None:
             axes.fill_between(
                 steps, *statistics.mean_band(values), color=line.get_color(), alpha=0.2, linewidth=0
             )
-            label = _plain(f"{group.label} (n = {values.shape[1]})")
+            label = plain(f"{group.label} (n = {values.shape[1]})")
             legend.append((line, textwrap.fill(label, 55, max_lines=3)))
         else:
             grey += axes.plot(steps, values.mean(1), marker=marker, color="0.8", linewidth=0.7, zorder=0.5)
@@ -64,7 +64,7 @@ def plot(path: Path, groups: list[Group], metric: str) -> None:
     figure = Figure(figsize=(6.4 if columns == 1 else 4.6 * columns, 3.8 * rows), layout="constrained")
     for index, env_id in enumerate(envs, start=1):
         axes = figure.add_subplot(
-            rows, columns, index, title=_plain(env_id), xlabel="env steps", ylabel=_plain(metric)
+            rows, columns, index, title=plain(env_id), xlabel="env steps", ylabel=plain(metric)
         )
         _draw(axes, [group for group in groups if group.env_id == env_id])
     figure.supxlabel("Means over runs, with 95% bootstrap bands", fontsize=9)

@@ -17,19 +17,19 @@ def as_text(text: object) -> str:
     return re.sub(r"([\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", " ".join(str(text).split()))
 
 
-def _number(value: float) -> str:
+def number(value: float) -> str:
     return "-" if math.isnan(value) else f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
 def _estimate(statistic: Callable[..., Array], *samples: Array) -> str:
-    point = _number(float(statistic(*samples)))
+    point = number(float(statistic(*samples)))
     if min(map(len, samples)) < 2:
         return point
-    low, high = map(_number, statistics.bootstrap(statistic, *samples))
+    low, high = map(number, statistics.bootstrap(statistic, *samples))
     return f"{point} ({low} to {high})"
 
 
-def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
     return ["", *(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))] if rows else []
 
 
@@ -46,7 +46,7 @@ def _row(group: Group) -> list[str]:
         f"{steps[0]:,}" + f" to {steps[-1]:,}" * (len(steps) > 1),
         _estimate(statistics.mean, scores),
         _estimate(statistics.interquartile_mean, scores),
-        "; ".join(f"{as_text(run.seed)}: {_number(run.score)}" for run in group.runs),
+        "; ".join(f"{as_text(run.seed)}: {number(run.score)}" for run in group.runs),
     ]
 
 
@@ -82,8 +82,8 @@ def _notes(groups: list[Group], problems: dict[Path, str]) -> Iterator[str]:
 def markdown(groups: list[Group], problems: dict[Path, str], metric: str) -> str:
     lines = [f"The final {as_text(metric)} of each run. In brackets: 95% bootstrap intervals over the runs."]
     header = ["env", "settings", "runs", "env steps", "mean", "interquartile mean", "by seed"]
-    lines += _table(header, [_row(group) for group in groups])
-    lines += _table(
+    lines += table(header, [_row(group) for group in groups])
+    lines += table(
         ["env", "settings", "against", "difference of means", "variance ratio"], [*_comparisons(groups)]
     )
     notes = [f"- {note}" for note in _notes(groups, problems)]

@@ -6,11 +6,13 @@ AOTInductor, and cached on disk under a hash of the trace. Unlike `torch.compile
 """
 
 import contextlib
+import functools
 import hashlib
 import os
 import platform
 import shutil
 import signal
+import subprocess
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -37,9 +39,21 @@ _INDUCTOR_OPTIONS = {"cpp.use_decompose_tanh": True, "aot_inductor.compile_wrapp
 _NARROW = 16
 
 
-def has_compiler() -> bool:
+def _compiler() -> str | None:
     default = {"Darwin": "clang++", "Windows": "cl"}.get(platform.system(), "g++")
-    return shutil.which(os.environ.get("CXX", default)) is not None
+    return shutil.which(os.environ.get("CXX", default))
+
+
+def has_compiler() -> bool:
+    return _compiler() is not None
+
+
+@functools.cache
+def _version_of(compiler: str | None) -> bytes:
+    """Nodes that share a home may have different compilers at one path."""
+    with contextlib.suppress(OSError):  # one that cannot run is reported when it is needed
+        return subprocess.run([compiler, "--version"], capture_output=True).stdout if compiler else b""
+    return b""
 
 
 def cache_folder() -> Path:
@@ -102,6 +116,7 @@ def _fingerprint(traced: GraphModule, inputs: list[Tensor]) -> str:
         [getattr(traced, node.target).tolist() for node in traced.graph.nodes if node.op == "get_attr"],
         [(tensor.shape, tensor.stride(), tensor.dtype) for tensor in inputs],
         (torch.__version__, torch.get_num_threads(), _INDUCTOR_OPTIONS),
+        (_version_of(_compiler()), platform.libc_ver()),
         next((line for line in lines if line.startswith(("flags", "Features"))), platform.processor()),
     ]
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]

@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 import released_script
 import torch
-from running import last, launch, load, summary
+from running import TINY, last, launch, load, summary
 
 import rollforge
 from rollforge.common.config_files import presets
@@ -105,6 +105,13 @@ def test_a_released_sweep_is_reported_whole(command):
     report = command("report sweep")
     scores = [summary(path.parent)["eval_return"] for path in folder.rglob("summary.json")]
     assert len(scores) == 4 and all(f"{score:,.0f}" in report for score in scores)
+
+
+def test_a_released_sweep_continues(command):
+    folder = unpack("sweep")
+    flags = f"{TINY['ppo']} --model.hidden_sizes [8] --run.total_steps 64 --run.dir sweep"
+    assert "4 already done" in command("sweep", flags, "--seeds 1 2 --grid model.gamma=0.9,0.99")
+    assert len(json.loads((folder / "sweep.json").read_text())["jobs"]) == 4
 
 
 def test_a_released_config_starts_the_run_that_it_did(tmp_path, command):

@@ -2,6 +2,8 @@
 
 import os
 import signal
+import time
+from pathlib import Path
 
 import torch
 from lightning.pytorch import Callback
@@ -132,3 +134,22 @@ class Count(Callback):
 
     def load_state_dict(self, state_dict):
         self.iterations = state_dict["iterations"]
+
+
+class Hold(Callback):
+    """Keeps the run that the file `hold` names past env step 128, until it is told to stop.
+
+    It writes its SLURM job to `held`. With `twice` after the name, it holds the resumed run too.
+    """
+
+    def on_train_batch_start(self, trainer, *_):
+        run, *again = Path("hold").read_text().split() if Path("hold").exists() else ["no run"]
+        if (
+            trainer.is_global_zero
+            and trainer.default_root_dir.endswith(run)
+            and trainer.datamodule.env_steps > 128
+        ):
+            Path("hold").write_text(run) if again else Path("hold").unlink()
+            Path("held").write_text(os.environ["SLURM_JOB_ID"])
+            while not trainer.checkpoint_callback.received_signal:
+                time.sleep(0.1)

@@ -43,7 +43,7 @@ SchedulerParameters=sched_interval=1,batch_sched_delay=0
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
 ReturnToService=2
-NodeName=localhost NodeHostname={host} NodeAddr=127.0.0.1 CPUs=2
+NodeName=localhost NodeHostname={host} NodeAddr=127.0.0.1 CPUs=2 RealMemory=8000
 PartitionName=main Nodes=localhost Default=YES State=UP PriorityTier=1
 PartitionName=urgent Nodes=localhost State=UP PriorityTier=2
 """
@@ -106,14 +106,19 @@ def slurm():
         for name in [name for name in os.environ if name.startswith(("SLURM_", "SBATCH_", "SQUEUE_"))]:
             del os.environ[name]
         # ROLLFORGE_TEST_SLURM tells the tests that this SLURM is theirs to cancel jobs on.
-        os.environ.update(SLURM_CONF=str(folder / "slurm.conf"), ROLLFORGE_TEST_SLURM="1", GLOO_SOCKET_IFNAME="lo")
+        os.environ.update(
+            SLURM_CONF=str(folder / "slurm.conf"), ROLLFORGE_TEST_SLURM="1", GLOO_SOCKET_IFNAME="lo"
+        )
         files = [f"--{name}-file={folder}/munge.{name}" for name in ("key", "pid", "seed")]
-        stack.enter_context(daemon(folder, "munged", "-F", "--force", f"--socket={folder}/munge.socket", *files))
+        stack.enter_context(
+            daemon(folder, "munged", "-F", "--force", f"--socket={folder}/munge.socket", *files)
+        )
         wait_for((folder / "munge.socket").exists, 30)
         stack.enter_context(daemon(folder, "slurmctld", "-D"))
         stack.enter_context(daemon(folder, "slurmd", "-D", "-N", "localhost"))
         wait_for(lambda: ask("sinfo", "-h", "-p", "main", "-o", "%t") == "idle", 60)
-        stack.callback(cancel_all)
+        stack.callback(wait_for, lambda: not any(map(Path.is_socket, (folder / "spool").iterdir())), 60)
+        stack.callback(cancel_all)  # then each step's daemon ends, and removes its socket
         yield
 
 

@@ -98,3 +98,11 @@ def test_a_limit_on_the_address_space_counts_what_is_mapped_already(monkeypatch)
 def test_an_allocation_that_fails_all_the_same_is_one_line(refusal, monkeypatch):
     monkeypatch.setattr(Run, "train", lambda _: torch.empty(2**55))
     assert "out of memory" in refusal("fit", TINY["ppo"])
+
+
+@pytest.mark.parametrize("variables", [{"MEM_PER_NODE": 1}, {"MEM_PER_CPU": 1, "CPUS_ON_NODE": 4}])
+def test_the_memory_that_a_slurm_job_asked_for_is_its_limit(monkeypatch, variables):
+    for name, value in variables.items():
+        monkeypatch.setenv(f"SLURM_{name}", str(value))
+    assert list(memory._slurm_limits()) == [2**20 * variables.get("CPUS_ON_NODE", 1)]
+    assert memory.tightest_limit().source == "in this job or container"

@@ -91,6 +91,9 @@ class Launcher(Protocol):
     def workers(self, hardware: Hardware) -> int:
         """Return among how many jobs to share work that any number could do."""
 
+    def finds(self, job: Job) -> bool:
+        """Whether an earlier command has left this job behind, so that `run` would only follow it."""
+
     def run(self, jobs: Sequence[Job], watch: Callable[[], None] = ...) -> Iterator[Event]:
         """Run jobs to their ends, or until SIGINT or SIGTERM. `watch` is called now and then."""
 

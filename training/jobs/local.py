@@ -79,6 +79,9 @@ class LocalLauncher:
     def workers(self, hardware: Hardware) -> int:
         return len(self._slots([hardware]))
 
+    def finds(self, job: Job) -> bool:
+        return False
+
     def _stop(self, number: int) -> None:
         self.signal = number
         for _job, process in self._running.values():

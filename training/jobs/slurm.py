@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import io
 import os
 import shutil
 import subprocess
@@ -72,7 +73,9 @@ def name_of(job: Job) -> str:
 @contextlib.contextmanager
 def _outside_any_job() -> Iterator[None]:
     """Keep the allocation that this command may run in from shaping the jobs that it submits."""
-    names = [x for x in os.environ if x.startswith("SLURM_") and not x.startswith(("SLURM_CONF", "SLURM_JWT"))]
+    names = [
+        x for x in os.environ if x.startswith("SLURM_") and not x.startswith(("SLURM_CONF", "SLURM_JWT"))
+    ]
     hidden = {name: os.environ.pop(name) for name in names} if "SLURM_JOB_ID" in names else {}
     try:
         yield
@@ -130,6 +133,9 @@ class SlurmLauncher:
     def workers(self, hardware: Hardware) -> int:
         return self._jobs or _WORKERS
 
+    def finds(self, job: Job) -> bool:
+        return name_of(job) in self._earlier
+
     def _submit(self, job: Job) -> Entry:
         import submitit
 
@@ -140,7 +146,7 @@ class SlurmLauncher:
         task = [sys.executable, "-P", str(script), str(job.log), str(self._settings.requeues), *job.command]
         try:
             # submitit's own process would requeue on a signal at once, before the run has saved.
-            with _outside_any_job():
+            with _outside_any_job(), contextlib.redirect_stderr(io.StringIO()):  # its error says it too
                 return Entry(executor.submit(os.execv, sys.executable, task).job_id, "PENDING")
         except submitit.core.utils.FailedJobError as error:
             raise RollforgeError(f"SLURM refused {job.name}: {' '.join(str(error).split())}") from error

@@ -49,9 +49,7 @@ class SlurmSettings:
             name, equals, value = entry.lstrip("-").partition("=")
             name = name.replace("_", "-")
             require(re.fullmatch("[a-z-]+", name), f"--slurm.options takes NAME=VALUE, but got {entry!r}")
-            require(
-                name not in _OURS, f"{name} cannot be in --slurm.options: the launcher sets it"
-            )
+            require(name not in _OURS, f"{name} cannot be in --slurm.options: the launcher sets it")
             self._others[name] = value if equals else True
 
     def parameters(self, hardware: Hardware) -> dict[str, Any]:

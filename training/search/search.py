@@ -50,9 +50,15 @@ class Search:
                 self._announced.add(trial.number)
                 log.info(_line(trial))
 
-    def _run_workers(self, count: int) -> None:
+    def _workers(self) -> list[Job]:
+        """Return the workers that are at work already, and as many others as there are trials for."""
         folder, arguments = self._plan.folder / "workers", self._plan.worker_arguments()
-        jobs = [Job(f"worker{n}", arguments, folder / f"worker{n}.log", self._hardware) for n in range(count)]
+        names = (f"worker{index}" for index in range(self._launcher.workers(self._hardware)))
+        jobs = [Job(name, arguments, folder / f"{name}.log", self._hardware) for name in names]
+        found = [job for job in jobs if self._launcher.finds(job)]
+        return found + [job for job in jobs if job not in found][: self._left()]
+
+    def _run_workers(self, jobs: list[Job]) -> None:
         ended_before, unfinished = len(self._announced), []
         for event in self._launcher.run(jobs, self._announce):
             if event.kind != "done":
@@ -77,8 +83,8 @@ class Search:
 
     def _run_trials(self) -> None:
         while not self._launcher.signal:
-            if left := self._left():
-                self._run_workers(min(left, self._launcher.workers(self._hardware)))
+            if jobs := self._workers():
+                self._run_workers(jobs)
             elif self._study.trials.having("running"):
                 log.info("Waiting for workers that another command started.")
                 time.sleep(1)
