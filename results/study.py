@@ -87,7 +87,7 @@ class Trials:
         )
 
     def importances(self) -> dict[str, float]:
-        """Return each setting's share, by PED-ANOVA: how unlike its whole range the best trials' values are.
+        """Return each setting's share, by PED-ANOVA: how far the best trials differ from all in it.
 
         It is given ranks, since pruned and failed trials have no score but show which values are bad.
         """
@@ -101,5 +101,5 @@ class Trials:
             )
             for rank, trial in enumerate(ranked)
         )
-        evaluator = PedAnovaImportanceEvaluator(evaluate_on_local=False)
+        evaluator = PedAnovaImportanceEvaluator(target_quantile=0.25)  # the default tenth is too few to tell
         return optuna.importance.get_param_importances(study, evaluator=evaluator)
