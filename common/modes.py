@@ -18,3 +18,8 @@ def eval_mode(policy: object) -> Iterator[None]:
     finally:
         for module in training:
             vars(module)["training"] = True  # Module's own setattr would take most of the time
+
+
+def varies_with_mode(*networks: nn.Module) -> bool:
+    kinds = (type(module).__name__ for network in networks for module in network.modules())
+    return any("Dropout" in kind or "BatchNorm" in kind for kind in kinds)

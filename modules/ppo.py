@@ -10,14 +10,17 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from rollforge.common import ranks
-from rollforge.common.errors import require, require_fraction, require_non_negative, require_positive
-from rollforge.common.modes import eval_mode
+from rollforge.common.devices import upload
+from rollforge.common.errors import log, require, require_fraction, require_non_negative, require_positive
+from rollforge.common.modes import eval_mode, varies_with_mode
 from rollforge.common.seeds import generator_for
+from rollforge.datamodules.protocols import Arrays
 from rollforge.datamodules.replays.best_episodes import EpisodeStore
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
 from rollforge.modules.core.algorithm import Algorithm
 from rollforge.modules.core.optimizer import Adam
+from rollforge.modules.core.recurrence import Recurrence
 from rollforge.modules.core.schedules import Schedule, scheduled
 from rollforge.modules.losses.h_term import HTerm
 from rollforge.modules.losses.ppo import approximate_kl, clipped_policy_loss, clipped_value_loss, standardize
@@ -31,7 +34,7 @@ from rollforge.modules.networks.normalizer import (
     RunningMoments,
     observation_normalizer,
 )
-from rollforge.modules.networks.settings import NetworkSettings, actor_and_critic, require_no_memory
+from rollforge.modules.networks.settings import NetworkSettings, actor_and_critic
 from rollforge.modules.networks.trunk import build_trunk
 
 
@@ -97,6 +100,7 @@ class PPO(Algorithm):
         compile: bool | Literal["auto"] = "auto",
         actor: NetworkSettings | None = None,
         critic: NetworkSettings | None = None,
+        sequence_steps: int = 16,
     ) -> None:
         """
         Args:
@@ -135,8 +139,9 @@ class PPO(Algorithm):
             actor_every: Minibatches per step of the actor. Above 1, it needs `separate_optimizers`.
             h_term: Settings of the H-term. Null has none.
             compile: Compile the gradient step. `auto` does so on runs long enough to repay it.
-            actor: The actor's inputs, encoders and body, where they are not the defaults.
+            actor: The actor's inputs, encoders, memory and body, where they are not the defaults.
             critic: The same for the critic.
+            sequence_steps: With a memory, a minibatch is made of sequences of this many consecutive steps.
         """
         super().__init__(compile)
         require_positive(learning_rate=learning_rate, epochs=epochs, batch_size=batch_size)
@@ -150,7 +155,7 @@ class PPO(Algorithm):
             "batch_size must be at least 2 to normalise advantages",
         )
         require_positive(reward_scale=reward_scale, observation_scale_limits=observation_scale_limits)
-        require_positive(actor_every=actor_every)
+        require_positive(actor_every=actor_every, sequence_steps=sequence_steps)
         require_non_negative(density_weight=density_weight)
         require(separate_optimizers or actor_every == 1, "actor_every needs separate_optimizers")
         require(not (separate_optimizers and shared_sizes), "separate_optimizers cannot share shared_sizes")
@@ -178,13 +183,20 @@ class PPO(Algorithm):
         self.orthogonal_init, self.initial_log_std = orthogonal_init, initial_log_std
         self.conv_channels = conv_channels
         self.actor_settings, self.critic_settings = actor_and_critic(actor, critic)
-        require_no_memory(self, self.actor_settings, self.critic_settings)
+        remembers = self.actor_settings.has_memory or self.critic_settings.has_memory
+        require(not (remembers and h_term), "the H-term's windows have no state, so it cannot have a memory")
+        self.sequence_steps = sequence_steps if remembers else 1
 
     def check(self, data: RolloutDataModule) -> None:
         require(
             self.batch_size <= data.chunk_size,
             f"model.batch_size is {self.batch_size}, but a rollout has only {data.chunk_size} transitions "
             f"(data.num_envs {data.num_envs} x data.chunk_steps {data.chunk_steps})",
+        )
+        require(
+            self.batch_size % self.sequence_steps == data.chunk_steps % self.sequence_steps == 0,
+            f"model.sequence_steps is {self.sequence_steps}, and must divide both model.batch_size "
+            f"({self.batch_size}) and data.chunk_steps ({data.chunk_steps})",
         )
         self.require_budget_for(self.learning_rate_schedule, self.ratio_clip_schedule)
 
@@ -204,6 +216,10 @@ class PPO(Algorithm):
             )
             for own, size in zip(networks, (spec.action_size, 1), strict=True)
         )
+        self._actor_state, self._critic_state = (
+            Recurrence("state", self.actor),
+            Recurrence("critic_state", self.critic),
+        )
         self.distribution = (
             Categorical() if spec.discrete else Gaussian(spec.action_size, self.initial_log_std)
         )
@@ -215,6 +231,11 @@ class PPO(Algorithm):
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
+        if varies_with_mode(self.trunk, self.actor):
+            log.info(
+                "The actor has Dropout or BatchNorm, which rest while it acts. That alone moves PPO's "
+                "probability ratio away from 1, so watch clip_fraction. LayerNorm has no such effect."
+            )
         if term := self.h_term:
             generator = generator_for("h-term", ranks.rank())
             self.store = EpisodeStore(
@@ -235,14 +256,47 @@ class PPO(Algorithm):
     def updates_per_transition(self, data: RolloutDataModule) -> float:
         return self.epochs / self.batch_size
 
+    def act(self, inputs: Arrays, memory: Arrays, explore: bool) -> Arrays:
+        if not (self._actor_state.size or self._critic_state.size):
+            return super().act(inputs, memory, explore)
+        states = self._actor_state.recall(memory, inputs["is_first"])
+        states |= self._critic_state.recall(memory, inputs["is_first"]) if explore else {}
+        given = {
+            name: upload(x, self.device)
+            for name, x in (states | {"observation": inputs["observation"]}).items()
+        }
+        with torch.no_grad():
+            noise = {"noise": self.exploration_noise(len(inputs["is_first"]))} if explore else {}
+            results = self.explorer(**given, **noise) if explore else self.exported_step(**given)
+        row = {name: values.numpy(force=True) for name, values in results.items()}
+        memory |= {f"next_{name}": row[f"next_{name}"] for name in states}
+        return row | states | {"env_action": self.to_env(row["action"])}
+
     def greedy(self, observation: Tensor) -> Tensor:
         return self.distribution.mode(self.actor(self.trunk(self.normalizer(observation))))
 
-    def explore(self, observation: Tensor, noise: Tensor) -> dict[str, Tensor]:
-        action, log_prob = self.distribution.sample(
-            self.actor(self.trunk(self.normalizer(observation))), noise
-        )
-        return {"action": action, "log_prob": log_prob}
+    def exported_inputs(self) -> dict[str, tuple[int, ...]]:
+        return {"state": (self._actor_state.size,)} if self._actor_state.size else {}
+
+    def exported_step(self, observation: Tensor, state: Tensor | None = None) -> dict[str, Tensor]:
+        if state is None:
+            return super().exported_step(observation)
+        output, after = self._actor_state.step(self.actor, self.trunk(self.normalizer(observation)), state)
+        return {"action": self.distribution.mode(output), **after}
+
+    def explore(
+        self,
+        observation: Tensor,
+        noise: Tensor,
+        state: Tensor | None = None,
+        critic_state: Tensor | None = None,
+    ) -> dict[str, Tensor]:
+        features = self.trunk(self.normalizer(observation))
+        output, after = self._actor_state.step(self.actor, features, state)
+        if critic_state is not None:
+            after |= self._critic_state.step(self.critic, features, critic_state)[1]
+        action, log_prob = self.distribution.sample(output, noise)
+        return {"action": action, "log_prob": log_prob, **after}
 
     def exploration_noise(self, envs: int) -> Tensor:
         return self.distribution.noise((envs, self.spec.action_size), self.generator, self.device)
@@ -265,6 +319,8 @@ class PPO(Algorithm):
             "action": chunk["action"].flatten(0, 1),
             "old_log_prob": chunk["log_prob"].flatten(),
         }
+        if states := [each.name for each in (self._actor_state, self._critic_state) if each.size]:
+            samples |= {name: chunk[name].flatten(0, 1) for name in ("is_first", *states)}
         actor_step = {"ratio_clip": torch.full((), ratio_clip, device=self.device)}
         turns = itertools.cycle(range(self.actor_every))
         for epoch in range(self.epochs):
@@ -277,12 +333,15 @@ class PPO(Algorithm):
             self.normalizer.update(chunk["observation"])  # last, so that learning saw what acting saw
 
     def minibatches(self, count: int, epoch: int) -> list[Tensor]:
-        size = self.batch_size
+        """Return the rows of each minibatch. They come in whole sequences, if there is a memory."""
+        steps = self.sequence_steps
+        count, size = count // steps, self.batch_size // steps
         if self.sample_with_replacement:
             batches = (epoch == 0) + (epoch + 1) * count // size - epoch * count // size
-            return list(torch.randint(count, (batches, size), **self.draw()))
-        order = torch.randperm(count, **self.draw())
-        return list(order[: count - count % size].split(size))
+            drawn = torch.randint(count, (batches, size), **self.draw())
+        else:
+            drawn = torch.randperm(count, **self.draw())[: count - count % size].view(-1, size)
+        return list((steps * drawn[..., None] + torch.arange(steps, device=self.device)).flatten(1))
 
     def windows(self) -> dict[str, Tensor]:
         """Return the H-term's arguments for one update, once it has any."""
@@ -296,13 +355,20 @@ class PPO(Algorithm):
     def targets(self, chunk: TensorDict, observation: Tensor, next_observation: Tensor) -> dict[str, Tensor]:
         """Return the advantages and the critic's targets, [N], from normalised observations."""
         scale = self.returns.scale.clone()
-        value = scale * self.critic(self.trunk(observation))[..., 0]
+
+        def values(seen: Tensor, state: Tensor | None) -> Tensor:
+            return scale * self._critic_state.step(self.critic, self.trunk(seen), state)[0][..., 0]
+
+        value, after = (
+            values(observation, chunk.get("critic_state", None)),
+            chunk.get("next_critic_state", None),
+        )
         if value.is_cpu:
             next_value, unseen = value.roll(-1, dims=1), chunk["terminated"] | chunk["truncated"]
             unseen[:, -1] = True  # every other next observation is the following step's
-            next_value[unseen] = scale * self.critic(self.trunk(next_observation[unseen]))[..., 0]
+            next_value[unseen] = values(next_observation[unseen], None if after is None else after[unseen])
         else:  # choosing rows would make the host wait for their number
-            next_value = scale * self.critic(self.trunk(next_observation))[..., 0]
+            next_value = values(next_observation, after)
         steps = (
             self.reward_scale * chunk["reward"],
             value,
@@ -330,14 +396,16 @@ class PPO(Algorithm):
         windows = {name: tensors.pop(name) for name in list(tensors) if name.startswith("window_")}
         batch = {name: values[rows] for name, values in tensors.items()}
         features = self.trunk(batch["observation"])
-        value, huber = self.critic(features)[:, 0], self.value_loss == "huber"
+        value = self._critic_state.replay(self.critic, features, batch, self.sequence_steps)[:, 0]
+        huber = self.value_loss == "huber"
         value_loss = clipped_value_loss(
             value, batch["old_value"], batch["value_target"], self.value_clip, huber
         )
         metrics = {"loss/value": value_loss.mean()}
         losses = {"grad_norm/critic": self.value_weight * metrics["loss/value"]}
         if ratio_clip is not None:
-            losses["grad_norm/actor"] = self.actor_loss(self.actor(features), batch, ratio_clip, metrics)
+            output = self._actor_state.replay(self.actor, features, batch, self.sequence_steps)
+            losses["grad_norm/actor"] = self.actor_loss(output, batch, ratio_clip, metrics)
         if windows:
             losses["grad_norm/actor"] += self.h_loss(metrics, **windows)
         if not self.separate_optimizers:

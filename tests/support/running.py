@@ -60,6 +60,7 @@ TINY = {
     "r2d2": f"--config r2d2/cartpole {TINY_R2D2}",
     "ngu": f"--config ngu/corridor {TINY_R2D2} --data.env_id CartPole-v1 --model.eval_epsilon 0.1",
     "ppo_rnd": f"--config ppo/pendulum {TINY_PPO} --trainer.callbacks+ RND "
+    "--model.actor.memory gru --model.actor.memory_size 8 --model.sequence_steps 4 "
     "--trainer.callbacks.reward_weight 0.1 --trainer.callbacks.updates_per_step 0.05",
     "trex": f"--config trex/point_mass {TINY_PPO} --trainer.callbacks.pairs 128 "
     "--trainer.callbacks.pairs_per_step 1 --trainer.callbacks.demonstrations.episodes 2 "
