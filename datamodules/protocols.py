@@ -1,6 +1,6 @@
 """What the data side knows of an algorithm and of its callbacks."""
 
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
 
 import torch
 from tensordict import TensorDict
@@ -72,6 +72,14 @@ class Replay(Protocol):
     def state_dict(self) -> dict[str, Any]: ...
 
     def load_state_dict(self, state: dict[str, Any]) -> None: ...
+
+
+@runtime_checkable
+class ReplayUser(Protocol):
+    """An algorithm that says what it needs of a replay."""
+
+    replayed_fields: ClassVar[tuple[str, ...]]
+    n_step: int
 
 
 class TransitionReplay(Replay, Protocol):

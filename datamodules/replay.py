@@ -12,7 +12,7 @@ from rollforge.common import ranks
 from rollforge.common.devices import CPU
 from rollforge.common.errors import log, require_non_negative, require_positive
 from rollforge.common.memory import Needs
-from rollforge.datamodules.protocols import TRANSITION
+from rollforge.datamodules.protocols import TRANSITION, ReplayUser
 from rollforge.datamodules.replays.transitions import ReplayBuffer
 from rollforge.datamodules.rollout import RolloutDataModule
 
@@ -51,9 +51,14 @@ class ReplayDataModule(RolloutDataModule):
         self.window_steps = 1
         self._stored = 0  # transitions that every rank has stored since its replay was empty
 
-    def prepare_replay(self, fields: Sequence[str], window_steps: int) -> None:
-        """Say what the replay must keep of each step, and how many steps in a row it must serve."""
-        self.fields, self.window_steps = fields, window_steps
+    def prepare_replay(self, user: ReplayUser) -> None:
+        """Note what the replay must keep of each step, and how many steps in a row it must serve."""
+        self.fields, self.window_steps = user.replayed_fields, user.n_step
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        if self.trainer and isinstance(self.trainer.lightning_module, ReplayUser):  # before any callback's
+            self.prepare_replay(self.trainer.lightning_module)
 
     @functools.cached_property
     def replay(self) -> ReplayBuffer:

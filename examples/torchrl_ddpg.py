@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torchrl.modules import MLP, Actor, ValueOperator
 from torchrl.objectives import DDPGLoss, SoftUpdate
 
-from rollforge import Adam, OffPolicyAlgorithm
+from rollforge import Adam, OffPolicyAlgorithm, RollforgeError
 
 
 class TorchRLDDPG(OffPolicyAlgorithm):
@@ -16,6 +16,8 @@ class TorchRLDDPG(OffPolicyAlgorithm):
     compiles_update = False
 
     def build(self, spec: Any) -> None:
+        if spec.discrete or self.n_step > 1:
+            raise RollforgeError("DDPGLoss takes continuous actions, and one step at a time")
         size, actions = spec.observation_size, spec.action_size
         self.actor = nn.Sequential(
             MLP(size, actions, num_cells=[64, 64], activation_class=nn.ReLU), nn.Tanh()
@@ -26,7 +28,7 @@ class TorchRLDDPG(OffPolicyAlgorithm):
         self.polyak = SoftUpdate(self.loss, tau=0.01)
 
     def configure_optimizers(self) -> Adam:
-        self.optimizer = Adam([each for each in self.parameters() if each.requires_grad], 1e-3)
+        self.optimizer = Adam(self.parameters(), 1e-3)
         return self.optimizer
 
     def greedy(self, observation: Tensor) -> Tensor:

@@ -231,8 +231,15 @@ class R2D2(OffPolicyAlgorithm):
     def exported_step(
         self, observation: Tensor, reward: Tensor, state: Tensor, bonus: Tensor | None = None
     ) -> dict[str, Tensor]:
-        """A state is the memory's, and then the previous action plus 1."""
         bonus = torch.zeros_like(reward) if bonus is None else bonus
+        return dict(
+            zip(("action", "next_state"), self.greedy_step(observation, reward, bonus, state), strict=True)
+        )
+
+    def greedy_step(
+        self, observation: Tensor, reward: Tensor, bonus: Tensor, state: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Return the action and the next state: the memory's, and then the previous action plus 1."""
         previous = state[:, -1].long() - 1
         values = observation, previous, reward * (previous >= 0), bonus * (previous >= 0)
         arm = torch.full_like(previous, (self.arms - 1) * (self.eval_arm == "explore"))
@@ -240,7 +247,7 @@ class R2D2(OffPolicyAlgorithm):
         action, after = self.explore(
             arm, state[:, :-1].unflatten(1, memory_shape(self.network)), **step
         ).values()
-        return {"action": action, "next_state": torch.cat([after.flatten(1), action[:, None] + 1.0], dim=1)}
+        return action, torch.cat([after.flatten(1), action[:, None] + 1.0], dim=1)
 
     def on_env_step(self, context: StepContext) -> None:
         first, step = context.inputs["is_first"], context.transition

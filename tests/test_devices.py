@@ -94,6 +94,11 @@ def test_a_graph_that_would_be_wrong_is_dropped_with_a_notice(tmp_path, on_far, 
     ] == pytest.approx(1 - 0.9**4)  # four steps: the trials left no trace
 
 
+def test_a_step_that_waits_is_refused_before_any_capture_starts(on_far):
+    output = on_far(TINY["ppo"], CAPTURED, PLANTED, "item", status=1).output
+    assert "could not be compiled: it makes the host wait for the device" in output
+
+
 def test_dropout_on_a_device_is_captured_and_resumes_exactly(tmp_path, on_far):
     flags = [TINY["ppo"], CAPTURED, "--model own_algorithms.RegularizedPPO --run.eval_every null"]
     assert "eagerly" not in on_far(*flags, "--run.total_steps 128 --run.dir whole").output

@@ -4,7 +4,9 @@ import os
 
 import pytest
 import torch
-from running import TINY, TRUST, assert_identical, fit, last, learned, metrics, summary
+from running import TINY, TRUST, assert_identical, fit, last, learned, load, metrics, summary
+
+from rollforge.common.errors import Stopped
 
 DEVICE = os.environ.get("ROLLFORGE_CHECK_DEVICE", "cuda")
 ON_DEVICE = f"--trainer.accelerator {DEVICE} --run.threads 1"
@@ -27,13 +29,17 @@ def test_a_captured_run_agrees_with_an_eager_one(tmp_path, algorithm):
 
 
 @pytest.mark.parametrize("algorithm", TINY)
-def test_a_captured_run_resumes_exactly_and_goes_on_on_the_cpu(tmp_path, algorithm):
-    flags = f"{TINY[algorithm]} {CAPTURED} --run.total_steps 150"
+def test_a_captured_run_resumes_exactly_and_goes_on_on_the_cpu(tmp_path, monkeypatch, algorithm):
+    flags = f"{TINY[algorithm]} {CAPTURED} --run.total_steps 200"
     fit(tmp_path / "whole", flags)
-    fit(tmp_path / "cut", flags, "--trainer.max_steps 1")
-    fit(None, TRUST, "--trainer.max_steps -1 --ckpt_path", last(tmp_path / "cut"))
+    monkeypatch.setenv("TEST_SIGNAL", "SIGTERM:100:0")
+    with pytest.raises(Stopped):
+        fit(tmp_path / "cut", flags, "--trainer.callbacks+ probes.Signal")
+    assert load(last(tmp_path / "cut"))["optimizer_states"][0]["param_groups"][0]["exp_avg_weight"] > 0
+    monkeypatch.delenv("TEST_SIGNAL")
+    fit(None, TRUST, "--ckpt_path", last(tmp_path / "cut"))
     assert_identical(learned(tmp_path / "cut"), learned(tmp_path / "whole"))
-    on_cpu = "--trainer.accelerator cpu --model.compile false --run.total_steps 250"
+    on_cpu = "--trainer.accelerator cpu --model.compile false --run.total_steps 300"
     fit(None, TRUST, on_cpu, "--ckpt_path", last(tmp_path / "cut"))
     assert summary(tmp_path / "cut")["device"] == "cpu"
 
@@ -49,6 +55,13 @@ def test_bfloat16_changes_the_first_losses_only_a_little(tmp_path, algorithm):
         ]
         losses.append(next(row for row in rows if row))
     assert losses[0] != losses[1] and losses[0] == pytest.approx(losses[1], rel=0.2, abs=0.05)
+
+
+@pytest.mark.skipif(DEVICE == "cpu", reason="a CPU captures nothing")
+@pytest.mark.parametrize("fault", ["item", "hidden_tensor", "host_noise", "python_counter"])
+def test_a_step_that_cannot_be_captured_runs_eagerly(tmp_path, fault):
+    flags = f"--model own_algorithms.PlantedPPO --model.fault {fault} --run.total_steps 128"
+    assert not fit(tmp_path, TINY["ppo"], CAPTURED, flags).model.updater.compiled
 
 
 @pytest.mark.parametrize(

@@ -127,8 +127,7 @@ class Curiosity(CompanionModel):
         self.pixels = pixel_normalizer(algorithm.spec, self.standardize_pixels)
         with seeded_weights(name):
             network = self.build(algorithm.spec).to(device)
-        trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
-        self.adopt(network, Adam(trained, self.learning_rate), name)
+        self.adopt(network, Adam(network.parameters(), self.learning_rate), name)
         self._device, self._on_sequences = device, bool(self.last_steps and algorithm.weighs_bonus)
         self._updater = Updater(
             self.update, lambda: [*self.tensors(), *self.optimizer.tensors.values()], False

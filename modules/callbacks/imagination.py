@@ -10,6 +10,7 @@ from torch import Tensor
 
 from rollforge.common.devices import batch_on, for_saving
 from rollforge.common.errors import require_fraction, require_positive
+from rollforge.common.modes import eval_mode
 from rollforge.modules.core.algorithm import Algorithm
 
 Step = Callable[[Tensor, Tensor], tuple[Tensor, Tensor, Tensor]]
@@ -71,7 +72,8 @@ def roll_out(model: Step, policy: Algorithm, observation: Tensor, horizon: int) 
     steps = []
     for _ in range(horizon):
         noise = policy.exploration_noise(len(observation)).to(observation.device)
-        action = policy.explore(observation, noise)["action"]  # eagerly, since the number of rows varies
+        with eval_mode(policy):
+            action = policy.explore(observation, noise)["action"]  # eagerly, since the number of rows varies
         reward, next_observation, terminated = model(observation, action)
         step = {
             "observation": observation,

@@ -148,7 +148,8 @@ class Algorithm(Acting):
         self.check_callbacks(self.trainer.callbacks)  # type: ignore[attr-defined]
         super().setup(stage)
         self._hooks: dict[Any, list[Any]] = {}
-        self.explorer.enabled = self._should_compile()
+        self.compiles = self.explorer.enabled = self._should_compile()
+        """What `compile` has come to mean in this run. A step that cannot be compiled does not change it."""
         self._may_compile_update = (
             self.data.device.type != "cpu" if self.compiles_update == "gpu" else bool(self.compiles_update)
         )
@@ -157,15 +158,8 @@ class Algorithm(Acting):
 
     def make_updater(self, update: Update) -> Updater:
         """Return what runs a gradient step, and logs its metrics. Call it in `setup` for a second step."""
-        self._updaters.append(
-            Updater(update, self.update_state, self.explorer.enabled and self._may_compile_update)
-        )
+        self._updaters.append(Updater(update, self.update_state, self.compiles and self._may_compile_update))
         return self._updaters[-1]
-
-    @property
-    def compiles(self) -> bool:
-        """What `compile` has come to mean in this run."""
-        return self.updater.compiled if self._may_compile_update else self.explorer.enabled
 
     def _should_compile(self) -> bool:
         wanted = self._compile

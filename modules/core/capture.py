@@ -1,6 +1,8 @@
 """Records a step in a CUDA graph, and trusts the graph only once it has agreed with an eager step."""
 
-from collections.abc import Iterable
+import contextlib
+import gc
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -15,10 +17,35 @@ from rollforge.modules.core.trial_steps import (
     CompileError,
     Graph,
     trial,
-    undone,
 )
 
 _WARM_UP_STEPS = 3  # libraries allocate their workspaces on the first calls
+
+
+def _waits(op: Any, args: Any, kwargs: dict[str, Any]) -> bool:
+    """Whether an operation reads a value, has a size that depends on values, or crosses devices."""
+    tensors = [each for each in tree_leaves(args) if isinstance(each, Tensor)]
+    name = op.overloadpacket.__name__
+    if name in ("copy_", "_to_copy"):
+        return (
+            len({each.device.type for each in tensors} | {(kwargs.get("device") or args[0].device).type}) > 1
+        )
+    if name == "index":
+        return any(index.dtype == torch.bool for index in tensors[1:])
+    reads = torch.Tag.data_dependent_output in op.tags or torch.Tag.dynamic_output_shape in op.tags
+    return reads and kwargs.get("output_size") is None and not all(each.is_cpu for each in tensors)
+
+
+@contextlib.contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Destroying an older graph in the middle of a capture is an error."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class _SelfContained(TorchDispatchMode):
@@ -32,6 +59,8 @@ class _SelfContained(TorchDispatchMode):
         read = (each.untyped_storage() for each in tree_leaves((args, kwargs)) if isinstance(each, Tensor))
         if op is not torch.ops.aten.lift_fresh.default and not self._known.issuperset(read):
             raise CompileError(HIDDEN_TENSOR)
+        if _waits(op, args, kwargs or {}):  # a capture that fails on this may leave the device unusable
+            raise CompileError(f"it makes the host wait for the device, in {op}")
         result = op(*args, **kwargs or {})
         made = [each for each in tree_leaves(result) if isinstance(each, Tensor)]
         if torch.Tag.nondeterministic_seeded in op.tags and all(each.is_cpu for each in made):
@@ -60,7 +89,7 @@ class CapturedGraph:
             gpu.current_stream(device),
         )
         self._copied: list[tuple[Tensor, int] | None] = [None] * len(arguments)
-        with gpu.device(device):
+        with gpu.device(device), _without_collecting():
             try:
                 side.wait_stream(before)
                 with gpu.stream(side), ranks.alone():
@@ -116,7 +145,9 @@ def capture_graph(step: Graph, state: list[Tensor], arguments: list[Tensor]) -> 
             raise CompileError("its captured graph does not give what an eager step gives")
     if ranks.world_size() == 1:
         return graph
-    with undone(changing, device):  # that graph left the all-reduce out. Capturing one does not run it.
+    with trial(
+        changing, device, alone=False
+    ):  # that graph left the all-reduce out. Capturing one does not run it.
         return CapturedGraph(step, state, arguments, written, device)
 
 

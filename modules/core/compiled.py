@@ -1,5 +1,6 @@
 """A function of tensors that runs eagerly, or as one native call."""
 
+import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, TypeVar
 
@@ -16,6 +17,13 @@ from rollforge.modules.core.trial_steps import CompileError, Graph
 Key = TypeVar("Key")
 
 _MAX_GRAPHS = 32
+_capturing: "weakref.WeakSet[Compiled[Any]]" = weakref.WeakSet()
+
+
+def release_captured_graphs() -> None:
+    """Call this before a process group ends: NCCL cannot shut down while a graph holds its all-reduce."""
+    for each in _capturing:
+        each.graphs.clear()
 
 
 class Compiled(Generic[Key]):
@@ -85,4 +93,5 @@ class Compiled(Generic[Key]):
         state = list(dict.fromkeys(self._state()))
         if all(tensor.is_cpu for tensor in state + arguments):
             return compile_graph(self._name, positional, state, arguments), keys
+        _capturing.add(self)
         return capture_graph(positional, state, arguments), keys

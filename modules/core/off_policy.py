@@ -77,20 +77,25 @@ class OffPolicyAlgorithm(Algorithm):
         self.gamma, self.n_step = gamma, n_step
         self.batch_size, self.updates_per_step = batch_size, updates_per_step
         self.register_buffer("update_credit", torch.zeros((), dtype=torch.float64))
-        self._targets: list[nn.Module] = []
+        self._target_parts: list[nn.Module] = []
 
     def make_target(self, network: Network, shared: Iterable[nn.Module] = ()) -> Network:
         """Return a frozen copy of a network, which trains in eval mode. It keeps the `shared` parts."""
-        target = copy.deepcopy(network, {id(part): part for part in shared}).requires_grad_(False)
-        self._targets.append(target)
+        shared = list(shared)
+        target = copy.deepcopy(network, {id(part): part for part in shared})
+        kept = {id(module) for part in shared for module in part.modules()}
+        for module in (each for each in target.modules() if id(each) not in kept):
+            self._target_parts.append(module)
+            for parameter in module.parameters(recurse=False):
+                parameter.requires_grad_(False)
         return target
 
     move_target = staticmethod(move_target)
 
     def on_train_start(self) -> None:
         super().on_train_start()
-        for target in self._targets:  # any earlier, and Lightning would warn of them
-            target.eval()
+        for module in self._target_parts:  # any earlier, and Lightning would warn of them
+            module.training = False
 
     @property
     def data(self) -> ReplayDataModule:
@@ -103,13 +108,14 @@ class OffPolicyAlgorithm(Algorithm):
                 f"{type(self).__name__} learns from a replay of {wanted.yields}: "
                 f"set data.class_path to rollforge.{wanted.__name__}"
             )
-        data.prepare_replay(self.replayed_fields, self.n_step)
+        data.prepare_replay(self)
 
     def act_uniformly(self, inputs: Arrays) -> Arrays:
-        """Return what `act` does, for uniform random actions."""
+        """Return what `act` does, for uniform random actions. Further replayed fields are the policy's."""
         shape = (len(inputs["observation"]), self.spec.action_size)
         action = (2 * torch.rand(shape, generator=self.generator) - 1).numpy()
-        return {"env_action": self.to_env(action), "action": action}
+        others = super().act(inputs, {}, explore=True) if set(self.replayed_fields) - set(TRANSITION) else {}
+        return others | {"env_action": self.to_env(action), "action": action}
 
     def updates_per_transition(self, data: RolloutDataModule) -> float:
         return self.updates_per_step

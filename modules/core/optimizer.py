@@ -17,7 +17,7 @@ class Adam(torch.optim.Optimizer):
     """`torch.optim.Adam` on one flat gradient, in two phases: `gradients`, then `apply`.
 
     All that changes is a tensor updated in place, the learning rate included, so one traced graph
-    serves a whole run. Make it once the parameters are on their device.
+    serves a whole run. Make it once the parameters are on their device. Frozen ones are left out.
     """
 
     def __init__(
@@ -28,7 +28,7 @@ class Adam(torch.optim.Optimizer):
         eps: float = 1e-8,
         betas: tuple[float, float] = (0.9, 0.999),
     ) -> None:
-        self.parameters = list(parameters)
+        self.parameters = [each for each in parameters if each.requires_grad]
         super().__init__(self.parameters, {"lr": learning_rate})
         self.max_grad_norm, self.eps, self.betas = max_grad_norm, eps, betas
         self._sizes = [parameter.numel() for parameter in self.parameters]

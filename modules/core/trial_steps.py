@@ -19,27 +19,22 @@ class CompileError(Exception):
 
 
 @contextlib.contextmanager
-def undone(state: list[Tensor], device: torch.device) -> Iterator[None]:
-    """Put tensors and global generators back afterwards."""
+def trial(state: list[Tensor], device: torch.device, alone: bool = True) -> Iterator[None]:
+    """Take steps that leave no trace in `state` or in the global generators.
+
+    With `alone`, other ranks never see them, since those may not be compiling now.
+    """
     before = [tensor.detach().clone() for tensor in state]
     devices = {"devices": []} if device.type == "cpu" else {"devices": [device], "device_type": device.type}
     try:
-        with torch.random.fork_rng(**devices):
+        with ranks.alone() if alone else contextlib.nullcontext(), torch.random.fork_rng(**devices):
             yield
+    except RuntimeError as error:
+        raise CompileError(first_line(error)) from error
     finally:
         with torch.no_grad():
             for tensor, value in zip(state, before, strict=True):
                 tensor.copy_(value)
-
-
-@contextlib.contextmanager
-def trial(state: list[Tensor], device: torch.device) -> Iterator[None]:
-    """Take steps that leave no trace, and that other ranks, which may not be compiling now, never see."""
-    try:
-        with ranks.alone(), undone(state, device):
-            yield
-    except RuntimeError as error:
-        raise CompileError(first_line(error)) from error
 
 
 def first_line(error: Exception) -> str:

@@ -110,6 +110,7 @@ class Encoder(nn.Module):
     ) -> None:
         super().__init__()
         settings, self._parts, width = settings or NetworkSettings(), list[tuple[slice, str | None]](), 0
+        self.register_module("convolutions", None)  # those of an observation that is a single image
         chosen, own = chosen_groups(groups, settings), settings.encoders or {}
         for group in chosen:
             name, part = None, self._make_part(group, own.get(group.name), conv_channels, pixels)

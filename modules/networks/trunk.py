@@ -20,7 +20,8 @@ def build_trunk(
 ) -> tuple[Encoder, Sequence[Group], Sequence[NetworkSettings]]:
     """Return a trunk, the groups of its output, and what is left of each network's settings.
 
-    The trunk has the encoders if both networks would have the same ones. Otherwise it passes its input on.
+    The trunk has the encoders if the critic has the actor's inputs and follows its encoders. Otherwise it
+    passes its input on.
     """
     actor, critic = networks
     same = chosen_groups(groups, actor) == chosen_groups(groups, critic) and actor.encoders is critic.encoders
@@ -28,5 +29,8 @@ def build_trunk(
         trunk = Encoder(groups, conv_channels, shared_sizes, activation, settings=actor)
         rest = [dataclasses.replace(each, inputs=None, encoders=None) for each in networks]
         return trunk, [Group("features", (trunk.size,))], rest
-    require(not shared_sizes, "shared_sizes needs an actor and a critic with the same inputs and encoders")
+    require(
+        not shared_sizes,
+        "shared_sizes needs an actor and a critic with the same inputs, and no encoders under critic",
+    )
     return Encoder([Group("observation", (sum(group.size for group in groups),))], ()), groups, networks

@@ -86,6 +86,11 @@ class Body(nn.Sequential):
         super().__init__(nn.Linear(in_features, width), *norm, nn.ELU())
 
 
+class Pretrained(nn.Sequential):
+    def __init__(self, in_features: int, gain: float = 1.0):
+        super().__init__(nn.Linear(in_features, 4).requires_grad_(False), nn.Linear(4, 4))
+
+
 class Summary(nn.Linear):
     def __init__(self, shape):
         super().__init__(shape[-1], 2)

@@ -93,6 +93,8 @@ class Config:
             yield name, value
         else:
             plain, objects = live.separate(name, value)
+            if name.endswith("+") and live.CALLBACKS in objects:
+                objects[live.CALLBACKS] = [*self.live.get(live.CALLBACKS, []), *objects[live.CALLBACKS]]
             self.live |= objects
             self.flagged |= set() if name.endswith("+") else {live.canonical(name)}
             if plain is not live.ABSENT:

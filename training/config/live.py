@@ -81,6 +81,8 @@ def inserted(holder: Any, kind: Any, key: str, depth: int, value: Any) -> Any:
     names = key.split(".")[depth:]
     if not names:
         return value
+    if key.split(".")[depth - 1] == "encoders":  # a group's name may have dots
+        return {**(holder or {}), ".".join(names): value}
     if holder is None:
         options = [each for each in (kind, *typing.get_args(kind)) if dataclasses.is_dataclass(each)]
         holder = options[0]() if options else {}  # type: ignore[operator]

@@ -98,8 +98,28 @@ def _require_unchanged(key: str, old: Sections, new: Sections, setting: inspect.
     if nested and isinstance(before, dict) and isinstance(after, dict):
         for inner, field in settings_of(nested[0]).items():
             _require_unchanged(f"{key}.{inner}", before, after, field)
+    elif isinstance(before, dict) and isinstance(after, dict) and "class_path" in before:
+        _require_same(f"{key}.class_path", before["class_path"], after.get("class_path"))
+        owner, arguments = (
+            pydoc.locate(after["class_path"]),
+            [x.get("init_args", {}) for x in (before, after)],
+        )
+        for inner, field in (settings_of(owner) if isinstance(owner, type) else {}).items():
+            _require_unchanged(f"{key}.{inner}", arguments[0], arguments[1], field)
+    elif _are_classes(before) and _are_classes(after) and before.keys() == after.keys():
+        for inner in before:
+            _require_unchanged(
+                f"{key}.{inner}",
+                {inner.rpartition(".")[2]: before[inner]},
+                {inner.rpartition(".")[2]: after[inner]},
+                None,
+            )
     elif name in old or type(default) in _PLAIN:  # what a default factory made is unknown
         _require_same(key, before, after)
+
+
+def _are_classes(value: Any) -> bool:
+    return isinstance(value, dict) and all(isinstance(x, dict) and "class_path" in x for x in value.values())
 
 
 def _as_plain(value: Any) -> Any:

@@ -3,9 +3,10 @@
 import gymnasium as gym
 import numpy as np
 import own_algorithms
+import probes
 import pytest
 import torch
-from running import TINY, TINY_GOALS, TRUST, fit, last
+from running import TINY, TINY_GOALS, TRUST, fit, last, load
 
 import rollforge
 from rollforge.envs.factory import factory_for
@@ -37,7 +38,7 @@ def test_a_dicts_keys_name_its_groups_and_each_is_found_by_its_name():
 @pytest.mark.parametrize(
     "flags",
     [
-        f"{TINY['ppo']} {PRIVILEGED}",
+        f"{TINY['ppo']} {PRIVILEGED} --model.actor.memory lstm --model.critic.memory none",
         f"{TINY['sac']} {PRIVILEGED} --model.normalize_observations true",
         f"{DDPG} {PRIVILEGED} --model.n_step 2",
         f"{TINY['r2d2']} --data.env_kwargs.discrete true --model.actor.memory gru",
@@ -92,6 +93,37 @@ def test_a_memory_agrees_with_torchs_layer_and_forgets_where_an_episode_starts(m
     assert isinstance(network.memory, oracle)
     expected = torch.cat([network.head(network.memory(part)[0]) for part in inputs.split(4, dim=1)], dim=1)
     torch.testing.assert_close(outputs, expected)
+
+
+def test_a_frozen_layer_stays_as_it_is_and_a_body_may_gain_an_argument(tmp_path, refusal):
+    flags = [TINY["ppo"], "--model.actor.body own_algorithms.Pretrained --run.resume auto --run.dir a"]
+    before = fit(None, *flags, "--run.total_steps 64").model.actor.bodies[0]
+    stored = load(last(tmp_path / "a"))
+    del stored["rollforge"]["config"]["model"]["init_args"]["actor"]["body"]["init_args"]["gain"]
+    torch.save(stored, last(tmp_path / "a"))
+    assert "model.actor.body.gain cannot change" in refusal("fit", *flags, "--model.actor.body.gain 2")
+    after = fit(None, *flags, "--run.total_steps 128").model.actor.bodies[0]
+    assert [torch.equal(old.weight, new.weight) for old, new in zip(before, after, strict=True)] == [
+        True,
+        False,
+    ]
+
+
+def test_live_encoders_and_callbacks_all_arrive():
+    first, second = probes.Updates(), probes.Updates()
+    settings = {
+        "data.env_id": "toy_envs:Robot-v0",
+        "data.chunk_steps": 8,
+        "model.batch_size": 8,
+        "model.epochs": 1,
+    }
+    settings |= {"run.total_steps": 8, "run.eval_episodes": 1, "trainer.callbacks": [first]}
+    settings |= {"trainer.callbacks+": second, "model.actor.encoders": {"arm.joints": own_algorithms.Summary}}
+    assert (
+        "trunk.of_arm:joints.module.weight"
+        in load(last(rollforge.fit("ppo/pendulum", settings)))["state_dict"]
+    )
+    assert first.iterations and second.iterations
 
 
 def test_elu_and_a_critic_of_another_size(tmp_path):
