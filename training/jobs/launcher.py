@@ -73,7 +73,7 @@ def ending(job: Job, status: int) -> Event:
     number = -status if status < 0 else max(0, status - 128)
     if number in (signal.SIGINT, signal.SIGTERM):
         return Event(job, "stopped", f"by {signal.Signals(number).name}")
-    if number:
+    if 0 < number < signal.NSIG:
         return Event(job, "killed", f"by signal {number}; see {job.log}")
     return Event(job, "failed" if status else "done", f"exit status {status}")
 

@@ -33,6 +33,17 @@ def _line(trial: FrozenTrial) -> str:
     return f"{kind:<8} trial {trial.number}: {result} ({values})"
 
 
+def _final_score(folder: Path) -> float | None:
+    score: float | None = read_json(folder / "summary.json")["eval_return"]
+    return score
+
+
+def _summed_up(scores: list[float | None]) -> str:
+    known = [score for score in scores if score is not None]
+    each = ", ".join("failed" if score is None else f"{score:,.1f}" for score in scores)
+    return f"mean {statistics.fmean(known):,.1f} ({each})" if known else "every run failed"
+
+
 class Search:
     """A search that has checked its plan, and has written nothing yet."""
 
@@ -93,10 +104,8 @@ class Search:
             self._announce()
 
     def _write_best(self, best: FrozenTrial) -> Path:
-        config, path = (
-            config_of(self._plan.settings_with(best.params)).resolved,
-            self._plan.folder / "best.yaml",
-        )
+        config = config_of(self._plan.settings_with(best.params)).resolved
+        path = self._plan.folder / "best.yaml"
         config["run"]["dir"] = None
         write_text(path, f"# The settings of trial {best.number}.\n{yaml_text.dump(config)}")
         return path
@@ -111,13 +120,9 @@ class Search:
             return False
         log.info(f"On the fresh seeds {' '.join(map(str, plan.fresh_seeds))}:")
         for group, title in (("start", "the starting point"), (winner, f"trial {best.number}")):
-            names = [name for seed in plan.fresh_seeds if (name := f"{group}/seed{seed}") not in sweep.failed]
-            scores = [read_json(plan.folder / FRESH / x / "summary.json")["eval_return"] or 0 for x in names]
-            each = ", ".join(
-                [f"{x:,.1f}" for x in scores] + ["failed"] * (len(plan.fresh_seeds) - len(scores))
-            )
-            mean = f"mean {statistics.fmean(scores):,.1f}" if scores else "no score"
-            log.info(f"  {title}: {mean} ({each})")
+            names = [f"{group}/seed{seed}" for seed in plan.fresh_seeds]
+            scores = [None if x in sweep.failed else _final_score(plan.folder / FRESH / x) for x in names]
+            log.info(f"  {title}: {_summed_up(scores)}")
         return not any(name.startswith(winner) for name in sweep.failed)
 
     def complete(self) -> int:
