@@ -15,9 +15,9 @@ class EnsembleBatchNorm(nn.Module):
     running_mean: Tensor
     running_var: Tensor
 
-    def __init__(self, members: int, size: int, momentum: float) -> None:
+    def __init__(self, members: int, size: int, momentum: float, learns_offset: bool) -> None:
         super().__init__()
-        self.momentum = momentum
+        self.momentum, self.learns_offset = momentum, learns_offset
         self.gain = nn.Parameter(torch.ones(members, 1, size))
         self.offset = nn.Parameter(torch.zeros(members, 1, size))
         self.register_buffer("running_mean", torch.zeros(members, 1, size))
@@ -30,7 +30,8 @@ class EnsembleBatchNorm(nn.Module):
             variance = (x - mean).square().mean(1, keepdim=True)
             self.running_mean.lerp_(mean.detach(), self.momentum)
             self.running_var.lerp_(variance.detach() * (x.shape[1] / (x.shape[1] - 1)), self.momentum)
-        return (x - mean) * (self.gain * (variance + _EPSILON).rsqrt()) + self.offset
+        offset = self.offset if self.learns_offset else self.offset.detach()
+        return (x - mean) * (self.gain * (variance + _EPSILON).rsqrt()) + offset
 
 
 class UnitMLP(nn.Module):
@@ -42,7 +43,12 @@ class UnitMLP(nn.Module):
 
     def __init__(self, members: int, sizes: Sequence[int], momentum: float) -> None:
         super().__init__()
-        self.norms = nn.ModuleList(EnsembleBatchNorm(members, size, momentum) for size in sizes[:-1])
+        # The second BatchNorm cancels the first one's offset. So its gradient is only rounding error,
+        # which Adam would scale up into a random walk.
+        self.norms = nn.ModuleList(
+            EnsembleBatchNorm(members, size, momentum, learns_offset=index > 0)
+            for index, size in enumerate(sizes[:-1])
+        )
         self.weights = nn.ParameterList(
             torch.stack([nn.init.orthogonal_(torch.empty(shape)) for _ in range(members)])
             for shape in itertools.pairwise(sizes)

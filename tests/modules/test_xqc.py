@@ -57,6 +57,7 @@ def test_each_step_changes_only_its_own_network_and_leaves_unit_weights(xqc):
         step()
         assert_identical(state_of(other), resting)
         assert not torch.equal(stepped.norms[0].running_mean, moving["norms.0.running_mean"])
+        assert [bool(norm.offset.any()) for norm in stepped.norms] == [False, True]
         assert not torch.equal(stepped.weights[0], moving["weights.0"])
         assert all(torch.allclose(weight.norm(dim=1), torch.ones(())) for weight in stepped.weights)
 
