@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 
@@ -7,10 +8,17 @@ from hypothesis import settings
 from running import words
 
 from rollforge.cli.main import run
+from rollforge.common.heap import keep_freed_memory
 from rollforge.common.lightning_internals import set_logging_rank
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+
+
+def pytest_collection_finish():
+    """What `main` does for a command: spare the collector the libraries' objects, and reuse memory."""
+    gc.freeze()
+    keep_freed_memory()
 
 
 @pytest.fixture(autouse=True)

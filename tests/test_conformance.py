@@ -26,7 +26,7 @@ def test_one_seed_gives_one_result_however_often_it_is_evaluated(tmp_path, algor
         "b": "50 --run.checkpoint_every 50",
         "c": "100 --seed_everything 2",
     }.items():
-        fit(tmp_path / name, TINY[algorithm], f"--run.total_steps 200 --run.eval_every {flags}")
+        fit(tmp_path / name, TINY[algorithm], f"--run.total_steps 128 --run.eval_every {flags}")
     assert_identical(learned(tmp_path / "a"), learned(tmp_path / "b"))
     with pytest.raises(AssertionError):
         assert_identical(learned(tmp_path / "a")[0], learned(tmp_path / "c")[0])

@@ -163,6 +163,7 @@ def test_only_hindsight_learns_to_reach(tmp_path, strategy, low, high):
     assert low <= summary(tmp_path)["eval_success"] <= high
 
 
+@pytest.mark.slow
 def test_only_an_objects_own_cloud_tells_how_it_drifts(tmp_path):
     flags = "--config dex/shapes --run.eval_every null"
     fit(tmp_path / "own", flags)
@@ -172,6 +173,7 @@ def test_only_an_objects_own_cloud_tells_how_it_drifts(tmp_path):
     assert summary(tmp_path / "none")["eval_success_held_out"] <= 0.7
 
 
+@pytest.mark.slow
 def test_an_unrelated_second_cloud_tells_nothing_of_the_turn(tmp_path):
     fit(tmp_path, "--config pointnet/shapes --model controls.UnrelatedCloud --run.eval_every null")
     assert summary(tmp_path)["eval_degrees_held_out"] >= math.degrees(1.2)

@@ -121,13 +121,16 @@ def test_schedules_span_the_budget(tmp_path):
     assert clips == pytest.approx([0.2, 0.15, 0.1, 0.05])
 
 
-@pytest.mark.parametrize(("task", "target"), [("cartpole", 475), ("pendulum", -250)])
+@pytest.mark.parametrize(
+    ("task", "target"), [("cartpole", 475), pytest.param("pendulum", -250, marks=pytest.mark.slow)]
+)
 def test_learns(tmp_path, task, target):
     fit(tmp_path, f"--config ppo/{task}")
     assert read_metrics(tmp_path / "metrics.csv")[0]["eval_return"] < target - 200
     assert summary(tmp_path)["eval_return"] >= target
 
 
+@pytest.mark.slow
 def test_does_not_learn_from_shuffled_advantages(tmp_path):
     """On Pendulum, since a policy that merely drifts balances CartPole for a while on some seeds."""
     fit(tmp_path, "--config ppo/pendulum --model controls.ShuffledAdvantagePPO --run.eval_every null")

@@ -110,6 +110,7 @@ def test_curiosity_finds_the_end_of_the_baited_corridor(tmp_path):
     assert summary(tmp_path)["eval_success_explore"] == 1
 
 
+@pytest.mark.slow
 def test_without_its_bonus_no_episode_leaves_the_bait(tmp_path):
     fit(tmp_path, "--config ngu/corridor --model.beta 0")
     rows = read_metrics(tmp_path / "metrics.csv")

@@ -17,6 +17,7 @@ def ranks_of(folder, *parts):
     return [first, second]
 
 
+@pytest.mark.slow
 def test_two_ranks_learn_cartpole_through_the_compiled_update(tmp_path):
     flags = "--data.num_envs 8 --model.batch_size 128 --model.compile true --run.dir a"
     first, _ = ranks_of(tmp_path, "--config ppo/cartpole", RANKS, flags)

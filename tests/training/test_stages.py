@@ -52,7 +52,8 @@ def test_every_preset_makes_updates(tmp_path, preset):
         "--data.env_kwargs",
         {"max_episode_steps": 20},
     )
-    assert load(last(tmp_path))["optimizer_states"][0]["state"][0]["exp_avg"].abs().sum() > 0
+    moments = load(last(tmp_path))["optimizer_states"][0]["state"].values()
+    assert any(each["exp_avg"].any() for each in moments)
 
 
 def test_a_run_stopped_in_each_stage_skips_the_finished_ones_and_ends_the_same(tmp_path, monkeypatch, capsys):

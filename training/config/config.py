@@ -19,7 +19,7 @@ from rollforge.common.stored_file import header
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.modules.core.algorithm import Algorithm
 from rollforge.training.config import live
-from rollforge.training.config.parser import Parser, Sections, Setting, require_values, watching_imports
+from rollforge.training.config.parser import Sections, Setting, parser_for, require_values, watching_imports
 from rollforge.training.config.settings import RunSettings
 from rollforge.training.config.stored import as_list, for_acting, stored_config, take_setting
 from rollforge.training.config.trust import Gate, is_harmless, names_in
@@ -53,7 +53,7 @@ class Config:
         folders: Sequence[Path] = (),
         parent: "Config | None" = None,
     ) -> None:
-        self.command, self._parser = command, Parser(command)
+        self.command, self._parser = command, parser_for(command)
         self.checkpoint_path: Path | None = None
         self.checkpoint: dict[str, Any] = {}
         self.stored: Sections = {}

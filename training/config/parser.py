@@ -1,6 +1,7 @@
 """From settings to checked values, and from those to objects, through Lightning's argument parser."""
 
 import contextlib
+import functools
 import inspect
 import json
 import pydoc
@@ -85,7 +86,9 @@ class Parser:
 
     def plain(self, parsed: Namespace) -> Sections:
         """Return the complete config, without the settings that are never stored."""
-        config: Sections = yaml_text.parse(self._parser.dump(parsed, skip_unset=False), "the config")
+        config: Sections = yaml_text.parse(
+            self._parser.dump(parsed, skip_unset=False, skip_validation=True), "the config"
+        )
         config.pop("ckpt_path", None)
         del config["run"]["trust"], config["run"]["resume"]
         return config
@@ -115,6 +118,12 @@ class Parser:
             while cause is not None and not isinstance(cause, RollforgeError):
                 cause = cause.__cause__ or cause.__context__
             raise RollforgeError(str(cause or explain(str(error), []))) from error
+
+
+@functools.cache
+def parser_for(command: str) -> Parser:
+    """Making a parser takes as long as a parse, and a sweep or a run with stages has many configs."""
+    return Parser(command)
 
 
 def _as_word(name: str, value: Any) -> str | None:

@@ -30,6 +30,7 @@ def demos(tmp_path):
     return from_files(write_point_demos(tmp_path / "demos", ranks=3, episodes=4))
 
 
+@pytest.mark.slow
 def test_learns_the_point_mass_where_its_controls_do_not(tmp_path):
     returns = {"rollforge.RankedReward": [], "controls.ShuffledRanks": [], "controls.ConstantReward": []}
     for seed in range(5):

@@ -12,7 +12,7 @@ from rollforge.modules.core.compiler import has_compiler
 from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.core.updater import Updater
 
-SLOW_TO_COMPILE = ("sac", "ppo_h", "mbsac", "dex", "xqc", "td3")
+SLOW_TO_COMPILE = ("sac", "own_networks", "ppo_h", "mbsac", "dex", "xqc", "td3")
 needs_compiler = pytest.mark.skipif(not has_compiler(), reason="needs a C++ compiler")
 
 
@@ -32,7 +32,7 @@ def test_adam_agrees_with_torchs(max_norm):
 
 @needs_compiler
 @pytest.mark.parametrize(
-    "algorithm", ["ppo", "own_networks", *(pytest.param(x, marks=pytest.mark.slow) for x in SLOW_TO_COMPILE)]
+    "algorithm", ["ppo", *(pytest.param(x, marks=pytest.mark.slow) for x in SLOW_TO_COMPILE)]
 )
 def test_the_compiled_update_agrees_with_the_eager_one(tmp_path, algorithm):
     horizon = "--trainer.callbacks.horizons [1,1]" * (algorithm == "mbsac")
