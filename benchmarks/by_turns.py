@@ -77,9 +77,8 @@ def main() -> None:
         for run in runs:
             run.communicate()
     low, middle, high = statistics.quantiles([a / b for a, b in zip(ours, theirs, strict=True)], n=4)
-    print(
-        f"{options.preset}: {statistics.median(ours):,.0f} against {statistics.median(theirs):,.0f} env steps/s"
-    )
+    rates = " against ".join(f"{statistics.median(each):,.0f}" for each in (ours, theirs))
+    print(f"{options.preset}: {rates} env steps per CPU second")
     print(f"Median ratio of {options.turns} turns: {middle:.3f} (quartiles {low:.3f} and {high:.3f})")
 
 
