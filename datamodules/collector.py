@@ -8,8 +8,9 @@ import torch
 from tensordict import TensorDict
 
 from rollforge.common.errors import RollforgeError
-from rollforge.datamodules.protocols import Arrays, EnvStepHook, Policy, StepContext
+from rollforge.datamodules.protocols import Arrays, EnvStepHook, Policy, StepContext, shown_to_hooks
 from rollforge.envs.base import Array, VectorEnv
+from rollforge.envs.info import Numbers, means_per_step
 
 Episode = dict[str, float]
 """A finished episode: its `env`, true `return` and `length`, and the env's `Step.info`."""
@@ -29,6 +30,10 @@ class Collector:
         learned_reward: LearnedReward | None = None,
     ) -> None:
         self.envs, self._hooks, self._training, self._learned_reward = envs, hooks, training, learned_reward
+        self.numbers: Numbers = {}
+        """Those in the `info` of the latest step."""
+        self.info_means: dict[str, tuple[float, int]] = {}
+        """Their means over the latest chunk, each with the number of steps that reported it."""
         self.restart(seed)
 
     def restart(self, seed: int) -> None:
@@ -59,8 +64,11 @@ class Collector:
             self.running["learned_return"] += self._learned_reward(_tensors(row)).cpu().numpy()
         episodes = [self._finish(env, step.info) for env in ended.nonzero()[0].tolist()]
         self._inputs = {"observation": compact(step.observation), "is_first": ended}
-        for hook in self._hooks:
-            hook.on_env_step(StepContext(step, row, self._inputs, self._memory, self._training))
+        self.numbers = step.numbers
+        if self._hooks:
+            context = StepContext(shown_to_hooks(step), row, self._inputs, self._memory, self._training)
+            for hook in self._hooks:
+                hook.on_env_step(context)
         return row, episodes
 
     def _finish(self, env: int, info: Arrays) -> Episode:
@@ -74,6 +82,7 @@ class Collector:
         """Return a chunk of exploring transitions, [B, T], and the episodes that ended in it."""
         storage: Arrays = {}
         episodes: list[Episode] = []
+        numbers: list[Numbers] = []
         for t in range(steps):
             row, ended = self.step(policy, explore=True)
             for key, values in row.items():
@@ -81,6 +90,8 @@ class Collector:
                     storage[key] = np.zeros((len(values), steps, *values.shape[1:]), values.dtype)
                 storage[key][:, t] = values
             episodes += ended
+            numbers.append(self.numbers)
+        self.info_means = means_per_step(numbers)
         return TensorDict(_tensors(storage), batch_size=[self.envs.num_envs, steps]), episodes
 
     def state_dict(self) -> dict[str, Any]:

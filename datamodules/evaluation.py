@@ -11,9 +11,13 @@ from rollforge.common.seeds import seed_for
 from rollforge.datamodules.collector import Collector, Episode, LearnedReward
 from rollforge.datamodules.protocols import Policy
 from rollforge.envs.base import EnvSpec
+from rollforge.envs.info import Numbers, means_per_step
 
 if TYPE_CHECKING:
     from rollforge.datamodules.rollout import RolloutDataModule
+
+EVAL_INFO = "eval_info/"
+"""What the scores begin with that are means of numbers in the env's `info`."""
 
 
 class Evaluator:
@@ -36,8 +40,12 @@ class Evaluator:
                 envs = data.make_envs(num_envs, held_out=True)
                 self._collector = Collector(envs, seed, data.step_hooks, False, learned_reward)
             self._collector.restart(seed)
-            played = play_episodes(self._collector, policy, episodes, data.max_episode_steps)
-        return summarize_by_task(played, data.spec) if data.spec.tasks else summarize(played)
+            numbers: list[Numbers] = []
+            played = play_episodes(self._collector, policy, episodes, data.max_episode_steps, numbers)
+        scores = summarize_by_task(played, data.spec) if data.spec.tasks else summarize(played)
+        trained = np.arange(num_envs) % tasks < data.spec.training_tasks
+        means = means_per_step([{key: values[trained] for key, values in step.items()} for step in numbers])
+        return scores | {f"{EVAL_INFO}{key}": mean for key, (mean, _) in means.items()}
 
     def close(self) -> None:
         if self._collector:
@@ -45,18 +53,24 @@ class Evaluator:
         self._collector = None
 
 
-def play_episodes(collector: Collector, policy: Policy, count: int, max_steps: int) -> list[Episode]:
+def play_episodes(
+    collector: Collector, policy: Policy, count: int, max_steps: int, numbers: list[Numbers] | None = None
+) -> list[Episode]:
     """Play `count` episodes without exploring, from a collector that has just been restarted.
 
     Each env owes an equal share: taking the first to finish would favour short episodes. An
-    episode that reaches `max_steps` is scored as it stands, and is its env's last.
+    episode that reaches `max_steps` is scored as it stands, and is its env's last. Each step's
+    `info` is added to `numbers`, with NaN for the envs that have played their share.
     """
     num_envs = collector.envs.num_envs
     owed = np.bincount(np.arange(count) % num_envs, minlength=num_envs)
     episodes: list[Episode] = []
     cut = 0
     while owed.any():
-        for episode in collector.step(policy, explore=False)[1]:
+        ended = collector.step(policy, explore=False)[1]
+        if numbers is not None:
+            numbers.append({key: np.where(owed, values, np.nan) for key, values in collector.numbers.items()})
+        for episode in ended:
             env = int(episode["env"])
             if owed[env]:
                 owed[env] -= 1

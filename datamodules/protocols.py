@@ -1,7 +1,9 @@
 """What the data side knows of an algorithm and of its callbacks."""
 
+from collections import defaultdict
 from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
 
+import numpy as np
 import torch
 from tensordict import TensorDict
 
@@ -39,6 +41,7 @@ class StepContext(NamedTuple):
     """One step of every env, as `on_env_step` sees it."""
 
     step: Step
+    """Its `info` has every number that the envs reported, by key. A key that none has reads as NaN."""
     transition: Arrays
     """What the chunk will store. Entries may be added."""
     inputs: Arrays
@@ -46,6 +49,12 @@ class StepContext(NamedTuple):
     memory: Arrays
     """Per-env state, shared with the policy. It is checkpointed, and evaluation has its own."""
     training: bool
+
+
+def shown_to_hooks(step: Step) -> Step:
+    """Return a step as a `StepContext` has it."""
+    info = defaultdict(lambda: np.full(len(step.reward), np.nan), {**step.info, **step.numbers})
+    return step._replace(info=info)
 
 
 @runtime_checkable

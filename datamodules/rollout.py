@@ -181,6 +181,8 @@ class RolloutDataModule(LightningDataModule):
         self.env_steps += self.chunk_size * ranks.world_size()
         for episode in episodes:
             self.meter.add({f"episode_{name}": value for name, value in episode.items() if name != "env"})
+        for key, (mean, count) in self.collector.info_means.items():
+            self.meter.add({f"info/{key}": mean}, count)
         self._require_finite(chunk, "observation", "action", "next_observation")
         return chunk
 

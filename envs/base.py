@@ -3,6 +3,7 @@
 import base64
 import functools
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -112,9 +113,11 @@ class Step(NamedTuple):
     observation: Array
     """[B, O], what to act on next: at an episode's end, the first observation of the next one."""
     info: dict[str, Array]
-    """[B] each, NaN where not reported: `success`, and `distance` along x."""
+    """[B] each, NaN where not reported: `success`, and `distance` along x. They count at an episode's end."""
     place: Array | None = None
     """[B, 3], the room, x and y that were reached, in a game that has rooms."""
+    numbers: Mapping[str, Array] = {}
+    """[B] each, NaN where not reported: the numbers in the envs' own `info`. No later step changes them."""
 
 
 class VectorEnv(ABC):

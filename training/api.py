@@ -8,7 +8,7 @@ import numpy as np
 
 from rollforge.common.errors import require
 from rollforge.datamodules.collector import compact
-from rollforge.datamodules.protocols import Arrays, StepContext
+from rollforge.datamodules.protocols import Arrays, StepContext, shown_to_hooks
 from rollforge.envs.base import Step
 from rollforge.envs.spaces import shape_action
 from rollforge.modules.core.algorithm import Algorithm
@@ -54,7 +54,7 @@ class TrainedPolicy:
         if self._previous:
             paid, going = np.array([reward], np.float32).reshape(1), np.array([False])
             outcome = {"reward": paid, "next_observation": flat, "terminated": going, "truncated": going}
-            step = Step(flat, paid, going, going, flat, {})
+            step = shown_to_hooks(Step(flat, paid, going, going, flat, {}))
             for hook in self._algorithm.data.step_hooks:
                 hook.on_env_step(StepContext(step, self._previous | outcome, inputs, self._memory, False))
         self._previous = inputs | self._algorithm.act(inputs, self._memory, explore=False)

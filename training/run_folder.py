@@ -23,6 +23,7 @@ from rollforge.common.errors import RollforgeError, log, require
 from rollforge.common.files import replacing, write_text
 from rollforge.common.metrics_file import read_metrics
 from rollforge.common.migrations import current_version
+from rollforge.datamodules.evaluation import EVAL_INFO
 from rollforge.datamodules.protocols import EnvStepHook
 from rollforge.modules.core.access import algorithm_of, data_of
 from rollforge.results.tasks import write_task_report
@@ -122,7 +123,8 @@ def write_summary(folder: Path, results: dict[str, Any], device: torch.device) -
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
     summary = {
         "format": current_version("run folder"),
-        **finite,
+        **{k: v for k, v in finite.items() if not k.startswith(EVAL_INFO)},
+        "eval_info": {k.removeprefix(EVAL_INFO): v for k, v in finite.items() if k.startswith(EVAL_INFO)},
         "device": name,
         "commit": _commit(),
         "versions": versions(),

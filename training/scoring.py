@@ -27,8 +27,9 @@ def score_policy(config: Config) -> None:
         data.teardown("test")
     seconds = time.perf_counter() - started
     print(f"{data.env_id}, {episodes} episodes, trained for {data.env_steps:,} env steps")
+    width = max(20, *map(len, scores))
     for name, value in scores.items():
-        print(f"{name:<20} {value:.4f}")
+        print(f"{name:<{width}} {value:.4f}")
     if folder and settings.videos:
         events = TensorBoardEvents(folder)
         with config.active():

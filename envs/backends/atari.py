@@ -157,11 +157,12 @@ class AtariEnvs(VectorEnv):
             if self._addresses
             else None
         )
+        numbers = {"lives": np.array([game.ale.lives() for game in self._games])}
         observation = next_observation = self._observe()
         for index in np.flatnonzero(terminated | truncated):
             self._games[index].reset()
             observation = self._observe()
-        return Step(next_observation, reward, terminated, truncated, observation, {}, place)
+        return Step(next_observation, reward, terminated, truncated, observation, {}, place, numbers)
 
     def render(self) -> Array:
         return np.asarray(self._games[0].ale.getScreenRGB())

@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from rollforge.envs.base import Array, EnvError, Step, VectorEnv, pack, unpack
+from rollforge.envs.info import numbers_in, outcome, stacked
 from rollforge.envs.spaces import describe, flatten_observation, shape_action
 
 MAX_RECORDED_STEPS = 100_000
@@ -77,8 +78,8 @@ class RecordedEnv:
             _, _, terminated, truncated, _ = self.step(action)
             if terminated or truncated:
                 return False
-        outcome = np.append(self.observation, self._return)
-        return np.array_equal(outcome, unpack(state["outcome"]), equal_nan=True)
+        reached = np.append(self.observation, self._return)
+        return np.array_equal(reached, unpack(state["outcome"]), equal_nan=True)
 
 
 def check_interface(env: gym.Env[Any, Any]) -> None:
@@ -119,12 +120,12 @@ class InProcessEnvs(VectorEnv):
         next_observation, reward, terminated, truncated = map(np.array, columns)
         observation = next_observation.copy()
         info = {"success": np.full(self.num_envs, np.nan), "distance": np.full(self.num_envs, np.nan)}
+        rows = [numbers_in(each) for each in infos] if any(infos) else []
         for i in np.flatnonzero(terminated | truncated):
-            success = infos[i].get("is_success", infos[i].get("success", np.nan))
-            info["success"][i] = np.asarray(success).item()
-            info["distance"][i] = infos[i].get("x_position", np.nan)
+            for name, value in outcome(rows[i] if rows else {}).items():
+                info[name][i] = value
             observation[i] = self._envs[i].reset()
-        return Step(next_observation, reward, terminated, truncated, observation, info)
+        return Step(next_observation, reward, terminated, truncated, observation, info, numbers=stacked(rows))
 
     def state_dict(self) -> list[dict[str, Any]]:
         return [env.state_dict() for env in self._envs]

@@ -15,6 +15,7 @@ import numpy as np
 from gymnasium.vector.utils import CloudpickleWrapper
 
 from rollforge.envs.base import Array, EnvError, Step, VectorEnv
+from rollforge.envs.info import joined
 
 Maker = Callable[[int], VectorEnv]
 """Makes a number of envs in the calling process."""
@@ -118,13 +119,14 @@ class WorkerEnvs(VectorEnv):
         return np.concatenate(self._call("reset", [(seed + chunk.start,) for chunk in self._chunks]))
 
     def step(self, action: Array) -> Step:
-        *columns, infos, places = zip(
-            *self._call("step", [(action[chunk],) for chunk in self._chunks]), strict=True
-        )
-        info = {key: np.concatenate([part[key] for part in infos]) for key in infos[0]}
-        return Step._make(
-            [*map(np.concatenate, columns), info, None if places[0] is None else np.concatenate(places)]
-        )
+        steps: list[Step] = self._call("step", [(action[chunk],) for chunk in self._chunks])
+        sizes, fields = [len(step.reward) for step in steps], list[Any]()
+        for parts in zip(*steps, strict=True):
+            if isinstance(parts[0], dict):
+                fields.append(joined(parts, sizes))
+            else:
+                fields.append(None if parts[0] is None else np.concatenate(parts))
+        return Step._make(fields)
 
     def state_dict(self) -> list[dict[str, Any]]:
         return [env for chunk in self._call("state_dict", [()] * len(self._chunks)) for env in chunk]

@@ -42,6 +42,16 @@ class Counter(gym.Env):
         return observation, reward, self.t == self.terminate_at, False, {"is_success": self.t % 2 == 1}
 
 
+class Talkative(Counter):
+    """Its `info` has numbers of many types, some only at times, beside things that are no numbers."""
+
+    def step(self, action):
+        *step, _ = super().step(action)
+        info = {"t": self.t, "odd": np.bool_(self.t % 2), "terms": {"speed": np.array([0.5], np.float32)}}
+        info |= {"name": "robot", "pose": np.zeros(3), "nothing": None, 7: 7, "distance": 2.0}
+        return *step, info | ({"late": 10.0 * self.t} if self.t >= 4 else {})
+
+
 class Uneven(Counter):
     """An env with an even seed has episodes of 1 step, and one with an odd seed of 100."""
 
@@ -159,6 +169,7 @@ class CameraOnly(gym.ObservationWrapper):
 gym.register("Robot-v0", Robot, max_episode_steps=9)
 gym.register("Echo-v0", Echo, max_episode_steps=32)
 gym.register("Counter-v0", Counter, max_episode_steps=5)
+gym.register("Talkative-v0", Talkative, max_episode_steps=5)
 gym.register("Endless-v0", Counter)
 gym.register("Uneven-v0", Uneven)
 gym.register("Bounds-v0", Bounds, max_episode_steps=10)
