@@ -125,7 +125,9 @@ def require_finite(chunk: TensorDict, fields: Sequence[str], steps_before: int) 
     """Stop at a chunk's earliest NaN or infinity. `steps_before` counts the earlier steps of one env."""
     faults: list[tuple[int, int, int]] = []
     for order, field in enumerate(fields):
-        if not chunk[field].is_floating_point():
+        if not chunk[field].is_floating_point() or (
+            not chunk[field].is_cpu and chunk[field].isfinite().all()
+        ):
             continue
         finite: Array = np.isfinite(chunk[field].cpu().numpy())
         if not finite.all():

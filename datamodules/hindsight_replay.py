@@ -71,7 +71,7 @@ class HindsightDataModule(ReplayDataModule):
 
     def _collect(self) -> TensorDict:
         chunk = super()._collect()
-        self._env_reward = chunk["reward"].clone()
+        self._env_reward = chunk["reward"].to("cpu", copy=True)
         return chunk
 
     def accept(self, chunk: TensorDict) -> None:

@@ -10,6 +10,7 @@ from tensordict import TensorDict
 from rollforge.envs.base import Array, Step
 
 Arrays = dict[str, Array]
+Tensors = dict[str, torch.Tensor]
 
 TRANSITION = ("observation", "action", "reward", "next_observation", "terminated")
 
@@ -35,6 +36,13 @@ class Learner(Policy, Protocol):
     """The policy that is being trained."""
 
     explores_in_eval_mode: bool
+
+    @property
+    def acts_on_device(self) -> bool:
+        """Whether `act_on_device` does what `act` does."""
+
+    def act_on_device(self, inputs: Tensors, memory: Tensors) -> Tensors:
+        """Explore as `act` does, from and to tensors on the policy's device, and without waiting for it."""
 
 
 class StepContext(NamedTuple):

@@ -20,6 +20,8 @@ from rollforge.common.seeds import seed_for
 from rollforge.datamodules.collector import Collector, LearnedReward, require_finite
 from rollforge.datamodules.evaluation import Evaluator
 from rollforge.datamodules.protocols import EnvStepHook, Learner, Policy
+from rollforge.datamodules.tensor_collector import TensorCollector
+from rollforge.envs.backends.tensors import TensorEnv
 from rollforge.envs.base import EnvSpec, VectorEnv
 from rollforge.envs.factories.base import EnvFactory, Resources
 from rollforge.envs.factory import factory_for
@@ -86,7 +88,7 @@ class RolloutDataModule(LightningDataModule):
         """Steps taken so far, summed over envs and ranks."""
         self.meter = Meter()
         self.step_hooks: list[EnvStepHook] = []
-        self._collector: Collector | None = None
+        self._collector: Collector | TensorCollector | None = None
         self._evaluator = Evaluator(self)
 
     @functools.cached_property
@@ -117,7 +119,7 @@ class RolloutDataModule(LightningDataModule):
         return max(0, self.env_steps - self.chunk_size * ranks.world_size())
 
     @property
-    def collector(self) -> Collector:
+    def collector(self) -> Collector | TensorCollector:
         assert self._collector is not None, "the training envs exist only during fit"
         return self._collector
 
@@ -148,7 +150,8 @@ class RolloutDataModule(LightningDataModule):
 
     def make_envs(self, num_envs: int, held_out: bool = False) -> VectorEnv:
         cores = ranks.cores_per_rank(self.trainer.num_devices if self.trainer else 1)
-        return self.factory.make(num_envs, Resources(cores, self.num_workers, self.worker_timeout), held_out)
+        resources = Resources(cores, self.num_workers, self.worker_timeout, str(self.device))
+        return self.factory.make(num_envs, resources, held_out)
 
     def show_steps_to(self, *candidates: object) -> None:
         """Call `on_env_step` of those that have it: the algorithm first, and then the callbacks."""
@@ -158,8 +161,18 @@ class RolloutDataModule(LightningDataModule):
         if self.trainer:
             self.show_steps_to(self.trainer.lightning_module, *self.trainer.callbacks)  # type: ignore[attr-defined]
         if stage == "fit" and self._collector is None:
-            envs = self.make_envs(self.num_envs)
-            self._collector = Collector(envs, seed_for("envs", ranks.rank()), self.step_hooks)
+            self._collector = self._collector_for(self.make_envs(self.num_envs))
+
+    def _collector_for(self, envs: VectorEnv) -> Collector | TensorCollector:
+        seed = seed_for("envs", ranks.rank())
+        if isinstance(envs, TensorEnv) and self.trainer:
+            policy = cast(Learner, self.trainer.lightning_module)
+            on_host = [*[policy] * (not policy.acts_on_device), *self.step_hooks]
+            if not on_host:
+                return TensorCollector(envs, seed, self.device)
+            if envs.device != CPU:
+                log.info(f"{type(on_host[0]).__name__} works on arrays, so each step is copied to the host.")
+        return Collector(envs, seed, self.step_hooks)
 
     def teardown(self, stage: str) -> None:
         if self._collector:

@@ -118,6 +118,12 @@ class Step(NamedTuple):
     """[B, 3], the room, x and y that were reached, in a game that has rooms."""
     numbers: Mapping[str, Array] = {}
     """[B] each, NaN where not reported: the numbers in the envs' own `info`. No later step changes them."""
+    idle: Array | None = None
+    """[B], the env ignored its action and only began a new episode, so this is no transition.
+
+    Only a batch that resets in the step after an episode's end has it. Until then, its `observation` stays
+    the final one.
+    """
 
 
 class VectorEnv(ABC):

@@ -14,7 +14,7 @@ from rollforge.common.devices import upload
 from rollforge.common.errors import log, require, require_fraction, require_non_negative, require_positive
 from rollforge.common.modes import eval_mode, varies_with_mode
 from rollforge.common.seeds import generator_for
-from rollforge.datamodules.protocols import Arrays
+from rollforge.datamodules.protocols import Arrays, Tensors
 from rollforge.datamodules.replays.best_episodes import EpisodeStore
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
@@ -271,6 +271,14 @@ class PPO(Algorithm):
         row = {name: values.numpy(force=True) for name, values in results.items()}
         memory |= {f"next_{name}": row[f"next_{name}"] for name in states}
         return row | states | {"env_action": self.to_env(row["action"])}
+
+    def act_on_device(self, inputs: Tensors, memory: Tensors) -> Tensors:
+        observation, first = inputs["observation"], inputs["is_first"]
+        states = self._actor_state.recall_on_device(memory, first)
+        states |= self._critic_state.recall_on_device(memory, first)
+        row = self.explorer(**states, observation=observation, noise=self.exploration_noise(len(first)))
+        memory |= {f"next_{name}": row[f"next_{name}"] for name in states}
+        return row | states | {"env_action": self.to_env.of_tensor(row["action"])}
 
     def greedy(self, observation: Tensor) -> Tensor:
         return self.distribution.mode(self.actor(self.trunk(self.normalizer(observation))))

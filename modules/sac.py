@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from rollforge.common.errors import require_fraction, require_positive
 from rollforge.common.stored_file import header
-from rollforge.datamodules.protocols import Arrays
+from rollforge.datamodules.protocols import Arrays, Tensors
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
 from rollforge.modules.core.off_policy import OffPolicyAlgorithm, move_target, require_bounded_actions
@@ -135,6 +135,11 @@ class SAC(OffPolicyAlgorithm):
         if explore and self.uniform_warmup and self.data.warming_up:
             return self.act_uniformly(inputs)
         return super().act(inputs, memory, explore)
+
+    def act_on_device(self, inputs: Tensors, memory: Tensors) -> Tensors:
+        if self.uniform_warmup and self.data.warming_up:
+            return self.act_uniformly_on_device(inputs)
+        return super().act_on_device(inputs, memory)
 
     def learn(self, chunk: TensorDict) -> None:
         if isinstance(self.normalizer, ObservationNormalizer):

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from rollforge.common import ranks
 from rollforge.common.errors import require, require_fraction, require_non_negative, require_positive
 from rollforge.common.stored_file import header
-from rollforge.datamodules.protocols import Arrays
+from rollforge.datamodules.protocols import Arrays, Tensors
 from rollforge.envs.base import EnvSpec
 from rollforge.modules.core.off_policy import OffPolicyAlgorithm, move_target, require_bounded_actions
 from rollforge.modules.core.optimizer import Adam
@@ -121,6 +121,11 @@ class XQC(OffPolicyAlgorithm):
         if explore and self.data.warming_up:
             return self.act_uniformly(inputs)
         return super().act(inputs, memory, explore)
+
+    def act_on_device(self, inputs: Tensors, memory: Tensors) -> Tensors:
+        if self.data.warming_up:
+            return self.act_uniformly_on_device(inputs)
+        return super().act_on_device(inputs, memory)
 
     def learn(self, chunk: TensorDict) -> None:
         reward, running = chunk["reward"], self._running_returns

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from running import ROOT, TINY, TRUST, assert_identical, last, learned, load, summary, words
+from running import ROOT, TINY, TRUST, assert_identical, last, learned, load, metrics, summary, words
 
 pytestmark = pytest.mark.xdist_group("far")
 
@@ -58,6 +58,23 @@ def test_it_trains_on_a_device_without_waiting_and_resumes_exactly_there_and_on_
     command("fit --model.compile false --run.dir cpu", TRUST, "--ckpt_path", last(tmp_path / "cut"))
     on_far(TRUST, "--ckpt_path", last(tmp_path / "cut"))
     assert_identical(learned(tmp_path / "cut"), learned(tmp_path / "whole"))
+
+
+@pytest.mark.parametrize("algorithm", ["ppo", "sac"])
+def test_envs_on_the_device_are_stepped_without_waiting_and_resume_exactly(tmp_path, on_far, algorithm):
+    flags = f"{TINY[algorithm]} {CAPTURED} --data.env_id tensor_envs:Drift-v0 --run.total_steps 100"
+    flags += " --run.eval_every null --trainer.callbacks+ probes.Signal"
+    flags += " --model.actor.memory gru --model.actor.memory_size 8" * (algorithm == "ppo")
+    assert on_far(flags, "--run.dir whole").envs == "far"
+    on_far(flags, "--run.dir cut", signal="SIGTERM:0:0", status=143)
+    on_far(TRUST, "--run.trust tensor_envs --ckpt_path", last(tmp_path / "cut"))
+    assert_identical(learned(tmp_path / "cut"), learned(tmp_path / "whole"))
+    assert metrics(tmp_path / "cut") == metrics(tmp_path / "whole")
+
+
+def test_a_callback_that_sees_each_step_takes_envs_on_the_device_through_the_host(on_far):
+    flags = "--data.env_id tensor_envs:Drift-v0 --run.total_steps 64 --run.eval_every null"
+    assert "RND works on arrays, so each step is copied" in on_far(TINY["ppo_rnd"], flags).output
 
 
 @pytest.mark.parametrize("algorithm", ["ppo", "sac", "r2d2", "pointnet"])

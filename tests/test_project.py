@@ -58,8 +58,13 @@ def test_imports_go_one_way_and_have_no_cycle():
     for name, imported in graph.items():
         layer = name.split(".")[1]
         assert {each.split(".")[1] for each in imported & files.keys()} <= MAY_IMPORT[layer] | {layer}, name
-        assert layer != "envs" or "torch" not in imported, name
     graphlib.TopologicalSorter(graph).prepare()
+
+
+def test_what_an_env_worker_imports_has_no_torch():
+    code = "import sys, rollforge.envs.factory, rollforge.envs.backends.mujoco_batch; print(*sys.modules)"
+    modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert "gymnasium" in modules.split() and "torch" not in modules.split()
 
 
 def test_the_wheel_claims_one_name_and_trains_outside_the_checkout(tmp_path):

@@ -22,6 +22,8 @@ class Resources:
     num_workers: int | None = None
     """Null chooses the fastest back end."""
     timeout: float | None = None
+    device: str = "cpu"
+    """The learner's, for a back end that can simulate there."""
 
 
 ONE_CORE = Resources()

@@ -9,7 +9,7 @@ from torch import Tensor
 from rollforge.common.devices import drawn_on, upload
 from rollforge.common.errors import RollforgeError
 from rollforge.datamodules.collector import LearnedReward
-from rollforge.datamodules.protocols import Arrays
+from rollforge.datamodules.protocols import Arrays, Tensors
 from rollforge.modules.core.compiled import Compiled
 from rollforge.modules.core.resumable import Resumable
 from rollforge.modules.networks.distributions import ActionScaler
@@ -36,6 +36,18 @@ class Acting(Resumable):
             with torch.no_grad():
                 row = {"action": self.greedy(upload(observation, self.device)).numpy(force=True)}
         return row | {"env_action": self.to_env(row["action"])}
+
+    def act_on_device(self, inputs: Tensors, memory: Tensors) -> Tensors:
+        """See `datamodules.protocols.Learner`. A subclass that overrides `act` may override this too."""
+        observation = inputs["observation"]
+        row = self.explorer(observation=observation, noise=self.exploration_noise(len(observation)))
+        return row | {"env_action": self.to_env.of_tensor(row["action"])}
+
+    @property
+    def acts_on_device(self) -> bool:
+        """False if a subclass has changed `act` alone."""
+        latest = next(each for each in type(self).__mro__ if {"act", "act_on_device"} & vars(each).keys())
+        return "act_on_device" in vars(latest)
 
     def explore(self, *args: Any, **tensors: Any) -> dict[str, Tensor]:
         """From `observation` and `noise`, return raw actions as `action`, and whatever else to store."""

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from rollforge.common.devices import batch_on
 from rollforge.common.errors import RollforgeError, require, require_fraction, require_positive
-from rollforge.datamodules.protocols import TRANSITION, Arrays, TransitionReplay
+from rollforge.datamodules.protocols import TRANSITION, Arrays, Tensors, TransitionReplay
 from rollforge.datamodules.replay import ReplayDataModule
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
@@ -116,6 +116,12 @@ class OffPolicyAlgorithm(Algorithm):
         action = (2 * torch.rand(shape, generator=self.generator) - 1).numpy()
         others = super().act(inputs, {}, explore=True) if set(self.replayed_fields) - set(TRANSITION) else {}
         return others | {"env_action": self.to_env(action), "action": action}
+
+    def act_uniformly_on_device(self, inputs: Tensors) -> Tensors:
+        """The same, for `act_on_device`."""
+        action = 2 * torch.rand(len(inputs["observation"]), self.spec.action_size, **self.draw()) - 1
+        others = super().act_on_device(inputs, {}) if set(self.replayed_fields) - set(TRANSITION) else {}
+        return others | {"env_action": self.to_env.of_tensor(action), "action": action}
 
     def updates_per_transition(self, data: RolloutDataModule) -> float:
         return self.updates_per_step

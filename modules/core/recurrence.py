@@ -4,9 +4,10 @@ import math
 from collections.abc import Mapping
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
-from rollforge.datamodules.protocols import Arrays
+from rollforge.datamodules.protocols import Arrays, Tensors
 from rollforge.envs.base import Array
 from rollforge.modules.networks.builder import memory_shape, unroll
 
@@ -31,6 +32,13 @@ class Recurrence:
             return {}
         kept = memory.get(f"next_{self.name}", np.zeros((len(is_first), self.size), np.float32))
         return {self.name: np.where(is_first[:, None], np.float32(0), kept)}
+
+    def recall_on_device(self, memory: Tensors, is_first: Tensor) -> Tensors:
+        """The same, for tensors."""
+        if not self.size:
+            return {}
+        kept = memory.get(f"next_{self.name}", torch.zeros(len(is_first), self.size, device=is_first.device))
+        return {self.name: kept.masked_fill(is_first[:, None], 0.0)}
 
     def step(
         self, network: nn.Module, inputs: Tensor, state: Tensor | None

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rollforge.common.devices import CPU, drawn_on
+from rollforge.common.devices import CPU, drawn_on, upload
 from rollforge.envs.base import Array, EnvSpec
 
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
@@ -84,6 +84,7 @@ class ActionScaler:
         self._bounded = spec.bounded
         low, high = np.where(spec.bounded, self._low, -1), np.where(spec.bounded, self._high, 1)
         self._centre, self._radius = (high + low) / 2, (high - low) / 2
+        self._table = np.array([self._centre, self._radius, self._low, self._high], np.float32)
         self._unit = bool((low == -1).all() and (high == 1).all() and spec.bounded.all())
 
     def __call__(self, raw: Array) -> Array:
@@ -97,11 +98,11 @@ class ActionScaler:
         return action if self._bound == "none" else np.minimum(np.maximum(action, self._low), self._high)
 
     def of_tensor(self, raw: Tensor) -> Tensor:
-        """The same, for an exported graph."""
+        """The same, for an exported graph or on a device."""
         if self._bound == "discrete":
             return raw
         if self._bound == "tanh":
-            raw = torch.where(torch.from_numpy(self._bounded), raw.tanh(), raw)
-        centre, radius, low, high = map(raw.new_tensor, (self._centre, self._radius, self._low, self._high))
+            raw = torch.where(upload(self._bounded, raw.device), raw.tanh(), raw)
+        centre, radius, low, high = upload(self._table, raw.device)
         action = centre + radius * raw
         return action if self._bound == "none" else action.maximum(low).minimum(high)

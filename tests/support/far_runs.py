@@ -13,6 +13,7 @@ from lightning.pytorch.strategies import SingleDeviceStrategy
 
 from rollforge.cli.main import run
 from rollforge.common import devices
+from rollforge.datamodules.tensor_collector import TensorCollector
 from rollforge.modules.core import compiled
 from rollforge.modules.core.algorithm import Algorithm
 from rollforge.modules.core.updater import Updater
@@ -51,6 +52,12 @@ def training_step(algorithm, chunk):
         seen["replay"] = algorithm.data.replay.sample((1,), far.torch.Generator())["observation"].device.type
 
 
+def tensor_step(collector, policy, call=TensorCollector._step):
+    seen["envs"] = collector.envs.device.type
+    with waiting("a step of envs on the device" if seen["envs"] == "far" else None):
+        return call(collector, policy)
+
+
 def capture_graph(*arguments, capture=compiled.capture_graph):
     with waiting(None):  # checking a new graph takes a few
         return capture(*arguments)
@@ -61,6 +68,7 @@ SingleDeviceStrategy.root_device = far.FAR
 CPUAccelerator.setup_device = lambda *_: None
 devices.generator_on = lambda device: far.seeded_generator
 Updater.__call__, Algorithm.training_step, compiled.capture_graph = update, training_step, capture_graph
+TensorCollector._step = tensor_step
 
 for line in sys.stdin:
     job, output = json.loads(line), io.StringIO()
