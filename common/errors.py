@@ -20,6 +20,10 @@ class Stopped(BaseException):
         self.number, self.checkpoint = number, checkpoint
 
 
+class Aborted(SystemExit):
+    """A signal ended the run at once, with nothing saved."""
+
+
 def require(condition: object, message: str) -> None:
     if not condition:
         raise RollforgeError(message)

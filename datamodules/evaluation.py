@@ -11,6 +11,7 @@ from rollforge.common.seeds import seed_for
 from rollforge.datamodules.collector import Collector, Episode, LearnedReward
 from rollforge.datamodules.protocols import Policy
 from rollforge.envs.base import EnvSpec
+from rollforge.envs.global_generators import seed_globals
 from rollforge.envs.info import Numbers, means_per_step
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ class Evaluator:
                 self.close()
                 envs = data.make_envs(num_envs, held_out=True)
                 self._collector = Collector(envs, seed, data.step_hooks, False, learned_reward)
+            seed_globals(seed)
             self._collector.restart(seed)
             numbers: list[Numbers] = []
             played = play_episodes(self._collector, policy, episodes, data.max_episode_steps, numbers)

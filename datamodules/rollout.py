@@ -22,10 +22,11 @@ from rollforge.datamodules.evaluation import Evaluator
 from rollforge.datamodules.protocols import EnvStepHook, Learner, Policy
 from rollforge.datamodules.tensor_collector import TensorCollector
 from rollforge.envs.backends.tensors import TensorEnv
-from rollforge.envs.base import EnvSpec, VectorEnv
+from rollforge.envs.backends.workers import WorkerEnvs
+from rollforge.envs.base import EnvError, EnvSpec, VectorEnv
 from rollforge.envs.factories.base import EnvFactory, Resources
 from rollforge.envs.factory import factory_for
-from rollforge.envs.wrappers import Wrapper
+from rollforge.envs.wrappers import Wrapper, statistics_refusal
 
 UNLIMITED_EPISODE_CUT = 10_000
 """Steps after which evaluation cuts an episode of an env that has no time limit."""
@@ -126,11 +127,37 @@ class RolloutDataModule(LightningDataModule):
     def check(self, ranks_on_this_machine: int = 1) -> None:
         """Refuse settings that do not fit the env or the machine."""
         MemoryEstimate(ranks_on_this_machine).add(self.memory_needs())  # all that a plain Trainer checks
+        self.require_no_statistics()
         tasks = self.spec.training_tasks
         require(
             self.num_envs % tasks == 0,
             f"data.num_envs must be a multiple of the {tasks} training tasks, but is {self.num_envs}",
         )
+
+    def require_no_statistics(self) -> None:
+        if name := self.factory.keeper_of_statistics:
+            raise statistics_refusal(f"{name}, which is part of {self.env_id},")
+
+    def require_open_at_once(self, *counts: int, remedy: str) -> None:
+        """Refuse an env of which vector envs of these sizes cannot be open together, such as a real robot."""
+        if sum(counts) > 1:
+            try:
+                self.factory.try_two()
+            except EnvError:
+                self._require_open_on_own_back_end(counts, remedy)
+
+    def _require_open_on_own_back_end(self, counts: tuple[int, ...], remedy: str) -> None:
+        """An env that can be open once in each process may still do in workers."""
+        try:
+            with contextlib.ExitStack() as stack:
+                opened = [stack.enter_context(contextlib.closing(self.make_envs(n))) for n in counts if n]
+                for envs in opened:
+                    envs.reset(0)
+            if sum(envs.num_envs for envs in opened if not isinstance(envs, WorkerEnvs)) > 1:
+                self.factory.try_two()
+        except EnvError as error:
+            cause = str(error).splitlines()[0]
+            raise EnvError(f"a second {self.env_id} cannot be opened ({cause}): {remedy}") from error
 
     def require_changeable_rewards(self, culprit: str) -> None:
         require(

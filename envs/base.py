@@ -135,6 +135,8 @@ class VectorEnv(ABC):
     """How the envs run, in words for the user."""
     frame_rate: float = 25
     """Env steps per second, in a video."""
+    first_index: int = 0
+    """What messages call its first env, if it is one worker's share of more."""
 
     @abstractmethod
     def reset(self, seed: int) -> Array:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rollforge.envs import lookup
+from rollforge.envs.arguments import unmarked
 from rollforge.envs.factories.atari import AtariFactory
 from rollforge.envs.factories.base import EnvFactory
 from rollforge.envs.factories.gymnasium_envs import GymnasiumFactory
@@ -16,4 +17,5 @@ FACTORIES: tuple[type[EnvFactory], ...] = (AtariFactory, RotationFactory, Gymnas
 
 def factory_for(env_id: str, env_kwargs: dict[str, Any], wrappers: Sequence[Wrapper] = ()) -> EnvFactory:
     registered = lookup.find(env_id)
-    return next(each for each in FACTORIES if each.takes(registered))(registered, env_kwargs, wrappers)
+    factory = next(each for each in FACTORIES if each.takes(registered))
+    return factory(registered, unmarked(env_kwargs), unmarked(list(wrappers)))

@@ -1,11 +1,12 @@
 """Gymnasium wrappers, as a config names them."""
 
 import importlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import gymnasium as gym
 
+from rollforge.envs.arguments import call_with_lists
 from rollforge.envs.base import EnvError
 
 Wrapper = str | dict[str, Any]
@@ -24,11 +25,35 @@ def _class_of(path: object) -> Any:
     if not (isinstance(found, type) and issubclass(found, gym.Wrapper)):
         raise EnvError(f"{path} is not a subclass of gymnasium.Wrapper")
     if issubclass(found, gym.wrappers.NormalizeObservation | gym.wrappers.NormalizeReward):
-        raise EnvError(
-            f"{path} keeps statistics that evaluation and checkpoints would lack: "
-            "set model.normalize_observations or model.normalize_values instead"
-        )
+        raise statistics_refusal(path)
     return found
+
+
+def _applied(wrapper: Any, env: gym.Env[Any, Any], arguments: dict[str, Any]) -> Any:
+    return call_with_lists(lambda given: wrapper(env, **given), arguments, wrapper)[0]
+
+
+def layers_of(env: Any) -> Iterator[Any]:
+    """Yield an env's wrappers, the outermost first, and then the env itself. It may be a vector env."""
+    yield env
+    if isinstance(env, gym.Wrapper | gym.vector.VectorWrapper):
+        yield from layers_of(env.env)
+
+
+def keeper_of_statistics(env: Any) -> str:
+    """Return the name of a layer that normalises by running statistics, or an empty text."""
+    for layer in layers_of(env):
+        moments = any(type(each).__name__ == "RunningMeanStd" for each in vars(layer).values())
+        if moments and vars(layer).get("_update_running_mean", True):
+            return type(layer).__name__
+    return ""
+
+
+def statistics_refusal(name: object) -> EnvError:
+    return EnvError(
+        f"{name} keeps statistics that evaluation and checkpoints would lack: "
+        "remove it, and set model.normalize_observations or model.normalize_values instead"
+    )
 
 
 def wrap(env: gym.Env[Any, Any], wrappers: Sequence[Wrapper]) -> gym.Env[Any, Any]:
@@ -37,7 +62,7 @@ def wrap(env: gym.Env[Any, Any], wrappers: Sequence[Wrapper]) -> gym.Env[Any, An
         arguments = {"wrapper": entry} if isinstance(entry, str) else dict(entry)
         wrapper = _class_of(arguments.pop("wrapper", None))
         try:
-            env = wrapper(env, **arguments)
+            env = _applied(wrapper, env, arguments)
         except (TypeError, ValueError, AssertionError) as error:
             raise EnvError(
                 f"cannot apply the wrapper {wrapper.__name__} with {arguments}: {error!r}"

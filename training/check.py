@@ -8,7 +8,7 @@ import numpy as np
 
 from rollforge.common.errors import RollforgeError, require
 from rollforge.datamodules.rollout import RolloutDataModule
-from rollforge.envs.base import Array, EnvSpec, Step, VectorEnv
+from rollforge.envs.base import Array, EnvError, EnvSpec, Step, VectorEnv
 from rollforge.modules.ppo import PPO
 from rollforge.modules.r2d2 import R2D2
 from rollforge.modules.sac import SAC
@@ -52,13 +52,19 @@ def _warnings(data: RolloutDataModule, actions: Array, steps: list[Step]) -> Ite
         yield "Its observation never changed."
     if not any(step.reward[0] for step in steps):
         yield "Random actions earned no reward. If rewards are sparse, add curiosity."
-    with contextlib.closing(data.make_envs(1)) as first, contextlib.closing(data.make_envs(1)) as second:
+    with contextlib.closing(data.make_envs(1)) as first:
         first.reset(0)
         again = [first.step(action) for action in actions[:_REPEATED_STEPS]]
+        state = first.state_dict()
+    with contextlib.closing(data.make_envs(1)) as second:
         if not all(map(_same, again, steps)):
-            yield "One seed gave two results, so a resume cannot be exact: draw from self.np_random."
-        elif not second.load_state_dict(first.state_dict()):
-            yield "It carries state between episodes, so a resume will start new ones."
+            yield "One seed gave two results, so runs cannot be repeated: draw from self.np_random."
+        elif not second.load_state_dict(state):
+            yield "A resume will start new episodes, unless it gets state_dict and load_state_dict methods."
+    try:
+        data.factory.try_two()
+    except EnvError:
+        yield "It can be open only once: train with --data.num_envs 1 --run.eval_episodes 0."
 
 
 def _verdicts(spec: EnvSpec) -> Iterator[str]:
@@ -78,6 +84,7 @@ def _verdicts(spec: EnvSpec) -> Iterator[str]:
 def check_env(data: RolloutDataModule) -> None:
     """Play random actions, and print what they show."""
     spec, actions = data.spec, _random_actions(data.spec)
+    data.require_no_statistics()
     with contextlib.closing(data.make_envs(1)) as envs:
         steps, rate = _play(envs, actions)
     seen = f"images of {spec.image_shape}" if spec.image_shape else f"{spec.observation_size} numbers"

@@ -19,6 +19,7 @@ from rollforge.training.callbacks.metrics import MetricsLog
 from rollforge.training.callbacks.progress import EnvStepProgress
 from rollforge.training.callbacks.trackers import FinishTrackers
 from rollforge.training.callbacks.videos import Videos
+from rollforge.training.callbacks.watchdog import HangWatchdog
 from rollforge.training.config.config import Config, Parts
 from rollforge.training.config.stored import changed_settings
 from rollforge.training.devices import deterministic_kernels
@@ -47,6 +48,10 @@ class Run:
         if not config.has_policy:  # each stage knows which of its settings are spent
             stored = {name: section for name, section in stored.items() if name != "trainer"}
         self.changes = list(changed_settings(stored, config.resolved))
+        require(
+            settings.eval_episodes or (settings.stop_return is None and not settings.videos),
+            "run.stop_return and run.videos need evaluation, but run.eval_episodes is 0",
+        )
         self.evaluation = Evaluation(
             settings.eval_every, settings.eval_episodes, settings.stop_return, settings.judge_by_true_reward
         )
@@ -65,6 +70,11 @@ class Run:
             if self.trainer.is_global_zero:
                 if not (self.folder.in_place or parent):
                     require_unused(self.folder.path)
+                self.data.require_open_at_once(
+                    self.data.num_envs,
+                    min(settings.eval_episodes, self.data.num_eval_envs),
+                    remedy="to train on one env, set --data.num_envs 1 --run.eval_episodes 0",
+                )
                 for owner, stage in offered:
                     stage.prepare(Host(self, owner))
 
@@ -86,6 +96,7 @@ class Run:
         run, path, evaluation = self.config.run, self.folder.path, self.evaluation
         callbacks: list[Callback] = [
             *([Budget(run.total_steps)] if run.total_steps else []),
+            HangWatchdog(),
             evaluation,
             self.metrics,
             *(EarlyStoppingChecks(x, evaluation) for x in self.callbacks if isinstance(x, EarlyStopping)),
@@ -169,9 +180,10 @@ class Run:
         if not self.finished:
             self.train()
         if results := self.folder.results:
+            score, best = results["eval_return"], results["best_eval_return"]
             log.info(
-                f"Finished at env step {results['env_steps']:,} after {results['wall_seconds']:,.0f} s: "
-                f"evaluation return {results['eval_return']:,.1f} (best {results['best_eval_return']:,.1f})."
+                f"Finished at env step {results['env_steps']:,} after {results['wall_seconds']:,.0f} s"
+                f"{'' if score is None else f': evaluation return {score:,.1f} (best {best:,.1f})'}."
                 f"\nSummary: {self.folder.path / 'summary.json'}"
             )
         else:

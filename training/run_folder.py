@@ -246,10 +246,13 @@ class RunFolder(Callback):
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         env_steps, seconds = data_of(trainer).env_steps, self._metrics.wall_seconds
+        latest, best = self._evaluation.latest, self._evaluation.best
+        trained = {name: value for name, value in self._metrics.latest.items() if name == "episode_return"}
         self.results = {
-            **self._evaluation.latest,
-            "best_eval_return": self._evaluation.best["eval_return"],
-            "best_env_steps": self._evaluation.best["env_steps"],
+            "env_steps": env_steps,
+            **(latest if self._evaluation.episodes else {"eval_return": None, **trained}),
+            "best_eval_return": best.get("eval_return"),
+            "best_env_steps": best.get("env_steps"),
             "wall_seconds": seconds,
             "steps_per_second": env_steps / seconds,
             "ranks": trainer.world_size,

@@ -6,6 +6,7 @@ from pathlib import Path
 from rollforge.results.tasks import write_task_report
 from rollforge.training.callbacks.videos import film
 from rollforge.training.config.config import Config
+from rollforge.training.config.settings import RunSettings
 from rollforge.training.plugins.tensorboard_logger import TensorBoardEvents
 from rollforge.training.restore import restore_policy
 from rollforge.training.run_folder import new_folder, require_unused, write_summary
@@ -14,11 +15,13 @@ from rollforge.training.run_folder import new_folder, require_unused, write_summ
 def score_policy(config: Config) -> None:
     """Print the scores. With `run.dir` or `run.videos`, also write them to a new folder."""
     model, settings = restore_policy(config), config.run
-    data, episodes = model.data, settings.eval_episodes
+    data, episodes = model.data, settings.eval_episodes or RunSettings.eval_episodes
     folder = Path(settings.dir).expanduser() if settings.dir else None
     folder = folder or (new_folder(model, data.env_id) if settings.videos else None)
     if folder:
         require_unused(folder)
+    with config.active():
+        data.require_open_at_once(min(episodes, data.num_eval_envs), remedy="set --data.num_eval_envs 1")
     started = time.perf_counter()
     try:
         with config.active():

@@ -121,8 +121,9 @@ class Sweep:
         summary = self._folder / event.job.name / "summary.json"
         if event.kind == "done" and summary.exists():
             self._done += 1
-            score = read_json(summary)["eval_return"] or 0
-            event = event._replace(detail=f"eval_return {score:,.1f} ({self._done} of {len(self._names)})")
+            score = read_json(summary)["eval_return"]
+            detail = "no eval_return" if score is None else f"eval_return {score:,.1f}"
+            event = event._replace(detail=f"{detail} ({self._done} of {len(self._names)})")
         elif event.has_ended:
             event = event._replace(kind="failed") if event.kind == "done" else event
             self.failed[event.job.name] = event.cause()

@@ -15,6 +15,7 @@ import numpy as np
 from gymnasium.vector.utils import CloudpickleWrapper
 
 from rollforge.envs.base import Array, EnvError, Step, VectorEnv
+from rollforge.envs.global_generators import seed_globals
 from rollforge.envs.info import joined
 
 Maker = Callable[[int], VectorEnv]
@@ -36,7 +37,7 @@ def _follow_parent() -> None:
     os._exit(1)
 
 
-def _serve(pipe: Connection, make: Callable[[], Maker], num_envs: int) -> None:
+def _serve(pipe: Connection, make: Callable[[], Maker], first: int, num_envs: int) -> None:
     # Signals often reach the whole process group. The trainer still needs us for its last
     # checkpoint, and the closed pipe tells us when it has gone.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -45,17 +46,21 @@ def _serve(pipe: Connection, make: Callable[[], Maker], num_envs: int) -> None:
         signal.signal(signal.SIGUSR1, _report_hang)
     threading.Thread(target=_follow_parent, daemon=True).start()
     try:
+        seed_globals(first)
         with contextlib.closing(make()(num_envs)) as envs:
+            envs.first_index = first
             pipe.send((envs.spec, None))
             while True:
                 try:
                     method, arguments = pipe.recv()
                 except (EOFError, ConnectionError):
                     return
+                if method == "reset":  # for an env whose trial did not show that it draws from them
+                    seed_globals(*arguments)
                 pipe.send((getattr(envs, method)(*arguments), None))
-    except Exception:
+    except Exception as error:
         with contextlib.suppress(ConnectionError):
-            pipe.send((None, traceback.format_exc()))
+            pipe.send((None, str(error) if isinstance(error, EnvError) else traceback.format_exc()))
 
 
 class WorkerEnvs(VectorEnv):
@@ -73,7 +78,8 @@ class WorkerEnvs(VectorEnv):
         self._pipes, self._processes = [], []
         for chunk in chunks:
             ours, theirs = context.Pipe()
-            process = context.Process(target=_serve, args=(theirs, sendable, len(chunk)), daemon=True)
+            arguments = (theirs, sendable, int(chunk[0]), len(chunk))
+            process = context.Process(target=_serve, args=arguments, daemon=True)
             process.start()
             theirs.close()
             self._pipes.append(ours)
@@ -104,7 +110,7 @@ class WorkerEnvs(VectorEnv):
                 raise EnvError(f"env worker {index} died with exit code {code}") from None
             if failure:
                 self.close()
-                raise EnvError(f"env worker {index} failed:\n{failure}")
+                raise EnvError(f"env worker {index} failed: {failure}")
             results.append(result)
         return results
 

@@ -35,6 +35,8 @@ class EnvFactory:
     spec: EnvSpec
     spaces: tuple[Space, Space]
     """Of observations and of actions, as the env itself has them."""
+    keeper_of_statistics = ""
+    """The name of a part of the env that normalises by running statistics, if it has one."""
 
     def __init__(
         self, registered: Registered, env_kwargs: dict[str, Any], wrappers: Sequence[Wrapper]
@@ -56,6 +58,9 @@ class EnvFactory:
     def make_filmed(self, index: int) -> VectorEnv:
         """Return one env that can `render`, with the task of evaluation's env `index`."""
         raise NotImplementedError
+
+    def try_two(self) -> None:
+        """Raise an `EnvError` if two of the env cannot be open in this process at once."""
 
     def flatten(self, observation: Any) -> Array:
         """Turn one of the env's own observations into a vector env's."""

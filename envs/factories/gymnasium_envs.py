@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import inspect
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -14,11 +14,13 @@ from rollforge.envs import lookup
 from rollforge.envs.backends.in_process import InProcessEnvs, check_interface
 from rollforge.envs.base import Array, EnvError, VectorEnv
 from rollforge.envs.factories.base import ONE_CORE, EnvFactory, Registered, Resources, spread
+from rollforge.envs.faults import blaming
+from rollforge.envs.global_generators import DrawWatch, GlobalUse
 from rollforge.envs.goals import GoalReward
 from rollforge.envs.rendering import choose_opengl, follow_the_robot, silence_pygame
 from rollforge.envs.spaces import describe
 from rollforge.envs.tasks.locomotion import TASKS, Task
-from rollforge.envs.wrappers import Wrapper, wrap
+from rollforge.envs.wrappers import Wrapper, keeper_of_statistics, wrap
 
 log = logging.getLogger("rollforge")
 
@@ -33,12 +35,17 @@ class GymnasiumFactory(EnvFactory):
     def __init__(
         self, registered: Registered, env_kwargs: dict[str, Any], wrappers: Sequence[Wrapper]
     ) -> None:
-        self._wrappers = wrappers
+        self._wrappers, draws = wrappers, DrawWatch()
         with contextlib.closing(lookup.make_first(registered, env_kwargs)) as env:
             assert env.spec is not None
-            self._recipe, wrapped = env.spec, wrap(env, wrappers)
+            # The entry point will add its own wrappers again.
+            self._recipe = dataclasses.replace(env.spec, additional_wrappers=registered.additional_wrappers)
+            with blaming("one of data.wrappers"):
+                wrapped = wrap(env, wrappers)
+            when_made, self.keeper_of_statistics = bool(draws.used()), keeper_of_statistics(wrapped)
             self.spec, self.spaces = describe(wrapped), (wrapped.observation_space, wrapped.action_space)
             check_interface(wrapped)
+            self._use = GlobalUse(draws.used(), when_made)
             self._task = self._batched_task(env, self._recipe)
             self._metadata, self._is_mujoco = env.metadata, hasattr(env.unwrapped, "mujoco_renderer")
         if self._task:
@@ -65,8 +72,18 @@ class GymnasiumFactory(EnvFactory):
 
             return BatchedMujoco(self._task, self.spec, num_envs, resources.cores)
         cheap = str(self._recipe.entry_point).startswith(_CHEAP_ENVS)
+        return spread(self._maker(), num_envs, resources, "Gymnasium", cheap)
+
+    def _maker(self) -> Callable[[int], InProcessEnvs]:
         make_one = functools.partial(lookup.make_again, self._recipe, self._wrappers)
-        return spread(functools.partial(InProcessEnvs, make_one), num_envs, resources, "Gymnasium", cheap)
+        return functools.partial(InProcessEnvs, make_one, use=self._use)
+
+    def try_two(self) -> None:
+        if not str(self._recipe.entry_point).startswith(("gymnasium.", "rollforge.")):
+            with contextlib.closing(self._maker()(2)) as envs:
+                if not envs.are_distinct:
+                    raise EnvError("its entry point returns the same object each time")
+                envs.reset(0)
 
     def make_filmed(self, index: int) -> VectorEnv:
         if "rgb_array" not in self._metadata.get("render_modes", ()):
@@ -75,10 +92,14 @@ class GymnasiumFactory(EnvFactory):
             choose_opengl()
         silence_pygame()
         kwargs = self._recipe.kwargs | {"render_mode": "rgb_array"}
-        env = lookup.make_again(dataclasses.replace(self._recipe, kwargs=kwargs), self._wrappers)
-        if self._is_mujoco:
-            follow_the_robot(env.unwrapped)
-        envs = InProcessEnvs(lambda: env, 1)
+
+        def make() -> gym.Env[Any, Any]:
+            env = lookup.make_again(dataclasses.replace(self._recipe, kwargs=kwargs), self._wrappers)
+            if self._is_mujoco:
+                follow_the_robot(env.unwrapped)
+            return env
+
+        envs = InProcessEnvs(make, 1, self._use)
         envs.frame_rate = self._metadata.get("render_fps") or envs.frame_rate
         return envs
 

@@ -104,5 +104,5 @@ class ActionScaler:
         if self._bound == "tanh":
             raw = torch.where(upload(self._bounded, raw.device), raw.tanh(), raw)
         centre, radius, low, high = upload(self._table, raw.device)
-        action = centre + radius * raw
+        action: Tensor = centre + radius * raw
         return action if self._bound == "none" else action.maximum(low).minimum(high)

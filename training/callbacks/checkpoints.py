@@ -11,12 +11,12 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
 from rollforge.common import ranks, stored_file
-from rollforge.common.errors import Stopped, log
+from rollforge.common.errors import Aborted, Stopped, log
 from rollforge.datamodules.protocols import HoldsReplay
 from rollforge.modules.core.access import data_of, is_due
 from rollforge.training.callbacks.evaluation import Evaluation
 
-_STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)]
+STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)]
 """SLURM jobs are often set to get SIGUSR1 shortly before their time is up."""
 
 
@@ -46,7 +46,7 @@ class Checkpoints(Checkpoint):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if threading.current_thread() is threading.main_thread():
-            self._handlers = {number: signal.signal(number, self._on_signal) for number in _STOP_SIGNALS}
+            self._handlers = {number: signal.signal(number, self._on_signal) for number in STOP_SIGNALS}
         if not (trainer.ckpt_path and trainer.strategy.broadcast((self.folder / "last.ckpt").exists())):
             self._save_best(trainer)
             self._save_last(trainer)
@@ -58,7 +58,7 @@ class Checkpoints(Checkpoint):
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         if self._signal == number == signal.SIGINT:
-            raise SystemExit(128 + number)  # a second Ctrl-C does not wait
+            raise Aborted(128 + number)  # a second Ctrl-C does not wait
         self._signal = number
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:

@@ -16,6 +16,7 @@ class EarlyStoppingChecks(Callback):
 
     def __init__(self, stopping: EarlyStopping, evaluation: Evaluation) -> None:
         require(evaluation.every, "EarlyStopping looks at each evaluation, so it needs run.eval_every")
+        require(evaluation.episodes, "EarlyStopping looks at each evaluation, but run.eval_episodes is 0")
         self._stopping, self._evaluation = stopping, evaluation
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:

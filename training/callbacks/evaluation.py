@@ -12,6 +12,8 @@ from rollforge.modules.core.protocols import RewardModel
 class Evaluation(Callback):
     """Scores the deterministic policy at the start, every `every` env steps, and at the end.
 
+    With 0 `episodes` it does nothing, and `latest` and `best` stay empty.
+
     Where a reward model replaces the env's reward, `best` and `stop_return` go by the learned return,
     unless `by_true_reward`: a user who has no true reward must get the same run.
     """
@@ -38,7 +40,7 @@ class Evaluation(Callback):
     def _evaluate(self, trainer: Trainer) -> None:
         algorithm = algorithm_of(trainer)
         data = algorithm.data
-        if self.latest.get("env_steps") == data.env_steps:
+        if not self.episodes or self.latest.get("env_steps") == data.env_steps:
             return
         models: list[RewardModel] = algorithm.hooks(RewardModel)
         learned_reward = models[-1].learned_reward if models else None

@@ -11,6 +11,7 @@ import gymnasium
 import numpy as np
 
 from rollforge.common.errors import require
+from rollforge.envs.arguments import marked
 
 LiveObjects = dict[str, Any]
 """By the name of their flag, such as `model.actor.body`."""
@@ -30,6 +31,10 @@ def canonical(key: str) -> str:
 def separate(key: str, value: Any) -> tuple[Any, LiveObjects]:
     """Return the part of a setting's value that is plain data, and the live objects in it."""
     key = canonical(key)
+    if key == "data.wrappers" and isinstance(value, list | tuple):
+        value = [marked(entry) for entry in value]
+    elif f"{key}.".startswith("data.env_kwargs."):
+        value = marked(value)
     if isinstance(value, np.generic | os.PathLike):
         return os.fspath(value) if isinstance(value, os.PathLike) else value.item(), {}
     if value is None or isinstance(value, bool | int | float | str):

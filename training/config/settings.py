@@ -22,7 +22,7 @@ class RunSettings:
         judge_by_true_reward: With a learned reward, let the env's own reward choose `best.ckpt` and be
             held against `stop_return`. Otherwise it is only logged.
         eval_every: Env steps between evaluations. Null evaluates only at the end.
-        eval_episodes: Episodes in each evaluation.
+        eval_episodes: Episodes in each evaluation. 0 turns evaluation off, so that no second env is opened.
         videos: Episodes that are filmed at each evaluation, for `videos/` and TensorBoard.
         checkpoint_every: Env steps between saves of `last.ckpt`. Null saves only at the end.
         keep_every: Env steps between checkpoints that are kept, as `step-<env steps>.ckpt`.
@@ -52,7 +52,7 @@ class RunSettings:
     live_objects: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        counts = ("total_steps", "eval_every", "eval_episodes", "checkpoint_every", "keep_every", "log_every")
+        counts = ("total_steps", "eval_every", "checkpoint_every", "keep_every", "log_every")
         require_positive(**{f"run.{name}": getattr(self, name) for name in (*counts, "threads")})
-        require_non_negative(**{"run.videos": self.videos})
+        require_non_negative(**{"run.videos": self.videos, "run.eval_episodes": self.eval_episodes})
         require(not math.isnan(self.stop_return or 0), "run.stop_return must be a number or null")

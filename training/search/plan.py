@@ -79,6 +79,7 @@ class Plan:
         require(
             self._record["settings"]["run.total_steps"], "a search needs run.total_steps, each run's length"
         )
+        require(self._record["settings"]["run.eval_episodes"], "a search needs run.eval_episodes above 0")
         require(
             hardware.nodes * hardware.devices == 1,
             "a trial runs on one device: use more of them with --jobs, which runs trials side by side",

@@ -73,7 +73,7 @@ class ObjectSet:
             kinds, first = self._kinds, _FIRST_NUMBER[split]
             return [f"{kinds[i % len(kinds)]}-{first + i:03d}" for i in range(selection)]
         names = [selection] if isinstance(selection, str) else selection
-        if not isinstance(names, list):
+        if not isinstance(names, list | tuple):
             counts = "" if self._folder else "a count of up to 1,000, "
             raise EnvError(f"{split} must be {counts}a list of names, or reference, but is {selection}")
         for name in map(str, names):
