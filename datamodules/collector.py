@@ -8,8 +8,9 @@ import torch
 from tensordict import TensorDict
 
 from rollforge.common.errors import RollforgeError
+from rollforge.datamodules.masks import fetch_masks, require_an_option
 from rollforge.datamodules.protocols import Arrays, EnvStepHook, Policy, StepContext, shown_to_hooks
-from rollforge.envs.base import Array, VectorEnv
+from rollforge.envs.base import Array, EnvSpec, VectorEnv
 from rollforge.envs.info import Numbers, means_per_step
 
 Episode = dict[str, float]
@@ -28,7 +29,10 @@ class Collector:
         hooks: Sequence[EnvStepHook] = (),
         training: bool = True,
         learned_reward: LearnedReward | None = None,
+        spec: EnvSpec | None = None,
     ) -> None:
+        """With `spec`, as the policy reads it, steps have its `action_mask` and `next_action_mask`."""
+        self._masked = spec if spec and spec.action_mask else None
         self.envs, self._hooks, self._training, self._learned_reward = envs, hooks, training, learned_reward
         self.numbers: Numbers = {}
         """Those in the `info` of the latest step."""
@@ -43,6 +47,9 @@ class Collector:
             "observation": compact(self.envs.reset(seed)),
             "is_first": np.ones(count, dtype=bool),
         }
+        if self._masked:
+            seen = self._inputs["observation"]
+            self._inputs["action_mask"] = fetch_masks(self.envs, self._masked, seen, seen)[1]
         self._memory: Arrays = {}
         self.running: Arrays = {"return": np.zeros(count), "length": np.zeros(count)}
         """The episodes in progress, so far."""
@@ -51,6 +58,8 @@ class Collector:
 
     def step(self, policy: Policy, explore: bool) -> tuple[Arrays, list[Episode]]:
         """Return one transition per env, and the episodes that ended with it."""
+        if self._masked:
+            require_an_option(self._inputs["action_mask"], self._masked)
         row = self._inputs | policy.act(self._inputs, self._memory, explore)
         step = self.envs.step(row.pop("env_action"))
         row["reward"] = step.reward.astype(np.float32)
@@ -64,6 +73,9 @@ class Collector:
             self.running["learned_return"] += self._learned_reward(_tensors(row)).cpu().numpy()
         episodes = [self._finish(env, step.info) for env in ended.nonzero()[0].tolist()]
         self._inputs = {"observation": compact(step.observation), "is_first": ended}
+        if self._masked:
+            masks = fetch_masks(self.envs, self._masked, step.next_observation, step.observation)
+            row["next_action_mask"], self._inputs["action_mask"] = masks
         self.numbers = step.numbers
         if self._hooks:
             context = StepContext(shown_to_hooks(step), row, self._inputs, self._memory, self._training)

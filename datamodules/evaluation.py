@@ -39,7 +39,7 @@ class Evaluator:
             if self._collector is None or self._collector.envs.num_envs != num_envs:
                 self.close()
                 envs = data.make_envs(num_envs, held_out=True)
-                self._collector = Collector(envs, seed, data.step_hooks, False, learned_reward)
+                self._collector = Collector(envs, seed, data.step_hooks, False, learned_reward, data.spec)
             seed_globals(seed)
             self._collector.restart(seed)
             numbers: list[Numbers] = []

@@ -13,13 +13,15 @@ from rollforge.common.errors import require, require_positive
 from rollforge.common.seeds import generator_for
 from rollforge.datamodules.replay import ReplayDataModule
 from rollforge.datamodules.replays.hindsight import HindsightBuffer, Strategy
+from rollforge.datamodules.replays.pixels import Packing
 
 
 class HindsightDataModule(ReplayDataModule):
     """Replays a goal env's episodes as if what they achieved had been the goal. `capacity` is per task."""
 
     own_rewards = "hindsight takes its rewards from the env's compute_reward"
-    fixed_settings = ("env_id", "env_kwargs", "capacity", "total_capacity")
+    _keeps_frames = False
+    fixed_settings = (*ReplayDataModule.fixed_settings, "env_kwargs", "capacity", "total_capacity")
 
     def __init__(
         self,
@@ -56,7 +58,7 @@ class HindsightDataModule(ReplayDataModule):
 
     @property
     def _row_bytes(self) -> int:
-        return 4 * (self.spec.observation_size + self.spec.action_size + 2) + 1
+        return Packing(self.spec, "observation").bytes + 4 * (self.spec.action_size + 2) + 1
 
     def check(self, ranks_on_this_machine: int = 1) -> None:
         require(

@@ -1,7 +1,7 @@
 """What the data side knows of an algorithm and of its callbacks."""
 
 from collections import defaultdict
-from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -95,7 +95,7 @@ class Replay(Protocol):
 class ReplayUser(Protocol):
     """An algorithm that says what it needs of a replay."""
 
-    replayed_fields: ClassVar[tuple[str, ...]]
+    replayed_fields: tuple[str, ...]
     n_step: int
 
 

@@ -10,9 +10,10 @@ from torch import Tensor
 
 from rollforge.common import ranks
 from rollforge.common.devices import CPU
-from rollforge.common.errors import log, require_non_negative, require_positive
+from rollforge.common.errors import log, require, require_non_negative, require_positive
 from rollforge.common.memory import Needs
 from rollforge.datamodules.protocols import TRANSITION, ReplayUser
+from rollforge.datamodules.replays.frames import FrameReplay, bytes_per_step
 from rollforge.datamodules.replays.transitions import ReplayBuffer
 from rollforge.datamodules.rollout import RolloutDataModule
 
@@ -40,7 +41,7 @@ class ReplayDataModule(RolloutDataModule):
             num_envs: Training envs on each rank.
             chunk_steps: Steps that each env takes between rounds of updates. The update ratio does not
                 depend on it.
-            capacity: Transitions that each rank's replay holds.
+            capacity: Transitions that each rank's replay holds. With images, it counts their frames.
             warmup_steps: Env steps before the first update.
         """
         super().__init__(env_id, num_envs=num_envs, chunk_steps=chunk_steps, **kwargs)
@@ -62,7 +63,24 @@ class ReplayDataModule(RolloutDataModule):
 
     @functools.cached_property
     def replay(self) -> ReplayBuffer:
-        return ReplayBuffer(self.capacity, self.fields, self._replay_device(), linked=self.window_steps > 1)
+        kind = functools.partial(FrameReplay, self.spec) if self._keeps_frames else ReplayBuffer
+        return kind(self.capacity, self.fields, self._replay_device(), linked=self.window_steps > 1)
+
+    @property
+    def _keeps_frames(self) -> bool:
+        return any(group.is_image for group in self.spec.groups)
+
+    @property
+    def _least_capacity(self) -> int:
+        """Every step of a chunk may be an episode of its own, with two stacks of new frames."""
+        return 4 * self.spec.image_stack * self.chunk_size * self._keeps_frames
+
+    def check(self, ranks_on_this_machine: int = 1) -> None:
+        super().check(ranks_on_this_machine)
+        least = self._least_capacity
+        require(
+            self.capacity >= least, f"data.capacity must be {least:,} or more, to hold two chunks' frames"
+        )
 
     def _replay_device(self) -> torch.device:
         """Return the learner's device if the replay fits there, and else the host."""
@@ -76,8 +94,8 @@ class ReplayDataModule(RolloutDataModule):
 
     @property
     def _row_bytes(self) -> int:
-        observation = self.spec.observation_size * (1 if self.spec.image_shape else 4)
-        return 2 * observation + 4 * (self.spec.action_size + 1) + 1
+        observations = bytes_per_step(self.spec) if self._keeps_frames else 8 * self.spec.observation_size
+        return observations + 4 * (self.spec.action_size + 1) + 1
 
     @property
     def _rows(self) -> int:

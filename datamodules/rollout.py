@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, ClassVar, cast
 
 import torch
@@ -21,6 +21,7 @@ from rollforge.datamodules.collector import Collector, LearnedReward, require_fi
 from rollforge.datamodules.evaluation import Evaluator
 from rollforge.datamodules.protocols import EnvStepHook, Learner, Policy
 from rollforge.datamodules.tensor_collector import TensorCollector
+from rollforge.envs import readings
 from rollforge.envs.backends.tensors import TensorEnv
 from rollforge.envs.backends.workers import WorkerEnvs
 from rollforge.envs.base import EnvError, EnvSpec, VectorEnv
@@ -49,7 +50,7 @@ class ChunkStream:
 class RolloutDataModule(LightningDataModule):
     """Streams chunks of [num_envs, chunk_steps] transitions, collected by the current policy."""
 
-    fixed_settings: ClassVar[tuple[str, ...]] = ("env_id",)
+    fixed_settings: ClassVar[tuple[str, ...]] = ("env_id", "images", "action_mask", "joint_choices")
     """Settings that a resume cannot change."""
     own_rewards: ClassVar[str] = ""
     """Why a callback's change to the rewards would have no effect, if that is so."""
@@ -64,6 +65,9 @@ class RolloutDataModule(LightningDataModule):
         num_workers: int | None = None,
         wrappers: list[Wrapper] | None = None,
         worker_timeout: float | None = 300.0,
+        images: dict[str, bool | dict[str, Any]] | None = None,
+        action_mask: readings.MaskSetting = "auto",
+        joint_choices: bool = False,
     ) -> None:
         """
         Args:
@@ -77,6 +81,10 @@ class RolloutDataModule(LightningDataModule):
             wrappers: Gymnasium wrappers, the innermost first. Each is a class's path, or a mapping of
                 `wrapper` to that path and of the class's arguments to their values.
             worker_timeout: Seconds that a worker's step may take before the run ends. Null waits for ever.
+            images: By observation group, whether it is an image, or its `range` of values and whether its
+                `channels` come first or last. A group that is not named is judged by its space.
+            action_mask: Where the env says which actions are allowed. `auto` looks in all three places.
+            joint_choices: PPO takes an action of several choices as one choice among their combinations.
         """
         super().__init__()
         require_positive(num_envs=num_envs, chunk_steps=chunk_steps, num_eval_envs=num_eval_envs)
@@ -85,6 +93,7 @@ class RolloutDataModule(LightningDataModule):
         self.env_id, self.env_kwargs, self.wrappers = env_id, env_kwargs or {}, wrappers or []
         self.num_envs, self.chunk_steps = num_envs, chunk_steps
         self.num_eval_envs, self.num_workers, self.worker_timeout = num_eval_envs, num_workers, worker_timeout
+        self.images, self.action_mask, self.joint_choices = images or {}, action_mask, joint_choices
         self.env_steps = 0
         """Steps taken so far, summed over envs and ranks."""
         self.meter = Meter()
@@ -96,9 +105,20 @@ class RolloutDataModule(LightningDataModule):
     def factory(self) -> EnvFactory:
         return factory_for(self.env_id, self.env_kwargs, self.wrappers)
 
-    @property
+    @functools.cached_property
     def spec(self) -> EnvSpec:
-        return self.factory.spec
+        """An algorithm that is attached puts its own reading here."""
+        return self.read_spaces(readings.ABILITIES)
+
+    def read_spaces(self, abilities: Collection[readings.Ability]) -> EnvSpec:
+        """Return the env's spec, as an algorithm with these abilities sees it."""
+        factory, guesses = self.factory, "float images" in abilities
+        spec = readings.read_images(factory.spec, factory.spaces[0], self.images, guesses)
+        mask = readings.choose_mask(spec, factory.offered_masks, self.action_mask)
+        return readings.with_abilities(spec, mask, abilities, self.joint_choices)
+
+    def explain_spaces(self) -> list[str]:
+        return list(readings.explain(self.spec, self.factory.offered_masks))
 
     @property
     def device(self) -> torch.device:
@@ -196,10 +216,10 @@ class RolloutDataModule(LightningDataModule):
             policy = cast(Learner, self.trainer.lightning_module)
             on_host = [*[policy] * (not policy.acts_on_device), *self.step_hooks]
             if not on_host:
-                return TensorCollector(envs, seed, self.device)
+                return TensorCollector(envs, seed, self.device, self.spec)
             if envs.device != CPU:
                 log.info(f"{type(on_host[0]).__name__} works on arrays, so each step is copied to the host.")
-        return Collector(envs, seed, self.step_hooks)
+        return Collector(envs, seed, self.step_hooks, spec=self.spec)
 
     def teardown(self, stage: str) -> None:
         if self._collector:

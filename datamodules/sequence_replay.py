@@ -8,14 +8,24 @@ from tensordict import TensorDict
 
 from rollforge.common.errors import require, require_fraction, require_non_negative, require_positive
 from rollforge.datamodules.replay import ReplayDataModule
-from rollforge.datamodules.replays.sequences import SequenceBuffer, frame_size
+from rollforge.datamodules.replays.pixels import Packing
+from rollforge.datamodules.replays.sequences import SequenceBuffer
 
 
 class SequenceDataModule(ReplayDataModule):
     """Streams chunks, and keeps them as overlapping sequences that are drawn by priority."""
 
     yields = "sequences"
-    fixed_settings = ("env_id", "num_envs", "capacity", "burn_in", "length", "period", "priority_exponent")
+    _keeps_frames = False
+    fixed_settings = (
+        *ReplayDataModule.fixed_settings,
+        "num_envs",
+        "capacity",
+        "burn_in",
+        "length",
+        "period",
+        "priority_exponent",
+    )
 
     def __init__(
         self,
@@ -57,7 +67,7 @@ class SequenceDataModule(ReplayDataModule):
 
     @property
     def _row_bytes(self) -> int:
-        return frame_size(self.spec) * (1 if self.spec.image_shape else 4) + 49
+        return Packing(self.spec, "frame").bytes // self.spec.stacked_frames + 49
 
     def check(self, ranks_on_this_machine: int = 1) -> None:
         super().check(ranks_on_this_machine)

@@ -11,6 +11,7 @@ from torch import Tensor
 from rollforge.datamodules.collector import Episode
 from rollforge.datamodules.protocols import Learner, Tensors
 from rollforge.envs.backends.tensors import TensorEnv
+from rollforge.envs.base import EnvSpec
 
 
 class TensorCollector:
@@ -19,8 +20,8 @@ class TensorCollector:
     Its state has the same layout, so either can go on from the other.
     """
 
-    def __init__(self, envs: TensorEnv, seed: int, device: torch.device) -> None:
-        self.envs, self._device = envs, device
+    def __init__(self, envs: TensorEnv, seed: int, device: torch.device, spec: EnvSpec | None = None) -> None:
+        self.envs, self._device, self._spec = envs, device, spec or envs.spec
         self.info_means: dict[str, tuple[float, int]] = {}
         self.restart(seed)
 
@@ -39,6 +40,8 @@ class TensorCollector:
 
     def _step(self, policy: Learner) -> tuple[Tensors, Tensors, Tensors]:
         """Return one transition per env, each episode's figures as if it ended here, and the `info`."""
+        if self._spec.action_mask:
+            self._inputs["action_mask"] = self._spec.mask_in(self._inputs["observation"])
         row = self._inputs | policy.act_on_device(self._inputs, self._memory)
         step = self.envs.step_tensors(row.pop("env_action").to(self.envs.device, copy=True))
         row["reward"] = self._kept(step.reward, torch.float32)

@@ -5,7 +5,7 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ from rollforge.envs.groups import Group, places
 
 Array = NDArray[Any]
 Values = TypeVar("Values", bound=Any)
+MaskSource = Literal["observation", "info", "method"]
 
 
 class EnvError(RollforgeError):
@@ -27,6 +28,7 @@ class EnvSpec:
 
     An observation is one flat vector, with its `groups` side by side. It is uint8 if it is a single image,
     and float32 otherwise. A continuous action is a flat vector, and a discrete one is an index from 0.
+    A mixed action is a vector of its continuous entries, and then of an index for each of its choices.
     """
 
     observation_size: int
@@ -54,6 +56,14 @@ class EnvSpec:
     """Whether each `Step` has a `place`."""
     groups: tuple[Group, ...] = ()
     """The observation's named parts, in order. By default they follow from the fields above."""
+    image_stack: int = 1
+    """A wrapper says that each image is this many frames. A replay that relies on it checks it."""
+    action_choices: tuple[int, ...] = ()
+    """The options of each discrete choice in an action. A `discrete` action indexes their combination."""
+    independent_choices: bool = False
+    """Whether the policy makes each of several choices by itself."""
+    action_mask: MaskSource | None = None
+    """Where the env says which options are allowed."""
 
     def __post_init__(self) -> None:
         if not self.groups:
@@ -75,8 +85,28 @@ class EnvSpec:
         return part
 
     @property
+    def mask_groups(self) -> list[Group]:
+        """The groups that hold the action mask, if it is part of the observation."""
+        return [x for x in self.groups if self.action_mask == "observation" and x.is_named("action_mask")]
+
+    def mask_in(self, observation: Values) -> Values:
+        first, last = (self._places[self.mask_groups[end].name] for end in (0, -1))
+        mask: Values = observation[..., first.start : last.stop] != 0
+        return mask
+
+    @property
     def has_images(self) -> bool:
-        return any(group.is_image for group in self.groups)
+        """Whether a group is pixels, which a plain perceptron cannot take."""
+        return any(group.dtype == "uint8" for group in self.groups)
+
+    @property
+    def mixed(self) -> bool:
+        """Whether an action has continuous entries and choices, or too many choices for one index."""
+        return bool(self.action_choices) and not self.discrete
+
+    @property
+    def continuous_size(self) -> int:
+        return 0 if self.discrete else self.action_size - len(self.action_choices)
 
     @property
     def state_size(self) -> int:
@@ -153,6 +183,13 @@ class VectorEnv(ABC):
     @abstractmethod
     def load_state_dict(self, state: list[dict[str, Any]]) -> bool:
         """Restore a state. False means that it could not be reproduced, and `reset` is needed."""
+
+    def action_masks(self, source: MaskSource) -> Array:
+        """Return the allowed options, [B, 2, options], at the latest `next_observation` and `observation`.
+
+        It is first called before a step, so that a back end can start to keep the masks of final states.
+        """
+        raise EnvError(f"this back end cannot read an action mask from the env's {source}")
 
     def render(self) -> Array:
         """Return a picture of the first env, [height, width, 3] uint8."""

@@ -8,6 +8,18 @@ from typing import Literal
 
 
 @dataclass(frozen=True)
+class Image:
+    """How a group's flat values become a picture of [channels, height, width], from 0 to 1."""
+
+    low: float
+    high: float
+    """The values that become 0 and 1."""
+    stored_shape: tuple[int, ...]
+    axes: tuple[int, ...]
+    """The flat values have `stored_shape`, and this permutation of it puts the channels first."""
+
+
+@dataclass(frozen=True)
 class Group:
     """One part of an observation. A `Dict`'s keys are the names, joined by dots where it is nested."""
 
@@ -18,6 +30,8 @@ class Group:
     """`uint8` means pixels, and `int64` an index."""
     low: float = -math.inf
     high: float = math.inf
+    image: Image | None = None
+    """Without it, pixels run from 0 to 255, and floats are no image."""
 
     @property
     def size(self) -> int:
@@ -25,7 +39,7 @@ class Group:
 
     @property
     def is_image(self) -> bool:
-        return self.dtype == "uint8"
+        return self.dtype == "uint8" or self.image is not None
 
     def is_named(self, name: str) -> bool:
         """The name of a nested part stands for all that is in it."""
@@ -39,5 +53,5 @@ def places(groups: Sequence[Group]) -> dict[str, slice]:
 
 
 def vector_size(groups: Sequence[Group]) -> int:
-    """Return the length of the flat vector's first part, after which come the images."""
+    """Return how many entries of the flat vector belong to no image."""
     return sum(group.size for group in groups if not group.is_image)

@@ -15,6 +15,7 @@ Space = spaces.Space[Any]
 
 MIN_IMAGE_SIDE = 8
 MAX_JOINT_ACTIONS = 4096
+_PLAIN_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 GOAL_KEYS = ("observation", "achieved_goal", "desired_goal")
 
 
@@ -69,25 +70,27 @@ def joint_choices(space: Space) -> tuple[list[int], list[int]]:
     return starts, sizes
 
 
+def _continuous_parts(space: Space) -> list[spaces.Box]:
+    leaves = (leaf for _, leaf in named_leaves(space))
+    return [leaf for leaf in leaves if isinstance(leaf, spaces.Box) and choices_of(leaf) is None]
+
+
 def _describe_actions(space: Space) -> dict[str, Any]:
-    leaves = [leaf for _, leaf in named_leaves(space)]
-    discrete = [choices_of(leaf) is not None for leaf in leaves]
-    if all(discrete):
-        count = math.prod(joint_choices(space)[1])
-        if count > MAX_JOINT_ACTIONS and not isinstance(space, spaces.Discrete):
-            raise EnvError(
-                f"the action space {space} has more than {MAX_JOINT_ACTIONS:,} combinations, and each would "
-                "be one action: wrap the env so that it takes fewer, or a Box of floats"
-            )
-        return {"action_size": count, "discrete": True}
-    boxes = [leaf for leaf in leaves if isinstance(leaf, spaces.Box)]
-    if any(discrete) or len(boxes) < len(leaves):
+    for _, leaf in named_leaves(space):
+        if not isinstance(leaf, _PLAIN_SPACES):
+            raise EnvError(f"{type(leaf).__name__} actions are not supported: change them with data.wrappers")
+    boxes, choices = _continuous_parts(space), tuple(joint_choices(space)[1])
+    if isinstance(space, spaces.Discrete) or (not boxes and math.prod(choices) <= MAX_JOINT_ACTIONS):
+        return {"action_size": math.prod(choices), "discrete": True, "action_choices": choices}
+    if max(choices, default=0) > MAX_JOINT_ACTIONS:
         raise EnvError(
-            f"the action space {space} is not supported: all its parts must be discrete, or all float Boxes"
+            f"the action space {space} has a choice of more than {MAX_JOINT_ACTIONS:,} options: "
+            "wrap the env so that it takes fewer, or a Box of floats"
         )
-    low = tuple(x for box in boxes for x in box.low.ravel().tolist())
-    high = tuple(x for box in boxes for x in box.high.ravel().tolist())
-    return {"action_size": len(low), "discrete": False, "action_low": low, "action_high": high}
+    low = (*(x for box in boxes for x in box.low.ravel().tolist()), *[0.0] * len(choices))
+    high = (*(x for box in boxes for x in box.high.ravel().tolist()), *(size - 1.0 for size in choices))
+    bounds = {"action_low": low, "action_high": high}
+    return {"action_size": len(low), "discrete": False, "action_choices": choices, **bounds}
 
 
 def observed_parts(space: Space) -> list[tuple[str, Space]]:
@@ -106,11 +109,17 @@ def _group(name: str, leaf: Space) -> Group:
     return Group(name, image or leaf.shape or (1,), "uint8" if image else "float32", low, high)
 
 
+def _stack_size(env: gym.Env[Any, Any]) -> int:
+    size = env.stack_size if isinstance(env, gym.wrappers.FrameStackObservation) else 1
+    size = _stack_size(env.env) if size == 1 and isinstance(env, gym.Wrapper) else size
+    return 1 if any(spaces.flatdim(leaf) % size for _, leaf in named_leaves(env.observation_space)) else size
+
+
 def describe(env: gym.Env[Any, Any]) -> EnvSpec:
     """Return an env's spec, or refuse its spaces by name."""
     space = env.observation_space
     for _, leaf in named_leaves(space):
-        if not isinstance(leaf, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+        if not isinstance(leaf, _PLAIN_SPACES):
             raise EnvError(
                 f"{type(leaf).__name__} observations are not supported: drop them with data.wrappers"
             )
@@ -118,6 +127,7 @@ def describe(env: gym.Env[Any, Any]) -> EnvSpec:
         observation_size=spaces.flatdim(space),
         groups=tuple(_group(*part) for part in observed_parts(space)),
         image_shape=image_shape(space),
+        image_stack=_stack_size(env),
         goal_size=goal_size(space),
         max_episode_steps=env.spec.max_episode_steps if env.spec else None,
         **_describe_actions(env.action_space),
@@ -136,7 +146,10 @@ def flatten_observation(space: Space, observation: Any) -> Array:
     """Return one vector: a single image's uint8 pixels, channels first, or else floats with one-hot parts."""
     if not isinstance(space, spaces.Box) and any(image_shape(leaf) for _, leaf in named_leaves(space)):
         values = dict(_named_values(space, observation))
-        parts = [flatten_observation(leaf, values[name]) for name, leaf in observed_parts(space)]
+        parts = [
+            np.ravel(values[name]) if name == "action_mask" else flatten_observation(leaf, values[name])
+            for name, leaf in observed_parts(space)
+        ]
         return np.concatenate(parts, dtype=np.float32)
     if isinstance(space, spaces.Dict) and goal_size(space):
         return np.concatenate([flatten_observation(space[key], observation[key]) for key in GOAL_KEYS])
@@ -149,26 +162,24 @@ def flatten_observation(space: Space, observation: Any) -> Array:
 
 
 def shape_action(space: Space, action: Array) -> Any:
-    """Return one flat action in the type, shape and numbering that the env declares.
-
-    Where the env takes several discrete choices, the action is the index of their combination.
-    """
+    """Return one action, as `EnvSpec` describes it, in the env's own type, shape and numbering."""
     if isinstance(space, spaces.Discrete):
         return int(action) + int(space.start)
-    if isinstance(space, spaces.Box) and action.ndim:
+    if isinstance(space, spaces.Box) and space.dtype.kind == "f":
         return np.array(action, dtype=space.dtype).reshape(space.shape)
+    starts, sizes = joint_choices(space)
     if not action.ndim:
-        starts, sizes = joint_choices(space)
-        action = np.add(starts, np.unravel_index(int(action), sizes))
-    return _fill(space, iter(action.tolist()))
+        action = np.array(np.unravel_index(int(action), sizes))
+    continuous, chosen = np.split(action, [len(action) - len(sizes)])
+    return _fill(space, iter(continuous.tolist()), iter((np.rint(chosen).astype(int) + starts).tolist()))
 
 
-def _fill(space: Space, values: Iterator[float]) -> Any:
+def _fill(space: Space, continuous: Iterator[float], chosen: Iterator[int]) -> Any:
     if isinstance(space, spaces.Dict):
-        return {key: _fill(part, values) for key, part in space.spaces.items()}
+        return {key: _fill(part, continuous, chosen) for key, part in space.spaces.items()}
     if isinstance(space, spaces.Tuple):
-        return tuple(_fill(part, values) for part in space.spaces)
+        return tuple(_fill(part, continuous, chosen) for part in space.spaces)
     if isinstance(space, spaces.Discrete):
-        return int(next(values))
-    shape = space.shape or ()
+        return next(chosen)
+    shape, values = space.shape or (), continuous if np.dtype(space.dtype).kind == "f" else chosen
     return np.fromiter(values, space.dtype, math.prod(shape)).reshape(shape)

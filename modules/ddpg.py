@@ -24,6 +24,7 @@ from rollforge.modules.stages.pointnet import PointNetStage
 class DDPG(OffPolicyAlgorithm):
     """A deterministic policy for bounded continuous actions, on one task or on many at once."""
 
+    abilities = frozenset(["float images"])
     fixed_settings = (
         "hidden_sizes",
         "observation_limit",

@@ -3,7 +3,7 @@
 import itertools
 import math
 import operator
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, cast
 
 import torch
 from tensordict import TensorDict
@@ -18,7 +18,9 @@ from rollforge.datamodules.protocols import Arrays, Tensors
 from rollforge.datamodules.replays.best_episodes import EpisodeStore
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
+from rollforge.envs.readings import ABILITIES
 from rollforge.modules.core.algorithm import Algorithm
+from rollforge.modules.core.kl_control import KLControl
 from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.core.recurrence import Recurrence
 from rollforge.modules.core.schedules import Schedule, scheduled
@@ -26,7 +28,8 @@ from rollforge.modules.losses.h_term import HTerm
 from rollforge.modules.losses.ppo import approximate_kl, clipped_policy_loss, clipped_value_loss, standardize
 from rollforge.modules.losses.returns import explained_variance, generalized_advantage
 from rollforge.modules.networks.builder import build_network, init_orthogonal
-from rollforge.modules.networks.distributions import ActionBound, ActionScaler, Categorical, Gaussian
+from rollforge.modules.networks.choices import distribution_for, masked, output_size
+from rollforge.modules.networks.distributions import ActionBound, ActionScaler
 from rollforge.modules.networks.encoder import unread_groups
 from rollforge.modules.networks.mlp import Activation
 from rollforge.modules.networks.normalizer import (
@@ -39,7 +42,7 @@ from rollforge.modules.networks.trunk import build_trunk
 
 
 class PPO(Algorithm):
-    """On-policy learning with a clipped probability ratio, for continuous or discrete actions."""
+    """On-policy learning with a clipped probability ratio, for continuous, discrete or mixed actions."""
 
     fixed_settings = (
         "hidden_sizes",
@@ -57,6 +60,7 @@ class PPO(Algorithm):
         "actor",
         "critic",
     )
+    abilities = ABILITIES
     explores_in_eval_mode = True
     initial_settings: ClassVar[dict[str, str | None]] = {
         "initial_log_std": "log_std",
@@ -66,7 +70,7 @@ class PPO(Algorithm):
     def __init__(
         self,
         learning_rate: float = 3e-4,
-        learning_rate_schedule: Schedule = "constant",
+        learning_rate_schedule: Literal["constant", "linear", "cosine", "adaptive"] = "constant",
         epochs: int = 10,
         batch_size: int = 64,
         gamma: float = 0.99,
@@ -101,11 +105,14 @@ class PPO(Algorithm):
         actor: NetworkSettings | None = None,
         critic: NetworkSettings | None = None,
         sequence_steps: int = 16,
+        target_kl: float | None = None,
+        desired_kl: float = 0.01,
     ) -> None:
         """
         Args:
             learning_rate: Adam's rate at the start.
-            learning_rate_schedule: How the rate falls to 0 over `run.total_steps`.
+            learning_rate_schedule: How the rate falls to 0 over `run.total_steps`. `adaptive` raises and
+                lowers it to hold the KL divergence near `desired_kl`.
             epochs: Passes over each rollout.
             batch_size: Transitions in a minibatch, on each rank. Each epoch skips a random remainder.
             gamma: Discount per env step.
@@ -142,6 +149,8 @@ class PPO(Algorithm):
             actor: The actor's inputs, encoders, memory and body, where they are not the defaults.
             critic: The same for the critic.
             sequence_steps: With a memory, a minibatch is made of sequences of this many consecutive steps.
+            target_kl: Stop learning from a rollout once a minibatch's KL divergence is 1.5 times this.
+            desired_kl: What the `adaptive` learning rate aims at.
         """
         super().__init__(compile)
         require_positive(learning_rate=learning_rate, epochs=epochs, batch_size=batch_size)
@@ -156,6 +165,7 @@ class PPO(Algorithm):
         )
         require_positive(reward_scale=reward_scale, observation_scale_limits=observation_scale_limits)
         require_positive(actor_every=actor_every, sequence_steps=sequence_steps)
+        require_positive(target_kl=target_kl, desired_kl=desired_kl)
         require_non_negative(density_weight=density_weight)
         require(separate_optimizers or actor_every == 1, "actor_every needs separate_optimizers")
         require(not (separate_optimizers and shared_sizes), "separate_optimizers cannot share shared_sizes")
@@ -167,7 +177,9 @@ class PPO(Algorithm):
                 h_term.window_steps <= batch_size,
                 f"h_term.window_steps is {h_term.window_steps}, but batch_size is only {batch_size}",
             )
-        self.learning_rate, self.learning_rate_schedule = learning_rate, learning_rate_schedule
+        self.learning_rate, adapts = learning_rate, learning_rate_schedule == "adaptive"
+        self.learning_rate_schedule = cast(Schedule, "constant" if adapts else learning_rate_schedule)
+        self.kl_control = KLControl(target_kl, desired_kl if adapts else None, learning_rate)
         self.epochs, self.batch_size = epochs, batch_size
         self.gamma, self.gae_lambda, self.reward_scale = gamma, gae_lambda, reward_scale
         self.ratio_clip, self.ratio_clip_schedule = ratio_clip, ratio_clip_schedule
@@ -214,15 +226,13 @@ class PPO(Algorithm):
             build_network(
                 groups, own, size, self.hidden_sizes, self.activation, conv_channels=self.conv_channels
             )
-            for own, size in zip(networks, (spec.action_size, 1), strict=True)
+            for own, size in zip(networks, (output_size(spec), 1), strict=True)
         )
         self._actor_state, self._critic_state = (
             Recurrence("state", self.actor),
             Recurrence("critic_state", self.critic),
         )
-        self.distribution = (
-            Categorical() if spec.discrete else Gaussian(spec.action_size, self.initial_log_std)
-        )
+        self.distribution = distribution_for(spec, self.initial_log_std)
         self.to_env = ActionScaler(spec, self.action_bound)
         if self.orthogonal_init:
             self.trunk.init_orthogonal()
@@ -261,10 +271,8 @@ class PPO(Algorithm):
             return super().act(inputs, memory, explore)
         states = self._actor_state.recall(memory, inputs["is_first"])
         states |= self._critic_state.recall(memory, inputs["is_first"]) if explore else {}
-        given = {
-            name: upload(x, self.device)
-            for name, x in (states | {"observation": inputs["observation"]}).items()
-        }
+        seen = {"observation": inputs["observation"]} | self.mask_among(inputs)
+        given = {name: upload(x, self.device) for name, x in (states | seen).items()}
         with torch.no_grad():
             noise = {"noise": self.exploration_noise(len(inputs["is_first"]))} if explore else {}
             results = self.explorer(**given, **noise) if explore else self.exported_step(**given)
@@ -276,21 +284,27 @@ class PPO(Algorithm):
         observation, first = inputs["observation"], inputs["is_first"]
         states = self._actor_state.recall_on_device(memory, first)
         states |= self._critic_state.recall_on_device(memory, first)
-        row = self.explorer(**states, observation=observation, noise=self.exploration_noise(len(first)))
+        mask = self.mask_among(inputs)
+        row = self.explorer(
+            **states, **mask, observation=observation, noise=self.exploration_noise(len(first))
+        )
         memory |= {f"next_{name}": row[f"next_{name}"] for name in states}
         return row | states | {"env_action": self.to_env.of_tensor(row["action"])}
 
-    def greedy(self, observation: Tensor) -> Tensor:
-        return self.distribution.mode(self.actor(self.trunk(self.normalizer(observation))))
+    def greedy(self, observation: Tensor, action_mask: Tensor | None = None) -> Tensor:
+        output = self.actor(self.trunk(self.normalizer(observation)))
+        return self.distribution.mode(masked(output, action_mask, self.spec))
 
     def exported_inputs(self) -> dict[str, tuple[int, ...]]:
         return {"state": (self._actor_state.size,)} if self._actor_state.size else {}
 
-    def exported_step(self, observation: Tensor, state: Tensor | None = None) -> dict[str, Tensor]:
+    def exported_step(
+        self, observation: Tensor, state: Tensor | None = None, **mask: Tensor
+    ) -> dict[str, Tensor]:
         if state is None:
-            return super().exported_step(observation)
+            return {"action": self.greedy(observation, **mask)}
         output, after = self._actor_state.step(self.actor, self.trunk(self.normalizer(observation)), state)
-        return {"action": self.distribution.mode(output), **after}
+        return {"action": self.distribution.mode(masked(output, mask.get("action_mask"), self.spec)), **after}
 
     def explore(
         self,
@@ -298,22 +312,21 @@ class PPO(Algorithm):
         noise: Tensor,
         state: Tensor | None = None,
         critic_state: Tensor | None = None,
+        action_mask: Tensor | None = None,
     ) -> dict[str, Tensor]:
         features = self.trunk(self.normalizer(observation))
         output, after = self._actor_state.step(self.actor, features, state)
         if critic_state is not None:
             after |= self._critic_state.step(self.critic, features, critic_state)[1]
-        action, log_prob = self.distribution.sample(output, noise)
+        action, log_prob = self.distribution.sample(masked(output, action_mask, self.spec), noise)
         return {"action": action, "log_prob": log_prob, **after}
 
     def exploration_noise(self, envs: int) -> Tensor:
-        return self.distribution.noise((envs, self.spec.action_size), self.generator, self.device)
+        return self.distribution.noise((envs, output_size(self.spec)), self.generator, self.device)
 
     def learn(self, chunk: TensorDict) -> None:
         learning_rate = scheduled(self.learning_rate, self.learning_rate_schedule, self.progress)
-        for optimizer in self.optimizer_by_name.values():
-            optimizer.set_learning_rate(learning_rate)
-        self.record({"learning_rate": learning_rate})
+        self.record({"learning_rate": self.kl_control.begin(self.optimizer_by_name.values(), learning_rate)})
         if self.h_term:
             self.store.add(chunk)
             self.record({"h_term/stored_steps": self.store.steps})
@@ -327,6 +340,8 @@ class PPO(Algorithm):
             "action": chunk["action"].flatten(0, 1),
             "old_log_prob": chunk["log_prob"].flatten(),
         }
+        if self.spec.action_mask:
+            samples["action_mask"] = chunk["action_mask"].flatten(0, 1)
         if states := [each.name for each in (self._actor_state, self._critic_state) if each.size]:
             samples |= {name: chunk[name].flatten(0, 1) for name in ("is_first", *states)}
         actor_step = {"ratio_clip": torch.full((), ratio_clip, device=self.device)}
@@ -337,6 +352,10 @@ class PPO(Algorithm):
                     samples |= self.targets(chunk, observation, next_observation)
             for rows in self.minibatches(chunk.numel(), epoch):
                 self.updater(rows=rows, **samples, **({} if next(turns) else actor_step | self.windows()))
+                if self.kl_control.has_stopped:
+                    break
+            if self.kl_control.has_stopped:
+                break
         if isinstance(self.normalizer, ObservationNormalizer):
             self.normalizer.update(chunk["observation"])  # last, so that learning saw what acting saw
 
@@ -413,12 +432,15 @@ class PPO(Algorithm):
         losses = {"grad_norm/critic": self.value_weight * metrics["loss/value"]}
         if ratio_clip is not None:
             output = self._actor_state.replay(self.actor, features, batch, self.sequence_steps)
+            output = masked(output, batch.get("action_mask"), self.spec)
             losses["grad_norm/actor"] = self.actor_loss(output, batch, ratio_clip, metrics)
+            self.kl_control.observe(metrics["kl"], self.optimizer_by_name.values())
         if windows:
             losses["grad_norm/actor"] += self.h_loss(metrics, **windows)
         if not self.separate_optimizers:
             losses = {"grad_norm": losses["grad_norm/actor"] + losses["grad_norm/critic"]}
-        return metrics | {name: self.optimizer_by_name[name].minimize(loss) for name, loss in losses.items()}
+        gate, optimizers = self.kl_control.gate, self.optimizer_by_name
+        return metrics | {name: optimizers[name].minimize_if(gate, loss) for name, loss in losses.items()}
 
     def actor_loss(
         self, output: Tensor, batch: dict[str, Tensor], ratio_clip: Tensor, metrics: dict[str, Tensor]
@@ -444,10 +466,11 @@ class PPO(Algorithm):
         window_observation: Tensor,
         window_action: Tensor,
         window_merit: Tensor,
+        window_action_mask: Tensor | None = None,
     ) -> Tensor:
         assert self.h_term is not None
         output = self.actor(self.trunk(self.normalizer(window_observation)))
-        log_prob = self.distribution.log_prob(output, window_action)
+        log_prob = self.distribution.log_prob(masked(output, window_action_mask, self.spec), window_action)
         metrics["loss/h_term"], metrics["h_term/unclamped"] = self.h_term.loss(
             log_prob, window_merit, self.gamma
         )
@@ -455,10 +478,13 @@ class PPO(Algorithm):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
+        if self.kl_control.desired:
+            checkpoint["adaptive_rate"] = self.kl_control.saved()
         if self.h_term:
             checkpoint["h_term"] = ranks.gather(self.store.state_dict())
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
+        self.kl_control.restore(checkpoint.get("adaptive_rate", {}))
         if self.h_term and (state := ranks.own_share(checkpoint.get("h_term", []))):
             self.store.load_state_dict(state)

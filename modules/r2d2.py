@@ -26,6 +26,7 @@ from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.core.protocols import PolicyCompanion
 from rollforge.modules.losses import r2d2 as maths
 from rollforge.modules.networks.builder import memory_shape
+from rollforge.modules.networks.choices import allowed_outputs, masked
 from rollforge.modules.networks.encoder import Encoder, pixel_normalizer, unread_groups
 from rollforge.modules.networks.recurrent_q import RecurrentQNetwork
 from rollforge.modules.networks.settings import NetworkSettings, one_network
@@ -47,6 +48,7 @@ class R2D2(OffPolicyAlgorithm):
         "actor",
         "critic",
     )
+    abilities = frozenset(["float images", "masks"])
     data_class = SequenceDataModule
     counters = (*OffPolicyAlgorithm.counters, "updates")
     weighs_bonus = True
@@ -147,6 +149,7 @@ class R2D2(OffPolicyAlgorithm):
 
     def build(self, spec: EnvSpec) -> None:
         require(spec.discrete, "R2D2 needs discrete actions, but this env's are continuous: use SAC or PPO")
+        self.replayed_fields = (*type(self).replayed_fields, *["next_action_mask"] * bool(spec.action_mask))
         self.pixels = pixel_normalizer(spec, self.standardize_pixels)
         given = self.network_settings
         memory = given.memory if given.has_memory else "lstm"
@@ -179,8 +182,9 @@ class R2D2(OffPolicyAlgorithm):
 
     def explore(self, arm: Tensor, state: Tensor, **step: Tensor) -> dict[str, Tensor]:
         """Return each arm's best action and the next state, from one step's `_INPUTS`, [B]."""
+        mask = step.pop("action_mask", None)
         q, state = self.network({name: value[:, None] for name, value in step.items()}, arm, state)
-        return {"action": q[:, 0].argmax(-1), "state": state}
+        return {"action": masked(q[:, 0], mask, self.spec).argmax(-1), "state": state}
 
     def make_deterministic(self) -> None:
         self.eval_epsilon = 0.0
@@ -212,14 +216,19 @@ class R2D2(OffPolicyAlgorithm):
             "previous_bonus": none,
         } | inputs
 
-        step = {name: upload(known[name], self.device) for name in ("arm", "state", *_INPUTS)}
+        names = ("arm", "state", *_INPUTS, *self.mask_among(inputs))
+        step = {name: upload(known[name], self.device) for name in names}
         best = self.explorer(**step) if explore else self.explore(**step)
-        memory["state"], random = (
-            best["state"].cpu().numpy(),
-            (dice[1] * self.spec.action_size).astype(np.int64),
-        )
+        memory["state"], random = best["state"].cpu().numpy(), self._random_actions(dice[1], inputs)
         action = np.where(dice[0] < epsilon, random, best["action"].cpu().numpy())
         return {"env_action": action, "action": action, "state": state, "arm": memory["arm"]}
+
+    def _random_actions(self, dice: Array, inputs: Arrays) -> Array:
+        """From uniform numbers to uniform actions among those that are allowed."""
+        if not self.spec.action_mask:
+            return (dice * self.spec.action_size).astype(np.int64)
+        counts = allowed_outputs(torch.from_numpy(inputs["action_mask"]), self.spec).numpy().cumsum(-1)
+        return np.asarray((counts <= dice[:, None] * counts[:, -1:]).sum(-1))
 
     def exported_inputs(self) -> dict[str, tuple[int, ...]]:
         companions = [hook for hook in self.data.step_hooks if isinstance(hook, PolicyCompanion)]
@@ -229,21 +238,20 @@ class R2D2(OffPolicyAlgorithm):
         }
 
     def exported_step(
-        self, observation: Tensor, reward: Tensor, state: Tensor, bonus: Tensor | None = None
+        self, observation: Tensor, reward: Tensor, state: Tensor, bonus: Tensor | None = None, **mask: Tensor
     ) -> dict[str, Tensor]:
         bonus = torch.zeros_like(reward) if bonus is None else bonus
-        return dict(
-            zip(("action", "next_state"), self.greedy_step(observation, reward, bonus, state), strict=True)
-        )
+        action, state = self.greedy_step(observation, reward, bonus, state, **mask)
+        return {"action": action, "next_state": state}
 
     def greedy_step(
-        self, observation: Tensor, reward: Tensor, bonus: Tensor, state: Tensor
+        self, observation: Tensor, reward: Tensor, bonus: Tensor, state: Tensor, **mask: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Return the action and the next state: the memory's, and then the previous action plus 1."""
         previous = state[:, -1].long() - 1
         values = observation, previous, reward * (previous >= 0), bonus * (previous >= 0)
         arm = torch.full_like(previous, (self.arms - 1) * (self.eval_arm == "explore"))
-        step = dict(zip(_INPUTS, values, strict=True))
+        step = dict(zip(_INPUTS, values, strict=True)) | mask
         action, after = self.explore(
             arm, state[:, :-1].unflatten(1, memory_shape(self.network)), **step
         ).values()
@@ -323,7 +331,8 @@ class R2D2(OffPolicyAlgorithm):
         beta, gamma, eps = self.betas[batch["arm"], None], self.gammas[batch["arm"], None], self.value_rescale
         q = self.unroll(self.network, batch)
         with torch.no_grad():
-            best = q[:, 1:].argmax(-1, keepdim=True)  # double Q-learning
+            mask = batch["next_action_mask"][:, self.data.burn_in : -1] if self.spec.action_mask else None
+            best = masked(q[:, 1:], mask, self.spec).argmax(-1, keepdim=True)  # double Q-learning
             next_value = self.unroll(self.target_network, batch)[:, 1:].gather(-1, best)[..., 0]
             next_value = maths.unscale(next_value, eps) if eps else next_value
             target = maths.n_step_returns(

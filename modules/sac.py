@@ -26,6 +26,7 @@ from rollforge.modules.networks.squashed import SquashedActor
 class SAC(OffPolicyAlgorithm):
     """Off-policy learning of a maximum-entropy policy, for bounded continuous actions."""
 
+    abilities = frozenset(["float images"])
     initial_settings: ClassVar[dict[str, str | None]] = {"temperature": "log_temperature"}
     fixed_settings = ("hidden_sizes", "layer_norm", "normalize_observations", "actor", "critic")
 

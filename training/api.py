@@ -1,5 +1,6 @@
 """The commands, from Python."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,8 +9,10 @@ import numpy as np
 
 from rollforge.common.errors import require
 from rollforge.datamodules.collector import compact
+from rollforge.datamodules.masks import require_an_option
 from rollforge.datamodules.protocols import Arrays, StepContext, shown_to_hooks
-from rollforge.envs.base import Step
+from rollforge.envs.base import Array, Step
+from rollforge.envs.masks import flat_mask
 from rollforge.envs.spaces import shape_action
 from rollforge.modules.core.algorithm import Algorithm
 from rollforge.training.config.config import Config
@@ -45,12 +48,34 @@ class TrainedPolicy:
         self._memory: Arrays = {}
         self._previous: Arrays = {}
 
-    def act(self, observation: Any, reward: float = 0.0) -> Any:
-        """Return the action for an observation. Recurrent policies also read the previous step's reward."""
+    def _mask(self, observation: Array, given: Any) -> Arrays:
+        spec = self._algorithm.spec
+        if not spec.action_mask:
+            require(given is None, "this policy was trained without action masks, so it takes none")
+            return {}
+        size = sum(spec.action_choices)
+        if given is None and spec.mask_groups:
+            given = spec.mask_in(observation)
+        elif given is None:
+            warnings.warn("this policy was trained with action masks: pass action_mask to act", stacklevel=3)
+        mask = flat_mask(np.ones(size) if given is None else given)[None]
+        require(mask.size == size, f"action_mask must have {size} entries, but has {mask.size}")
+        require_an_option(mask, spec)
+        return {"action_mask": mask}
+
+    def act(self, observation: Any, reward: float = 0.0, action_mask: Any = None) -> Any:
+        """Return the action for an observation.
+
+        Args:
+            observation: As the env gives it.
+            reward: That of the previous step, which R2D2 reads.
+            action_mask: The env's `info["action_mask"]` or `action_masks()`, if it has one.
+        """
         flat = compact(self._factory.flatten(observation))[None]
         size = self._algorithm.spec.observation_size
         require(flat.size == size, f"the policy takes one observation of size {size}, but got {flat.size}")
         inputs = {"observation": flat, "is_first": np.array([not self._previous])}
+        inputs |= self._mask(flat, action_mask)
         if self._previous:
             paid, going = np.array([reward], np.float32).reshape(1), np.array([False])
             outcome = {"reward": paid, "next_observation": flat, "terminated": going, "truncated": going}

@@ -7,8 +7,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from rollforge.common.errors import RollforgeError, require
+from rollforge.datamodules.masks import fetch_masks, require_an_option
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import Array, EnvError, EnvSpec, Step, VectorEnv
+from rollforge.envs.masks import legal_action
+from rollforge.modules.core.algorithm import require_plain_actions
 from rollforge.modules.ppo import PPO
 from rollforge.modules.r2d2 import R2D2
 from rollforge.modules.sac import SAC
@@ -29,12 +32,16 @@ def _same(first: Step, second: Step) -> bool:
     return all(np.array_equal(a, b, equal_nan=True) for a, b in zip(first[:5], second[:5], strict=True))
 
 
-def _play(envs: VectorEnv, actions: Array) -> tuple[list[Step], float]:
-    """Return the steps that fit in the time allowed, and their rate."""
-    envs.reset(0)
+def _play(envs: VectorEnv, spec: EnvSpec, actions: Array) -> tuple[list[Step], float]:
+    """Return the steps that fit in the time allowed, and their rate. Illegal actions are replaced."""
+    seen, generator = envs.reset(0), np.random.default_rng(0)
     steps, started = [], time.perf_counter()
     for action in actions:
+        if spec.action_mask:
+            require_an_option(mask := fetch_masks(envs, spec, seen, seen)[1], spec)
+            action[0] = legal_action(spec, mask[0], action[0], generator)
         steps.append(step := envs.step(action))
+        seen = step.observation
         for field in ("next_observation", "reward"):
             require(
                 np.isfinite(getattr(step, field)).all(),
@@ -67,7 +74,7 @@ def _warnings(data: RolloutDataModule, actions: Array, steps: list[Step]) -> Ite
         yield "It can be open only once: train with --data.num_envs 1 --run.eval_episodes 0."
 
 
-def _verdicts(spec: EnvSpec) -> Iterator[str]:
+def _verdicts(data: RolloutDataModule) -> Iterator[str]:
     for names, algorithm in (
         ("PPO", PPO()),
         ("DDPG, SAC", SAC()),
@@ -75,6 +82,7 @@ def _verdicts(spec: EnvSpec) -> Iterator[str]:
         ("R2D2, NGU", R2D2()),
     ):
         try:
+            require_plain_actions(spec := data.read_spaces(algorithm.abilities), type(algorithm).__name__)
             algorithm.build(spec)
             yield f"  {names}: yes"
         except RollforgeError as error:
@@ -86,13 +94,15 @@ def check_env(data: RolloutDataModule) -> None:
     spec, actions = data.spec, _random_actions(data.spec)
     data.require_no_statistics()
     with contextlib.closing(data.make_envs(1)) as envs:
-        steps, rate = _play(envs, actions)
+        steps, rate = _play(envs, spec, actions)
     seen = f"images of {spec.image_shape}" if spec.image_shape else f"{spec.observation_size} numbers"
     taken = f"one of {spec.action_size}" if spec.discrete else f"{spec.action_size} numbers"
     print(f"{data.env_id} ({envs.backend}) ran {len(steps):,} random steps, at {rate:,.0f} steps/s.")
     print(f"Observations: {seen}. Actions: {taken}. Time limit: {spec.max_episode_steps or 'none'}.")
     if len(spec.groups) > 1:
         print(f"Groups: {', '.join(f'{group.name} {list(group.shape)}' for group in spec.groups)}.")
+    for line in data.explain_spaces():
+        print(line)
     print(
         "\n".join(f"Warning: {line}" for line in _warnings(data, actions, steps)) or "No problem was found."
     )
@@ -100,4 +110,4 @@ def check_env(data: RolloutDataModule) -> None:
         print(
             f"Tasks: {spec.training_tasks} to train on, {spec.held_out_tasks} held out: {spec.task_origin}."
         )
-    print("\n".join(["Algorithms:", *_verdicts(spec)]))
+    print("\n".join(["Algorithms:", *_verdicts(data)]))

@@ -211,6 +211,8 @@ class RunFolder(Callback):
             f"({data.collector.envs.backend}); {update} update on {pl_module.device.type}.\n"
             f"Run folder: {self.path}"
         )
+        for line in data.explain_spaces():
+            log.info(line)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.is_global_zero:

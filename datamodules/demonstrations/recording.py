@@ -11,6 +11,7 @@ from rollforge.datamodules.demonstrations.episode import Demonstration
 from rollforge.datamodules.protocols import Arrays, Policy
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import Array, EnvSpec
+from rollforge.envs.masks import legal_action
 
 
 class _Disturbed:
@@ -33,6 +34,10 @@ class _Disturbed:
         if self._noise:
             swapped = self._generator.random(len(action)) < self._noise
             action[swapped] = self._random(action)[swapped]
+            for env in np.flatnonzero(swapped) if self._spec.action_mask else ():
+                action[env] = legal_action(
+                    self._spec, inputs["action_mask"][env], action[env], self._generator
+                )
         return {"env_action": action, "action": action}
 
 
@@ -46,7 +51,7 @@ def record(
             eval_mode(policy),
             contextlib.closing(data.make_envs(min(data.num_eval_envs, count - first))) as envs,
         ):
-            collector = Collector(envs, seed + first, data.step_hooks, training=False)
+            collector = Collector(envs, seed + first, data.step_hooks, training=False, spec=data.spec)
             disturbed = _Disturbed(policy, data.spec, noise, seed + first)
             rows: list[Arrays] = []
             lengths = np.full(envs.num_envs, data.max_episode_steps)

@@ -8,13 +8,13 @@ from torch import Tensor
 
 from rollforge.common.devices import CPU, drawn_on, upload
 
-_FIELDS = ("observation", "action", "reward")
+_FIELDS = ("observation", "action", "reward", "action_mask")
 
 Steps = dict[str, Tensor]
 
 
 def _join(pieces: list[Steps]) -> Steps:
-    return {name: torch.cat([piece[name] for piece in pieces]) for name in _FIELDS}
+    return {name: torch.cat([piece[name] for piece in pieces]) for name in pieces[0]}
 
 
 class EpisodeStore:
@@ -47,7 +47,7 @@ class EpisodeStore:
 
     def add(self, chunk: TensorDict) -> None:
         """Take in a chunk, [B, T]."""
-        fields = {name: chunk[name] for name in _FIELDS}
+        fields = {name: chunk[name] for name in _FIELDS if name in chunk}
         ended = (chunk["terminated"] | chunk["truncated"]).cpu()
         for env, restarted in enumerate(chunk["is_first"][:, 0].tolist()):
             earlier = self._unfinished.pop(env, None)

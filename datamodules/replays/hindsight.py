@@ -11,6 +11,7 @@ from tensordict import TensorDict
 from rollforge.common.devices import CPU, upload
 from rollforge.datamodules.protocols import TRANSITION, Arrays
 from rollforge.datamodules.replays.columns import Columns
+from rollforge.datamodules.replays.pixels import Packing
 from rollforge.envs.base import Array, EnvSpec
 
 Strategy = Literal["future", "final", "episode", "none"]
@@ -40,9 +41,12 @@ class HindsightBuffer:
         self._steps, self._device = spec.max_episode_steps or 0, device
         self._stored = Columns(slots, spec.training_tasks, device=device)
         self._length = np.zeros(self._stored.shape, np.int64)
-        seen = self._stored.column("observation", (self._steps + 1, spec.observation_size), torch.float32)
-        achieved = spec.group(seen, "achieved_goal")
-        self._achieved = achieved.numpy() if achieved.is_cpu else np.zeros(achieved.shape, np.float32)
+        self._packing = Packing(spec, "observation")
+        for name, part in self._packing.pack(torch.zeros(self._steps + 1, spec.observation_size)).items():
+            self._stored.column(name, part.shape, part.dtype)
+        self._achieved = np.zeros((*self._stored.shape, self._steps + 1, spec.goal_size), np.float32)
+        if device.type == "cpu" and "pixels" not in self._stored:  # then they need no copy
+            self._achieved = spec.group(self._stored["observation"], "achieved_goal").numpy()
         self._open: Arrays = {"length": np.zeros(0, np.int64)}
         """Each env's unfinished episode."""
         self.filled = np.zeros(spec.training_tasks, np.int64)
@@ -84,7 +88,7 @@ class HindsightBuffer:
         else:
             self.filled[task] += 1
         episode = {name: upload(self._open[name][env], self._device) for name in self._fields}
-        self._stored.write((slot, task), episode, axes=0)
+        self._stored.write((slot, task), episode | self._packing.pack(episode["observation"]), axes=0)
         self._achieved[slot, task] = self._spec.group(observations, "achieved_goal")
         self._length[slot, task], self._open["length"][env] = self._open["length"][env], 0
         self._newest.append((slot, task))
@@ -119,7 +123,9 @@ class HindsightBuffer:
         t = np.minimum(first + np.arange(steps)[:, None], length - 1)
         *episode, now = (upload(index, self._device) for index in (slot, task, t))
         rows = {name: values[*episode, now] for name, values in self._stored.items()}
-        rows["next_observation"] = self._stored["observation"][*episode, now + 1]
+        after = {name: self._stored[name][*episode, now + 1] for name in self._packing.names}
+        rows["observation"] = self._packing.unpack({name: rows.pop(name) for name in after})
+        rows["next_observation"] = self._packing.unpack(after)
         rows["continues"] = upload(t + 1 < length, self._device)
         chosen = np.flatnonzero(whether < self._relabel_ratio)
         if self._strategy != "none" and len(chosen):
@@ -145,9 +151,13 @@ class HindsightBuffer:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         episodes = dict(state["episodes"])
         length = episodes.pop("length").numpy()
+        if "pixels" not in episodes:  # format 1 has them as floats
+            episodes |= self._packing.pack(episodes["observation"])
         self._stored.restore(episodes)
         self._length[: len(length)] = length
-        self._achieved[: len(length)] = self._spec.group(episodes["observation"], "achieved_goal").numpy()
+        for slot in range(len(length)):
+            seen = self._packing.unpack({name: episodes[name][slot] for name in self._packing.names})
+            self._achieved[slot] = self._spec.group(seen, "achieved_goal").numpy()
         self.filled = np.count_nonzero(self._length, axis=0)
         self._open = {name: values.numpy().copy() for name, values in state["open"].items()}
         self._generator.set_state(state["generator"].clone())

@@ -11,6 +11,7 @@ from torch import Tensor
 from rollforge.common.devices import CPU, upload
 from rollforge.datamodules.protocols import TRANSITION, Arrays
 from rollforge.datamodules.replays.columns import Columns
+from rollforge.datamodules.replays.pixels import Packing
 from rollforge.envs.base import Array, EnvSpec
 
 _MIN_PRIORITY = 1e-6
@@ -47,7 +48,7 @@ class SequenceBuffer:
         self._envs, self._ring, self._device = np.arange(num_envs), capacity // num_envs, device
         self._reach = burn_in + self._stack  # how far before its start a sequence reads
         self._fields = [name for name in fields if name not in ("observation", "next_observation")]
-        self._columns = Columns(self._ring, num_envs, device=device)
+        self._columns, self._packing = Columns(self._ring, num_envs, device=device), Packing(spec, "frame")
         self._slots: Arrays = {
             "time": np.zeros(self._columns.shape, np.int64),  # steps since the episode began
             "steps": np.zeros(self._columns.shape, np.int64),  # of the sequence that starts here
@@ -94,9 +95,9 @@ class SequenceBuffer:
         for part in chunk.split((self._ring - 1) // 2, dim=1):  # so that no slot is written twice at once
             slots, opened = self._place(part)
             first_frames = part["observation"][*(upload(x, part["state"].device) for x in opened.nonzero())]
-            frames = {"frame": first_frames[..., -self._frame_size :]}
+            frames = self._packing.pack(first_frames[..., -self._frame_size :])
             self._columns.write(self._at(slots[opened], opened.nonzero()[0]), frames)
-            frames = {"frame": part["next_observation"][..., -self._frame_size :]}
+            frames = self._packing.pack(part["next_observation"][..., -self._frame_size :])
             self._columns.write(self._at(slots + 1, self._envs[:, None]), frames, axes=2)
             fields = {name: part[name] for name in self._fields}
             self._columns.write(self._at(slots, self._envs[:, None]), fields, axes=2)
@@ -133,7 +134,7 @@ class SequenceBuffer:
         time = self._slots["time"][slots % self._ring, envs]
         back = np.minimum(np.arange(self._stack)[::-1], time[..., None])
         places = upload(self._flat(slots[..., None] - back, envs[..., None]), self._device)
-        return self._gather("frame", places).flatten(-2)
+        return self._packing.unpack({x: self._gather(x, places).flatten(-2) for x in self._packing.names})
 
     def sample(self, shape: tuple[int, ...], generator: torch.Generator) -> TensorDict:
         """Draw sequences by priority, each with its importance `weight`. The largest possible one is 1."""

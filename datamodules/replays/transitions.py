@@ -82,7 +82,7 @@ class ReplayBuffer:
         return TensorDict(rows, batch_size=shape)
 
     def _draw(self, shape: tuple[int, ...], generator: torch.Generator) -> Tensor:
-        return torch.randint(self._size, shape, **drawn_on(self._columns.device, generator))
+        return torch.randint(len(self), shape, **drawn_on(self._columns.device, generator))
 
     def sample(self, shape: tuple[int, ...], generator: torch.Generator) -> TensorDict:
         """Draw transitions uniformly, with replacement."""

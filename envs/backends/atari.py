@@ -134,6 +134,7 @@ class AtariEnvs(VectorEnv):
             observation_size=stack.size,
             action_size=len(self._games[0].actions),
             discrete=True,
+            action_choices=(len(self._games[0].actions),),
             max_episode_steps=settings.max_episode_steps
             or -(-settings.max_num_frames_per_episode // settings.frameskip),
             image_shape=(settings.frame_stack, settings.screen_size, settings.screen_size),

@@ -1,25 +1,26 @@
 """Any Gymnasium env, stepped in a plain loop."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from rollforge.envs.backends.one_env import Env, RecordedEnv
-from rollforge.envs.base import Array, Step, VectorEnv
+from rollforge.envs.base import Array, MaskSource, Step, VectorEnv
 from rollforge.envs.global_generators import NO_USE, GlobalUse
 from rollforge.envs.info import outcome, stacked
+from rollforge.envs.masks import masks_of, plain_action, read_mask
 from rollforge.envs.spaces import describe
 
 
-def check_interface(env: Env) -> Mapping[str, Any]:
-    """Try a step on a spare env, so that a broken one is named before a run. Return the reset's info."""
+def check_interface(env: Env) -> dict[MaskSource, int]:
+    """Try a step on a spare env, so that a broken one is named before a run. Return its masks' lengths."""
     recorded, spec = RecordedEnv(lambda: env), describe(env)
-    recorded.reset(seed=0)
-    info = recorded.info
-    recorded.step(np.array(0) if spec.discrete else np.clip(0.0, spec.action_low, spec.action_high))
+    observation = recorded.reset(seed=0)
+    masks = masks_of(env, recorded.info)
+    recorded.step(plain_action(spec, observation, masks))
     recorded.state_dict()
-    return info
+    return {source: len(mask) for source, mask in masks.items()}
 
 
 class InProcessEnvs(VectorEnv):
@@ -36,6 +37,8 @@ class InProcessEnvs(VectorEnv):
             raise
         self.num_envs = num_envs
         self.spec = describe(self._envs[0].env)
+        self._mask_source: MaskSource | None = None
+        self._final_masks: dict[int, Array] = {}
 
     @property
     def are_distinct(self) -> bool:
@@ -55,9 +58,18 @@ class InProcessEnvs(VectorEnv):
         for i in np.flatnonzero(terminated | truncated):
             for name, value in outcome(numbers[i]).items():
                 info[name][i] = value
+            if self._mask_source:
+                self._final_masks[int(i)] = self._mask(self._envs[i], self._mask_source)
             observation[i] = self._envs[i].reset()
         reported = stacked(numbers) if any(numbers) else {}
         return Step(next_observation, reward, terminated, truncated, observation, info, numbers=reported)
+
+    def _mask(self, env: RecordedEnv, source: MaskSource) -> Array:
+        return read_mask(env.env, env.info, source, sum(self.spec.action_choices))
+
+    def action_masks(self, source: MaskSource) -> Array:
+        self._mask_source, masks = source, [self._mask(env, source) for env in self._envs]
+        return np.array([(self._final_masks.pop(i, mask), mask) for i, mask in enumerate(masks)])
 
     def state_dict(self) -> list[dict[str, Any]]:
         return [env.state_dict() for env in self._envs]

@@ -10,6 +10,7 @@ from rollforge.envs.base import Array, pack, unpack
 from rollforge.envs.faults import CAUGHT, FieldError, blame, blaming, shown
 from rollforge.envs.global_generators import NO_USE, GlobalUse, OwnStreams
 from rollforge.envs.info import SUCCESS_KEYS, numbers_in
+from rollforge.envs.masks import flat_mask
 from rollforge.envs.saving import Layers, from_plain, random_state, saves_itself, set_random_state, to_plain
 from rollforge.envs.spaces import flatten_observation, shape_action
 from rollforge.envs.wrappers import layers_of
@@ -166,6 +167,7 @@ class RecordedEnv:
             with blaming(self._who("when it was saved")):
                 state["layers"] = self._layers.state_dict()
             state["now"] = to_plain([self.observation, random_state(self._np_random()), self._streams.states])
+            state["mask"] = flat_mask(self.info.get("action_mask")).tolist()
         return state
 
     def load_state_dict(self, state: dict[str, Any]) -> bool:
@@ -176,6 +178,7 @@ class RecordedEnv:
             self.reset(state["seed"])
         if saved and self._layers:
             self.observation, generator, streams = from_plain(state["now"])
+            self.info = {"action_mask": state.get("mask") or None}
             with blaming(self._who("when it was restored")), self._streams:
                 self._layers.load_state_dict(state["layers"])
                 if generator is not None:

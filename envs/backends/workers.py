@@ -14,7 +14,7 @@ from typing import Any, cast
 import numpy as np
 from gymnasium.vector.utils import CloudpickleWrapper
 
-from rollforge.envs.base import Array, EnvError, Step, VectorEnv
+from rollforge.envs.base import Array, EnvError, MaskSource, Step, VectorEnv
 from rollforge.envs.global_generators import seed_globals
 from rollforge.envs.info import joined
 
@@ -133,6 +133,9 @@ class WorkerEnvs(VectorEnv):
             else:
                 fields.append(None if parts[0] is None else np.concatenate(parts))
         return Step._make(fields)
+
+    def action_masks(self, source: MaskSource) -> Array:
+        return np.concatenate(self._call("action_masks", [(source,)] * len(self._chunks)))
 
     def state_dict(self) -> list[dict[str, Any]]:
         return [env for chunk in self._call("state_dict", [()] * len(self._chunks)) for env in chunk]

@@ -1,13 +1,14 @@
 """What every factory of vector envs offers."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import gymnasium as gym
 
 from rollforge.envs.backends.workers import Maker, WorkerEnvs
-from rollforge.envs.base import Array, EnvError, EnvSpec, VectorEnv
+from rollforge.envs.base import Array, EnvError, EnvSpec, MaskSource, VectorEnv
 from rollforge.envs.spaces import Space, flatten_observation
 from rollforge.envs.wrappers import Wrapper
 
@@ -38,6 +39,9 @@ class EnvFactory:
     keeper_of_statistics = ""
     """The name of a part of the env that normalises by running statistics, if it has one."""
 
+    masks_beside_observation: Mapping[MaskSource, int] = MappingProxyType({})
+    """The length of each action mask that the `action_masks` of its vector envs can read."""
+
     def __init__(
         self, registered: Registered, env_kwargs: dict[str, Any], wrappers: Sequence[Wrapper]
     ) -> None:
@@ -61,6 +65,12 @@ class EnvFactory:
 
     def try_two(self) -> None:
         """Raise an `EnvError` if two of the env cannot be open in this process at once."""
+
+    @property
+    def offered_masks(self) -> dict[MaskSource, int]:
+        """The length of each action mask that the env has, the preferred source first."""
+        size = sum(group.size for group in self.spec.groups if group.is_named("action_mask"))
+        return {**({"observation": size} if size else {}), **self.masks_beside_observation}
 
     def flatten(self, observation: Any) -> Array:
         """Turn one of the env's own observations into a vector env's."""

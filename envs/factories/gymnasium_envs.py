@@ -44,7 +44,7 @@ class GymnasiumFactory(EnvFactory):
                 wrapped = wrap(env, wrappers)
             when_made, self.keeper_of_statistics = bool(draws.used()), keeper_of_statistics(wrapped)
             self.spec, self.spaces = describe(wrapped), (wrapped.observation_space, wrapped.action_space)
-            check_interface(wrapped)
+            self.masks_beside_observation = check_interface(wrapped)
             self._use = GlobalUse(draws.used(), when_made)
             self._task = self._batched_task(env, self._recipe)
             self._metadata, self._is_mujoco = env.metadata, hasattr(env.unwrapped, "mujoco_renderer")

@@ -10,9 +10,13 @@ from rollforge.common.devices import drawn_on, upload
 from rollforge.common.errors import RollforgeError
 from rollforge.datamodules.collector import LearnedReward
 from rollforge.datamodules.protocols import Arrays, Tensors
+from rollforge.envs.base import Values
+from rollforge.envs.readings import Ability
 from rollforge.modules.core.compiled import Compiled
 from rollforge.modules.core.resumable import Resumable
 from rollforge.modules.networks.distributions import ActionScaler
+
+_SHAPED_BY_THE_ENV = {"build", "explore", "exploration_noise", "greedy", "greedy_step", "exported_step"}
 
 
 class Acting(Resumable):
@@ -20,27 +24,36 @@ class Acting(Resumable):
 
     explores_in_eval_mode: ClassVar[bool] = False
     """Whether Dropout and BatchNorm rest while experience is collected, as they always do in evaluation."""
+    abilities: ClassVar[frozenset[Ability]] = frozenset()
+    """The readings of an env that it can use. A subclass that builds or acts in its own way has none,
+    unless it names them again. With `masks`, the methods that act also get `action_mask`."""
     unread_groups: Collection[str] = ()
     """Observation groups that the policy does not read, and that an export therefore does not take."""
     explorer: Compiled[str]
     """Calls `explore`."""
     to_env: ActionScaler
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "abilities" not in vars(cls) and vars(cls).keys() & _SHAPED_BY_THE_ENV:
+            cls.abilities = frozenset()
+
     def act(self, inputs: Arrays, memory: Arrays, explore: bool) -> Arrays:
         """See `datamodules.protocols.Policy`."""
         observation = inputs["observation"]
+        mask = {name: upload(values, self.device) for name, values in self.mask_among(inputs).items()}
         if explore:
-            noise = self.exploration_noise(len(observation))
-            row = self.explorer.on_host(self.device, observation=torch.from_numpy(observation), noise=noise)
+            given = {"noise": self.exploration_noise(len(observation)), **mask}
+            row = self.explorer.on_host(self.device, observation=torch.from_numpy(observation), **given)
         else:
             with torch.no_grad():
-                row = {"action": self.greedy(upload(observation, self.device)).numpy(force=True)}
+                row = {"action": self.greedy(upload(observation, self.device), **mask).numpy(force=True)}
         return row | {"env_action": self.to_env(row["action"])}
 
     def act_on_device(self, inputs: Tensors, memory: Tensors) -> Tensors:
         """See `datamodules.protocols.Learner`. A subclass that overrides `act` may override this too."""
-        observation = inputs["observation"]
-        row = self.explorer(observation=observation, noise=self.exploration_noise(len(observation)))
+        observation, mask = inputs["observation"], self.mask_among(inputs)
+        row = self.explorer(**mask, observation=observation, noise=self.exploration_noise(len(observation)))
         return row | {"env_action": self.to_env.of_tensor(row["action"])}
 
     @property
@@ -48,6 +61,10 @@ class Acting(Resumable):
         """False if a subclass has changed `act` alone."""
         latest = next(each for each in type(self).__mro__ if {"act", "act_on_device"} & vars(each).keys())
         return "act_on_device" in vars(latest)
+
+    def mask_among(self, inputs: dict[str, Values]) -> dict[str, Values]:
+        """Return `action_mask` as a keyword argument, if this run uses one."""
+        return {"action_mask": inputs["action_mask"]} if self.spec.action_mask else {}
 
     def explore(self, *args: Any, **tensors: Any) -> dict[str, Tensor]:
         """From `observation` and `noise`, return raw actions as `action`, and whatever else to store."""

@@ -34,6 +34,14 @@ def require_supported_precision(precision: object) -> None:
     )
 
 
+def require_plain_actions(spec: EnvSpec, name: str) -> None:
+    kind = "both continuous and discrete" if spec.continuous_size else "too many to count as one choice"
+    require(
+        spec.independent_choices or not spec.mixed,
+        f"this env's actions are {kind}, which {name} cannot take: use PPO",
+    )
+
+
 class Algorithm(Acting):
     """One Lightning step is one iteration: a chunk of experience, then all of its gradient steps.
 
@@ -125,10 +133,15 @@ class Algorithm(Acting):
             data.check(data.trainer.num_devices if data.trainer else 1)
         self._data = data
         if not self._built:
-            self.spec, self.to_env = data.spec, ActionScaler(data.spec, "clip")
-            with seeded_weights("algorithm"):
-                self.build(self.spec)
+            self.build_for(data.read_spaces(self.abilities))
             self._built = True
+        data.spec = self.spec
+
+    def build_for(self, spec: EnvSpec) -> None:
+        require_plain_actions(spec, type(self).__name__)
+        self.spec, self.data.spec, self.to_env = spec, spec, ActionScaler(spec, "clip")
+        with seeded_weights("algorithm"):
+            self.build(spec)
 
     def check_callbacks(self, callbacks: Sequence[object]) -> None:
         """Refuse a callback that cannot work with this algorithm, its data module or its env."""

@@ -47,7 +47,7 @@ def move_target(target: nn.Module, online: nn.Module, rate: float) -> None:
 class OffPolicyAlgorithm(Algorithm):
     """Turns env steps into replay batches, at any ratio. A subclass's `learn` loops over `batches()`."""
 
-    replayed_fields: ClassVar[tuple[str, ...]] = TRANSITION
+    replayed_fields: tuple[str, ...] = TRANSITION
     """What the replay keeps of each step. Entries that `explore` or a callback adds may be named too."""
     data_class: ClassVar[type[ReplayDataModule]] = ReplayDataModule
     counters: ClassVar[tuple[str, ...]] = ("update_credit",)

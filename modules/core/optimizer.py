@@ -54,17 +54,22 @@ class Adam(torch.optim.Optimizer):
         return mean_over_ranks(torch.cat([part.reshape(-1) for part in parts]))
 
     @torch.no_grad()
-    def apply(self, gradient: Tensor) -> Tensor:
-        """Clip a flat gradient and take one step. Return its norm before clipping."""
+    def apply(self, gradient: Tensor, gate: Tensor | None = None) -> Tensor:
+        """Clip a flat gradient and take one step, unless `gate` is false. Return its norm before clipping."""
         norm = gradient.square().sum().sqrt()
         if self.max_grad_norm is not None:
             gradient = gradient * (self.max_grad_norm / (norm + 1e-6)).clamp(max=1.0)
         state = self.tensors
         for name, beta, sample in zip(_MOMENTS, self.betas, (gradient, gradient.square()), strict=True):
-            state[name].mul_(beta).add_(sample, alpha=1 - beta)
-            state[f"{name}_weight"].mul_(beta).add_(1 - beta)
+            if gate is None:
+                state[name].mul_(beta).add_(sample, alpha=1 - beta)
+                state[f"{name}_weight"].mul_(beta).add_(1 - beta)
+            else:
+                for moment, latest in ((state[name], sample), (state[f"{name}_weight"], 1.0)):
+                    moment.copy_(torch.where(gate, beta * moment + (1 - beta) * latest, moment))
         spread = (state["exp_avg_sq"] / state["exp_avg_sq_weight"]).sqrt() + self.eps
         change = state["exp_avg"] / spread * (state["learning_rate"] / state["exp_avg_weight"])
+        change = change if gate is None else torch.where(gate, change, 0.0)
         for parameter, part in zip(self.parameters, change.split(self._sizes), strict=True):
             parameter.sub_(part.view_as(parameter))
         return norm
@@ -72,6 +77,10 @@ class Adam(torch.optim.Optimizer):
     def minimize(self, loss: Tensor) -> Tensor:
         """Take one step down a loss. Return the gradient's norm."""
         return self.apply(self.gradients(loss))
+
+    def minimize_if(self, gate: Tensor | None, loss: Tensor) -> Tensor:
+        """The same, but a false `gate` leaves the weights and the moments as they are."""
+        return self.minimize(loss) if gate is None else self.apply(self.gradients(loss), gate)
 
     def _moments(self) -> dict[str, dict[str, Tensor]]:
         """Return views of the flat moments, by parameter name."""

@@ -14,6 +14,7 @@ from rollforge.common.seeds import generator_for, seed_for
 from rollforge.common.stored_file import header
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
+from rollforge.envs.readings import as_stored
 from rollforge.modules.core.generators import generator_states, restore_generators
 from rollforge.modules.core.optimizer import store_by_name
 
@@ -45,7 +46,17 @@ class Resumable(LightningModule):
     def data(self) -> RolloutDataModule:
         return self._data
 
+    def build_for(self, spec: EnvSpec) -> None:
+        """Make the networks, in place of any earlier ones."""
+        raise NotImplementedError
+
+    def _read_spaces_as(self, stored: dict[str, Any]) -> None:
+        """Weights only make sense with the reading of the env that they were trained with."""
+        if (spec := as_stored(self.spec, self.data.factory.spec, stored)) != self.spec:
+            self.build_for(spec)
+
     def require_same_spaces(self, checkpoint: dict[str, Any]) -> None:
+        self._read_spaces_as(header(checkpoint)["spec"])
         for name in ("observation_size", "action_size", "discrete"):
             stored, now = header(checkpoint)["spec"][name], getattr(self.spec, name)
             require(stored == now, f"the checkpoint's env has {name} {stored}, but this env has {now}")
@@ -60,6 +71,7 @@ class Resumable(LightningModule):
 
     def take_weights(self, checkpoint: dict[str, Any], path: str) -> None:
         """Start from another run's networks and normalisers, but with counters of our own."""
+        self._read_spaces_as(header(checkpoint)["spec"] | {"action_mask": self.spec.action_mask})
         own, theirs = self.state_dict(), checkpoint.get("state_dict", {})
         for name in sorted(own.keys() | theirs.keys()):
             shapes = [list(each[name].shape) if name in each else "missing" for each in (theirs, own)]
@@ -84,6 +96,7 @@ class Resumable(LightningModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         stored = header(migrate("checkpoint", checkpoint, "the checkpoint"))  # a plain Trainer has not
+        self._read_spaces_as(stored["spec"])
         self._generators = ranks.own_share(stored["generators"])
         if len(stored["generators"]) != ranks.world_size():
             log.info(f"The run had {len(stored['generators'])} ranks, and continues on {ranks.world_size()}.")

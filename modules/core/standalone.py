@@ -11,6 +11,7 @@ from rollforge.envs.groups import Group
 from rollforge.envs.spaces import (
     Space,
     channels_last,
+    choices_of,
     image_shape,
     joint_choices,
     named_leaves,
@@ -32,7 +33,7 @@ def _flatten(space: Space, group: Group, values: Tensor) -> Tensor:
         columns = values.reshape(-1, len(sizes), 1).unbind(1)
         parts = zip(columns, starts, sizes, strict=True)
         return torch.cat([x == torch.arange(start, start + size) for x, start, size in parts], 1).float()
-    if image_shape(space) and channels_last(space.shape or ()):
+    if image_shape(space) and channels_last(space.shape or ()) and group.name != "action_mask":
         values = values.movedim(-1, -3)
     return values.reshape(-1, math.prod(space.shape or ())).float()
 
@@ -51,12 +52,13 @@ class StandalonePolicy(nn.Module):
             dict(observed_parts(observations)),
             dict(named_leaves(actions, "action")),
         )
+        self._mask_groups = self._spec.mask_groups
         self._read = {
             f"observation.{group.name}"
             if isinstance(observations, spaces.Dict | spaces.Tuple)
             else "observation": group.name
             for group in self._spec.groups
-            if group.name not in algorithm.unread_groups
+            if group.name not in algorithm.unread_groups or group in self._mask_groups
         }
         """The group of each input."""
         self.examples = {
@@ -64,17 +66,23 @@ class StandalonePolicy(nn.Module):
             for name, group in self._read.items()
         } | {name: torch.zeros(2, *shape) for name, shape in algorithm.exported_inputs().items()}
         """A batch of each input, by name and in order."""
+        if self._spec.action_mask and not self._mask_groups:
+            self.examples["action_mask"] = torch.ones(2, sum(self._spec.action_choices), dtype=torch.bool)
         with torch.no_grad():
             self.output_names = list(self._outputs(dict(self.examples)))
 
     def _shape(self, action: Tensor) -> Iterator[Tensor]:
         """The same as `envs.spaces.shape_action`."""
+        starts, sizes = joint_choices(self.algorithm.data.factory.spaces[1])
+        split = self._spec.continuous_size
         if self._spec.discrete:
-            starts, sizes = joint_choices(self.algorithm.data.factory.spaces[1])
             strides = [math.prod(sizes[place + 1 :]) for place in range(len(sizes))]
-            action = action[:, None] // torch.tensor(strides) % torch.tensor(sizes) + torch.tensor(starts)
-        shapes = [space.shape or () for space in self._actions.values()]
-        for part, shape in zip(action.split(list(map(math.prod, shapes)), dim=1), shapes, strict=True):
+            action = action[:, None] // torch.tensor(strides) % torch.tensor(sizes)
+        chosen = action[:, split:].long() + torch.tensor(starts) if sizes else action
+        rest = {True: action, False: chosen}
+        for space in self._actions.values():
+            shape, continuous = space.shape or (), choices_of(space) is None
+            part, rest[continuous] = rest[continuous].tensor_split([math.prod(shape)], dim=1)
             yield part.reshape(-1, *shape)
 
     def _outputs(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -86,7 +94,10 @@ class StandalonePolicy(nn.Module):
             else torch.zeros(rows, group.size)
             for group in self._spec.groups
         ]
-        outputs = self.algorithm.exported_step(torch.cat(parts, dim=1), **inputs)
+        observation = torch.cat(parts, dim=1)
+        if self._mask_groups:
+            inputs["action_mask"] = self._spec.mask_in(observation)
+        outputs = self.algorithm.exported_step(observation, **inputs)
         action = self.algorithm.to_env.of_tensor(outputs.pop("action"))
         return dict(zip(self._actions, self._shape(action), strict=True)) | outputs
 

@@ -81,11 +81,11 @@ class ActionScaler:
         # Float64 bounds are rounded inwards, so that no action lies outside them.
         self._low = np.where(low < np.array(spec.action_low), np.nextafter(low, high), low)
         self._high = np.where(high > np.array(spec.action_high), np.nextafter(high, low), high)
-        self._bounded = spec.bounded
-        low, high = np.where(spec.bounded, self._low, -1), np.where(spec.bounded, self._high, 1)
+        self._bounded = spec.bounded & (np.arange(len(low)) < spec.continuous_size)  # a choice stays as it is
+        low, high = np.where(self._bounded, self._low, -1), np.where(self._bounded, self._high, 1)
         self._centre, self._radius = (high + low) / 2, (high - low) / 2
         self._table = np.array([self._centre, self._radius, self._low, self._high], np.float32)
-        self._unit = bool((low == -1).all() and (high == 1).all() and spec.bounded.all())
+        self._unit = bool((low == -1).all() and (high == 1).all() and self._bounded.all())
 
     def __call__(self, raw: Array) -> Array:
         if self._bound == "discrete":

@@ -21,19 +21,30 @@ _DQN_MIN_SIDE = 36
 _SMALL_LAYERS = ((3, 2, 1),) * 3
 
 
+def scaled(values: Tensor, group: Group) -> Tensor:
+    """Bring an image's values to between 0 and 1. They are scaled here and nowhere else."""
+    low, high = (group.image.low, group.image.high) if group.image else (0, 255)
+    return (values.float() - low if low else values) * (1 / (high - low))
+
+
+def channels_first(values: Tensor, group: Group) -> Tensor:
+    """Put an image's flat values, [..., size], in the order of the group's shape."""
+    image = group.image
+    if not image or list(image.axes) == sorted(image.axes):
+        return values
+    return values.reshape(-1, *image.stored_shape).permute(0, *(1 + x for x in image.axes)).reshape_as(values)
+
+
 class Convolutions(nn.Module):
-    """Up to three ReLU convolutions of uint8 pixels, which are scaled here and nowhere else."""
+    """Up to three ReLU convolutions of an image."""
 
     def __init__(
-        self,
-        image_shape: tuple[int, ...],
-        channels: Sequence[int],
-        normalizer: PixelNormalizer | None = None,
+        self, group: Group, channels: Sequence[int], normalizer: PixelNormalizer | None = None
     ) -> None:
         super().__init__()
         require(len(channels) <= 3, f"conv_channels takes up to three widths, but is {channels}")
-        self._shape, self.normalizer, self.layers = image_shape, normalizer, nn.Sequential()
-        width, *sides = image_shape
+        self._group, self.normalizer, self.layers = group, normalizer, nn.Sequential()
+        width, *sides = group.shape
         geometry = _DQN_LAYERS if min(sides) >= _DQN_MIN_SIDE else _SMALL_LAYERS
         for following, (kernel, stride, padding) in zip(channels, geometry, strict=False):
             self.layers.extend([nn.Conv2d(width, following, kernel, stride, padding), nn.ReLU(inplace=True)])
@@ -41,11 +52,12 @@ class Convolutions(nn.Module):
         self.size = width * math.prod(sides)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        scaled: Tensor = self.normalizer(pixels) if self.normalizer else pixels * (1 / 255)
+        values: Tensor = self.normalizer(pixels) if self.normalizer else scaled(pixels, self._group)
         if not self.layers:
-            return scaled
+            return values
+        images = channels_first(values, self._group).reshape(-1, *self._group.shape)
         # With the channels last in memory, learning takes a third of the time on a CPU.
-        images = torch.stack(scaled.reshape(-1, *self._shape).unbind(1), dim=-1).permute(0, 3, 1, 2)
+        images = torch.stack(images.unbind(1), dim=-1).permute(0, 3, 1, 2)
         features: Tensor = self.layers(images)
         return features.reshape(*pixels.shape[:-1], self.size)
 
@@ -86,9 +98,9 @@ class _OwnEncoder(nn.Module):
         )
 
     def forward(self, values: Tensor) -> Tensor:
-        return call_own(
-            self.module, values * (1 / 255) if self._group.is_image else values, self._group.shape
-        )
+        if self._group.is_image:
+            values = channels_first(scaled(values, self._group), self._group)
+        return call_own(self.module, values, self._group.shape)
 
 
 class Encoder(nn.Module):
@@ -132,7 +144,7 @@ class Encoder(nn.Module):
         if own:
             require(not pixels, "standardize_pixels does not apply to an encoder of your own")
             return _OwnEncoder(own, group)
-        return Convolutions(group.shape, conv_channels, pixels) if group.is_image else None
+        return Convolutions(group, conv_channels, pixels) if group.is_image else None
 
     def forward(self, observation: Tensor) -> Tensor:
         if self._passes_all:

@@ -26,7 +26,7 @@ def turn_between(start: Tensor, end: Tensor) -> Tensor:
 class GoalNormalizer(RunningMoments):
     """Drops the achieved goal and the task from an observation, then clips, standardises and clips again.
 
-    `groups` are those of its result. Images pass unchanged.
+    `groups` are those of its result. Images pass unchanged, and come last.
     """
 
     def __init__(
@@ -35,7 +35,7 @@ class GoalNormalizer(RunningMoments):
         dropped = ["achieved_goal"] * bool(spec.goal_size) + ["task"] * bool(spec.tasks)
         self.groups = [
             Group(each.name, (4,)) if as_turn and each.name == "desired_goal" else each
-            for each in spec.groups
+            for each in sorted(spec.groups, key=lambda group: group.is_image)
             if each.name not in dropped
         ]
         super().__init__(vector_size(self.groups))

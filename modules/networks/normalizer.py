@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from rollforge.common.ranks import sum_over_ranks
-from rollforge.envs.groups import Group, vector_size
+from rollforge.envs.groups import Group, places, vector_size
 
 
 class RunningMoments(nn.Module):
@@ -48,7 +48,7 @@ class RunningMoments(nn.Module):
 
 
 class ObservationNormalizer(RunningMoments):
-    """Standardises observations. It changes only in `update`, and leaves the images after `size` alone.
+    """Standardises observations. It changes only in `update`.
 
     It clips the result to ±10 or, given `scale_limits`, keeps the spread that it divides by within them.
     """
@@ -57,23 +57,43 @@ class ObservationNormalizer(RunningMoments):
         super().__init__(size)
         self._scale_limits = scale_limits
 
-    def update(self, samples: Tensor) -> None:
-        super().update(samples[..., : len(self.shift)])
-
     def forward(self, observation: Tensor) -> Tensor:
-        size = len(self.shift)
-        if observation.shape[-1] > size:
-            return torch.cat([self.forward(observation[..., :size]), observation[..., size:]], dim=-1)
         if self._scale_limits:
             return (observation - self.shift) / self.scale.clamp(*self._scale_limits)
         return ((observation - self.shift) / self.scale).clamp(-10.0, 10.0)
+
+
+class _BesideImages(ObservationNormalizer):
+    """Standardises the groups that are no images, and passes the images on."""
+
+    def __init__(self, groups: Sequence[Group], scale_limits: tuple[float, float] | None) -> None:
+        super().__init__(vector_size(groups), scale_limits)
+        self._groups, self._places = groups, places(groups)
+        self._vectors = [group for group in groups if not group.is_image]
+
+    def _select(self, observation: Tensor) -> Tensor:
+        return torch.cat([observation[..., self._places[group.name]] for group in self._vectors], dim=-1)
+
+    def update(self, samples: Tensor) -> None:
+        super().update(self._select(samples))
+
+    def forward(self, observation: Tensor) -> Tensor:
+        standard = iter(super().forward(self._select(observation)).split([x.size for x in self._vectors], -1))
+        parts = [
+            observation[..., self._places[x.name]] if x.is_image else next(standard) for x in self._groups
+        ]
+        return torch.cat(parts, dim=-1)
 
 
 def observation_normalizer(
     groups: Sequence[Group], wanted: bool, scale_limits: tuple[float, float] | None = None
 ) -> nn.Module:
     size = vector_size(groups)
-    return ObservationNormalizer(size, scale_limits) if wanted and size else nn.Identity()
+    if not (wanted and size):
+        return nn.Identity()
+    if any(group.is_image for group in groups):
+        return _BesideImages(groups, scale_limits)
+    return ObservationNormalizer(size, scale_limits)
 
 
 class PixelNormalizer(RunningMoments):

@@ -83,7 +83,7 @@ class PlantedPPO(rollforge.PPO):
 class Body(nn.Sequential):
     def __init__(self, in_features: int, width: int = 6, normalize: bool = False):
         norm = [nn.BatchNorm1d(width)] * normalize
-        super().__init__(nn.Linear(in_features, width, bias=not normalize), *norm, nn.ELU())
+        super().__init__(nn.Linear(in_features, width), nn.Tanh(), *norm)
 
 
 class Pretrained(nn.Sequential):

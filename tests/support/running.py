@@ -78,11 +78,13 @@ TINY = {
     "--data.env_id toy_envs:Robot-v0 --model.actor.inputs [camera,arm] --model.actor.encoders.camera eye.Eye "
     "--model.actor.body own_algorithms.Body --model.actor.body.normalize true "
     "--model.critic.inputs [arm,true_state]",
+    "ppo_mixed": f"--config ppo/pendulum {TINY_PPO} --data.env_id odd_envs:Gripper-v0 --model.target_kl 1e-3 "
+    "--model.learning_rate_schedule adaptive --model.desired_kl 1e-4",
     "example": f"--config {ROOT}/examples/a2c.yaml {QUICK} --data.num_envs 2",
 }
 """Every algorithm and composition, at a tiny size. An entry here gets the whole conformance suite."""
 TRUST = "--run.trust probes --run.trust toy_envs --run.trust a2c --run.trust td3 --run.trust eye"
-TRUST += " --run.trust own_algorithms"
+TRUST += " --run.trust own_algorithms --run.trust odd_envs"
 
 
 def words(*parts):

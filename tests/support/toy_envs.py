@@ -93,6 +93,7 @@ class Spaces(gym.Env):
             "grid": spaces.MultiDiscrete([[2, 3], [4, 5]]),
             "vast": spaces.MultiDiscrete([10] * 4),
             "mixed": spaces.Tuple([spaces.Discrete(2), spaces.Box(0, 1)]),
+            "text": spaces.Text(5),
         }[actions]
 
     def reset(self, *, seed=None, options=None):
@@ -101,7 +102,13 @@ class Spaces(gym.Env):
 
     def step(self, action):
         assert self.action_space.contains(action), action
-        return self.observation_space.sample(), float(np.sum(action)), False, False, {}
+        return (
+            self.observation_space.sample(),
+            float(sum(map(np.sum, action if isinstance(action, tuple) else [action]))),
+            False,
+            False,
+            {},
+        )
 
 
 class OldStep(Counter):

@@ -20,7 +20,7 @@ from rollforge.training.plugins.tensorboard_logger import TensorBoardEvents
 
 
 def _frames(algorithm: Algorithm, envs: VectorEnv, seed: int) -> Iterator[Array]:
-    collector = Collector(envs, seed, algorithm.data.step_hooks, training=False)
+    collector = Collector(envs, seed, algorithm.data.step_hooks, training=False, spec=algorithm.spec)
     for _ in range(algorithm.data.max_episode_steps):
         yield envs.render()
         if collector.step(algorithm, explore=False)[1]:

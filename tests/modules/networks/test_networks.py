@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from rollforge.envs.base import EnvSpec
+from rollforge.envs.groups import Group
 from rollforge.modules.networks.distributions import ActionScaler, Categorical, Gaussian
 from rollforge.modules.networks.encoder import Convolutions
 from rollforge.modules.networks.ensemble import EnsembleMLP
@@ -68,7 +69,10 @@ def test_an_ensemble_member_is_an_ordinary_network():
 
 @pytest.mark.parametrize("shape", [(1, 24, 24), (4, 84, 84), (3, 40, 52)])
 def test_convolutions_see_each_channel_of_the_image_in_its_place(shape):
-    convolutions, images = Convolutions(shape, (4, 4)), torch.randint(256, (6, *shape), dtype=torch.uint8)
+    convolutions, images = (
+        Convolutions(Group("image", shape, "uint8"), (4, 4)),
+        torch.randint(256, (6, *shape), dtype=torch.uint8),
+    )
     expected = convolutions.layers(images / 255).reshape(2, 3, -1)
     torch.testing.assert_close(convolutions(images.reshape(2, 3, -1)), expected)
 

@@ -1,0 +1,28 @@
+# PPO with a GRU, on a pendulum whose velocity is hidden.
+seed_everything: 1
+model:
+  class_path: rollforge.PPO
+  init_args:
+    learning_rate: 3e-3
+    learning_rate_schedule: linear
+    epochs: 8
+    batch_size: 512
+    gamma: 0.95
+    gae_lambda: 0.9
+    recompute_advantages: false
+    sequence_steps: 8
+    hidden_sizes: [64]
+    actor: {memory: gru, memory_size: 32}
+data:
+  class_path: rollforge.RolloutDataModule
+  init_args:
+    env_id: rollforge/PendulumAngle-v0
+    num_envs: 32
+    chunk_steps: 64
+    num_eval_envs: 50
+run:
+  total_steps: 200_000
+  eval_every: 50_000
+  eval_episodes: 50
+trainer:
+  accelerator: cpu
