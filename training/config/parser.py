@@ -20,7 +20,7 @@ from rollforge.common.config_files import plain_flag
 from rollforge.common.errors import RollforgeError, require
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.modules.core.algorithm import Algorithm
-from rollforge.training.config import yaml_mode
+from rollforge.training.config import nested_flags, yaml_mode
 from rollforge.training.config.explain import explain, settings_of, unknown_setting
 from rollforge.training.config.live import ABSENT, LiveObjects, inserted
 from rollforge.training.config.null_flags import restore_nulls
@@ -71,7 +71,7 @@ class Parser:
 
     def parse(self, settings: Sequence[Setting]) -> Namespace:
         """Apply settings in turn, so that later ones win."""
-        pairs = [(f"--{name}", _as_word(name, value)) for name, value in settings]
+        pairs = [(f"--{name}", _as_word(name, value)) for name, value in nested_flags.joined(settings)]
         try:
             parsed = self._parser.parse_args(
                 [flag if word is None else f"{flag}={word}" for flag, word in pairs]
@@ -82,6 +82,7 @@ class Parser:
         restore_nulls(parsed, [word for pair in pairs for word in pair if word is not None])
         require(not parsed.ckpt_path, "give ckpt_path as the flag --ckpt_path, not in a config")
         require(parsed.model and parsed.data, "give --config (such as ppo/hopper) or --ckpt_path")
+        nested_flags.put_in_place(parsed.data.get("init_args.env_kwargs") or {})
         return parsed
 
     def plain(self, parsed: Namespace) -> Sections:
