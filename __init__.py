@@ -13,6 +13,10 @@ if TYPE_CHECKING:
     from rollforge.datamodules.replay import ReplayDataModule as ReplayDataModule
     from rollforge.datamodules.rollout import RolloutDataModule as RolloutDataModule
     from rollforge.datamodules.sequence_replay import SequenceDataModule as SequenceDataModule
+    from rollforge.envs.tasks.mujoco_task import MujocoTask as MujocoTask
+    from rollforge.envs.tasks.quadruped.task import Quadruped as Quadruped
+    from rollforge.envs.tasks.terms import term as term
+    from rollforge.envs.tasks.worlds import Worlds as Worlds
     from rollforge.envs.wrappers import SuccessIfRewarded as SuccessIfRewarded
     from rollforge.modules.callbacks.episodic_novelty import EpisodicNovelty as EpisodicNovelty
     from rollforge.modules.callbacks.ranked_reward import RankedReward as RankedReward
@@ -59,11 +63,15 @@ _CLASSES = {
 
 _HOMES = _CLASSES | {
     "Adam": "modules.core.optimizer",
+    "MujocoTask": "envs.tasks.mujoco_task",
     "NetworkSettings": "modules.networks.settings",
     "OffPolicyAlgorithm": "modules.core.off_policy",
+    "Quadruped": "envs.tasks.quadruped.task",
     "RollforgeError": "common.errors",
+    "Worlds": "envs.tasks.worlds",
     "fit": "training.api",
     "load_policy": "training.api",
+    "term": "envs.tasks.terms",
 }
 __all__ = list(_HOMES)
 

@@ -1,4 +1,4 @@
-"""The GPU check: `make gpu-check`. It runs `tests/test_gpu.py`, and then times captured against eager steps.
+"""The GPU check: `make gpu-check`. It runs tests, times captured against eager steps, and tries MuJoCo Warp.
 
 The report is written again after each part, so a run that is cut short keeps what it has found.
 """
@@ -25,6 +25,7 @@ from rollforge.modules.core.access import algorithm_of
 
 ROOT = Path(__file__).resolve().parents[1]
 TEST_SECONDS, TIMED_SECONDS, WARM_UP_ITERATIONS = 330, 6.0, 2
+PARTS = ["tests", "speed", "warp"]
 
 WORKLOADS: dict[str, tuple[str, dict[str, Any]]] = {
     "PPO": ("bench/ppo", {}),
@@ -50,6 +51,8 @@ TINY: dict[str, dict[str, Any]] = {
     },
 }
 TINY_TESTS = "[ppo] or ppo/cartpole"
+ON_WARP = {"data.env_kwargs.backend": "warp", "data.num_envs": 4096, "model.batch_size": 24_576}
+WORKLOADS["Warp"], TINY["Warp"] = ("ppo/quadruped", ON_WARP), {"data.num_envs": 2, "model.batch_size": 16}
 
 
 class Stopwatch(Callback):
@@ -103,13 +106,11 @@ def time_workload(name: str, device: str, tiny: bool) -> dict[str, Any]:
     return results | {"speed_up": rates[0] / rates[1]}
 
 
-def run_tests(device: str, tiny: bool) -> dict[str, str]:
+def run_tests(device: str, options: list[str]) -> dict[str, str]:
     """Return each test's outcome, with the reason if it failed."""
-    workers = min(8, len(os.sched_getaffinity(0)))
-    options = ["-k", TINY_TESTS] if tiny else ["-n", str(workers)] * bool(importlib.util.find_spec("xdist"))
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "tests.xml")
-        command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "tests/test_gpu.py", *options]
+        command = [sys.executable, "-m", "pytest", "-q", "--tb=short", *options]
         command += [f"--junit-xml={report}", f"--basetemp={folder}/runs"]
         limited = ["timeout", "--signal=INT", "--kill-after=20", str(TEST_SECONDS), *command]
         status = subprocess.run(limited, cwd=ROOT, env=os.environ | {"ROLLFORGE_CHECK_DEVICE": device})
@@ -126,7 +127,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("gpu-check.json"))
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--tiny", action="store_true", help="only show that this script works")
-    parser.add_argument("--parts", nargs="+", choices=["tests", "speed"], default=["tests", "speed"])
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     options = parser.parse_args()
     if options.device == "cuda" and not torch.cuda.is_available():
         sys.exit("error: PyTorch sees no CUDA device")
@@ -139,9 +140,15 @@ def main() -> None:
 
     save()
     if "tests" in options.parts:
-        report["tests"] = run_tests(options.device, options.tiny)
+        workers = ["-n", str(min(8, len(os.sched_getaffinity(0))))] * bool(importlib.util.find_spec("xdist"))
+        chosen = ["-k", TINY_TESTS] if options.tiny else workers
+        report["tests"] = run_tests(options.device, ["tests/test_gpu.py", *chosen])
         save()
-    for workload in WORKLOADS if "speed" in options.parts else ():
+    if "warp" in options.parts:
+        chosen = ["-m", "slow", "-k", "quadruped" if options.tiny else "not pretend"]
+        report["tests"] |= run_tests(options.device, ["tests/envs/backends/test_mujoco_warp.py", *chosen])
+        save()
+    for workload in (x for x in WORKLOADS if ("warp" if x == "Warp" else "speed") in options.parts):
         try:
             report["speed"][workload] = time_workload(workload, options.device, options.tiny)
         except Exception:  # the other workloads are still worth their time on a GPU

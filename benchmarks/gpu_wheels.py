@@ -8,7 +8,7 @@ from importlib import metadata
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-WANTED = ("rollforge", "trimesh", "hypothesis", "pytest", "pytest-xdist", "setuptools")
+WANTED = ("rollforge[warp]", "trimesh", "hypothesis", "pytest", "pytest-xdist", "setuptools")
 GLIBC = ("manylinux2014", "manylinux_2_27", "manylinux_2_28")
 
 

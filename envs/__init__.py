@@ -3,6 +3,7 @@
 import gymnasium as gym
 
 ROTATION_ENV = "rollforge.envs.tasks.dexterous.single:RotationEnv"
+TASK_ENV = "rollforge.envs.tasks.single_world:TaskEnv"
 
 gym.register("rollforge/PointMass-v0", "rollforge.envs.tasks.point_mass:PointMass", max_episode_steps=100)
 gym.register("rollforge/Recall-v0", "rollforge.envs.tasks.small:Recall")
@@ -16,3 +17,6 @@ gym.register("rollforge/Reach-v0", "rollforge.envs.tasks.small:Reach", max_episo
 gym.register("rollforge/Hand-v0", ROTATION_ENV, max_episode_steps=100, kwargs={"kind": "hand"})
 gym.register("rollforge/Spin-v0", ROTATION_ENV, max_episode_steps=20, kwargs={"kind": "spin"})
 gym.register("rollforge/RandomPoses-v0", ROTATION_ENV, max_episode_steps=1, kwargs={"kind": "poses"})
+gym.register(
+    "rollforge/Quadruped-v0", TASK_ENV, kwargs={"task": "rollforge.envs.tasks.quadruped.task:Quadruped"}
+)

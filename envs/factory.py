@@ -8,10 +8,11 @@ from rollforge.envs.arguments import unmarked
 from rollforge.envs.factories.atari import AtariFactory
 from rollforge.envs.factories.base import EnvFactory
 from rollforge.envs.factories.gymnasium_envs import GymnasiumFactory
+from rollforge.envs.factories.mujoco_tasks import MujocoTaskFactory
 from rollforge.envs.factories.rotation import RotationFactory
 from rollforge.envs.wrappers import Wrapper
 
-FACTORIES: tuple[type[EnvFactory], ...] = (AtariFactory, RotationFactory, GymnasiumFactory)
+FACTORIES: tuple[type[EnvFactory], ...] = (AtariFactory, RotationFactory, MujocoTaskFactory, GymnasiumFactory)
 """The first that takes an env gets it."""
 
 

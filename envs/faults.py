@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Iterable, Iterator
 from types import FrameType
 
-from rollforge.common.errors import Aborted
+from rollforge.common.errors import Aborted, RollforgeError
 from rollforge.envs.base import EnvError
 
 _PLUMBING = (
@@ -34,7 +34,7 @@ def blame(error: BaseException, who: str) -> BaseException:
     frames = own_frames(traceback.walk_tb(error.__traceback__))
     if isinstance(error, FieldError):
         blamed = EnvError(f"{who} {error}")
-    elif isinstance(error, EnvError | MemoryError | Aborted):
+    elif isinstance(error, RollforgeError | MemoryError | Aborted):
         return error
     elif isinstance(error, SystemExit):
         blamed = EnvError(f"{who} called sys.exit({error.code!r}){frames}")

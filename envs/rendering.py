@@ -1,13 +1,17 @@
 """Drawing envs without a display."""
 
+import copy
 import functools
 import os
 import subprocess
 import sys
 from typing import Any
 
-from rollforge.envs.base import EnvError
+import numpy as np
 
+from rollforge.envs.base import Array, EnvError
+
+_SIZE = (480, 360)
 _TRIAL = (
     "import mujoco; c = mujoco.GLContext(8, 8); c.make_current(); "
     "mujoco.MjrContext(mujoco.MjModel.from_xml_string('<mujoco/>'), 100)"
@@ -48,3 +52,27 @@ def silence_pygame() -> None:
     if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
         os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+
+
+class Camera:
+    """Draws a MuJoCo model through its first camera, or from MuJoCo's default view if it has none."""
+
+    def __init__(self, model: Any) -> None:
+        choose_opengl()
+        import mujoco
+        from gymnasium.envs.mujoco.mujoco_rendering import MujocoRenderer
+
+        model, view = copy.copy(model), {"camera_id": 0 if model.ncam else -1}
+        model.vis.global_.offwidth, model.vis.global_.offheight = _SIZE
+        self._renderer = MujocoRenderer(model, mujoco.MjData(model), None, *_SIZE, **view)  # type: ignore[arg-type]
+
+    def picture(self, qpos: Array, mocap_pos: Array, mocap_quat: Array) -> Array:
+        import mujoco
+
+        data = self._renderer.data
+        data.qpos[:], data.mocap_pos[:], data.mocap_quat[:] = qpos, mocap_pos, mocap_quat
+        mujoco.mj_forward(self._renderer.model, data)
+        return np.asarray(self._renderer.render("rgb_array"))
+
+    def close(self) -> None:
+        self._renderer.close()  # type: ignore[no-untyped-call]

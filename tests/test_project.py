@@ -78,7 +78,11 @@ def test_the_wheel_claims_one_name_and_trains_outside_the_checkout(tmp_path):
     assert {path.name.split("-")[0] for path in site.iterdir()} == {"bin", "rollforge"}
     for folder in (*MAY_IMPORT, "configs"):
         wanted, installed = (
-            {path.relative_to(base) for path in (base / folder).rglob("*") if path.suffix in (".py", ".yaml")}
+            {
+                path.relative_to(base)
+                for path in (base / folder).rglob("*")
+                if path.suffix in (".py", ".yaml", ".xml")
+            }
             for base in (ROOT, site / "rollforge")
         )
         assert installed == wanted

@@ -3,6 +3,7 @@
 import contextlib
 import importlib.util
 import io
+import json
 import logging
 import warnings
 from collections.abc import Iterator
@@ -28,7 +29,7 @@ def _quietly() -> Iterator[None]:
         logging.disable(logging.NOTSET)
 
 
-def _serialize(policy: StandalonePolicy, onnx: bool) -> bytes:
+def _serialize(policy: StandalonePolicy, onnx: bool, metadata: dict[str, str]) -> bytes:
     examples = tuple(policy.examples.values())
     batch = Dim("batch", max=2**20)
     with _quietly(), torch.no_grad():
@@ -44,9 +45,10 @@ def _serialize(policy: StandalonePolicy, onnx: bool) -> bytes:
             assert model is not None
             for onnx_node in model.model.graph.all_nodes():
                 onnx_node.metadata_props.clear()
+            model.model.metadata_props.update(metadata)
             return bytes(model.model_proto.SerializeToString())
         file = io.BytesIO()
-        torch.export.save(program, file)
+        torch.export.save(program, file, extra_files=metadata)
         return file.getvalue()
 
 
@@ -62,7 +64,9 @@ def export_policy(config: Config, path: Path) -> None:
     policy = StandalonePolicy(model.requires_grad_(False)).eval()
     with torch.no_grad():
         outputs = dict(zip(policy.output_names, policy(*policy.examples.values()), strict=True))
-    data = _serialize(policy, path.suffix == ".onnx")
+    controller = model.data.factory.controller(model.unread_groups)
+    metadata = {"controller": json.dumps(controller)} if controller else {}
+    data = _serialize(policy, path.suffix == ".onnx", metadata)
     with replacing(path) as file:
         file.write(data)
     print(f"Wrote {path}.")
@@ -70,3 +74,5 @@ def export_policy(config: Config, path: Path) -> None:
         for name, tensor in tensors.items():
             shape = ", ".join(["batch", *map(str, tensor.shape[1:])])
             print(f"  {role:<6} {name}: {str(tensor.dtype).removeprefix('torch.')} [{shape}]")
+    if controller:
+        print(f"  metadata controller: JSON with {', '.join(controller)}")

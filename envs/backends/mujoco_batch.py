@@ -1,106 +1,153 @@
-"""The locomotion tasks on `mujoco.batch`: Gymnasium's numbers, without its Python per env."""
+"""Tasks on `mujoco.batch`: C MuJoCo on a pool of threads, without Python for each world."""
 
-from types import SimpleNamespace
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import mujoco
 import numpy as np
-from mujoco.batch import Batch
+from mujoco.batch import DATA_FIELDS, MODEL_FIELDS, Batch, SimulationError
 
-from rollforge.envs.base import Array, EnvSpec, Step, VectorEnv, pack, unpack
-from rollforge.envs.tasks.locomotion import Task
+from rollforge.envs.backends.mujoco_log import quiet_mujoco
+from rollforge.envs.backends.physics import ALL, DIVERGED_SPEED, STATE_FIELDS, Rows
+from rollforge.envs.backends.task_runner import TaskRunner
+from rollforge.envs.base import Array, EnvError, EnvSpec, Step, VectorEnv
+from rollforge.envs.faults import blaming
+from rollforge.envs.info import outcome
+from rollforge.envs.rendering import Camera
+from rollforge.envs.tasks.mujoco_task import MujocoTask
+
+_RESTARTS = slice(mujoco.mjtWarning.mjWARN_BADQPOS.value, mujoco.mjtWarning.mjWARN_BADQACC.value + 1)
+"""The warnings with which MuJoCo puts a world back in its initial state."""
+_NOT_COMPUTED = {
+    "cfrc_ext": "set reads_contact_forces = True on the task",
+    "cfrc_int": "add force and torque sensors to the model",
+    "cacc": "add an accelerometer to the model",
+    "subtree_linvel": "add a subtreelinvel sensor to the model",
+    "subtree_angmom": "add a subtreeangmom sensor to the model",
+}
+
+
+@contextlib.contextmanager
+def _simulating() -> Iterator[None]:
+    try:
+        with quiet_mujoco():
+            yield
+    except SimulationError as error:
+        raise EnvError(" ".join(str(error).split())) from error
+
+
+class BatchPhysics:
+    """See `Physics`. Results do not depend on the thread count."""
+
+    xp: Any = np
+    device = "cpu"
+
+    def __init__(self, task: MujocoTask, count: int, num_threads: int) -> None:
+        self.model, self.count, threads = task.model, count, min(num_threads, count)
+        self.description = f"batched MuJoCo, on {threads} thread{'s' * (threads > 1)}"
+        # A batch does not compute contact forces. They come from each simulation's own MjData.
+        persistent = (
+            task.reads_contact_forces or self.model.opt.enableflags & mujoco.mjtEnableBit.mjENBL_SLEEP
+        )
+        self._batch = Batch(self.model, count, threads, bool(persistent))
+        self._fields = {name: self._batch.bind(name) for name in STATE_FIELDS}
+        self._warnings, self._scratch = self._batch.warning[:, _RESTARTS, 1], mujoco.MjData(self.model)
+        if task.reads_contact_forces:
+            self._fields["cfrc_ext"] = np.zeros((count, self.model.nbody, 6))
+
+    def field(self, name: str) -> Array | None:
+        if name not in self._fields and name in MODEL_FIELDS:
+            self._fields[name] = self._batch.expand(name)
+        elif name not in self._fields and name in DATA_FIELDS:
+            if remedy := _NOT_COMPUTED.get(name):
+                raise EnvError(f"a term reads {name}, which MuJoCo's step does not compute: {remedy}")
+            self._fields[name] = self._batch.bind(name)
+            self._batch.forward()  # it is empty until a call
+        return self._fields.get(name)
+
+    def varied_fields(self) -> list[str]:
+        """Return the model's fields of which each world has its own values so far."""
+        return [name for name in MODEL_FIELDS if self._batch.expanded(name) is not None]
+
+    def upload(self, array: Array) -> Array:
+        return array
+
+    def download(self, array: Array) -> Array:
+        return array
+
+    def rows(self, mask: Array) -> Rows | None:
+        ids = mask.nonzero()[0]
+        return ids if len(ids) else None
+
+    def take(self, array: Array, rows: Rows) -> Array:
+        return array.copy() if rows is ALL else array.take(rows, axis=0)
+
+    def put(self, array: Array, rows: Rows, values: Any) -> None:
+        array[rows] = values
+
+    def step(self, substeps: int) -> Array:
+        with _simulating():
+            self._batch.step(nstep=substeps)
+        if (forces := self._fields.get("cfrc_ext")) is not None:
+            for i in range(self.count):
+                mujoco.mj_rnePostConstraint(self.model, self._batch.get_data(i, self._scratch))
+                forces[i] = self._scratch.cfrc_ext
+        speeds = np.abs(self._fields["qvel"])
+        if speeds.max() < DIVERGED_SPEED and not np.count_nonzero(self._warnings):
+            return np.zeros(self.count, bool)
+        return np.asarray(~(speeds.max(1) < DIVERGED_SPEED) | self._warnings.any(1))
+
+    def reset(self, rows: Rows) -> None:
+        self._batch.reset(rows, stage=mujoco.mjtStage.mjSTAGE_NONE.value)
+        if "cfrc_ext" in self._fields:
+            self._fields["cfrc_ext"][rows] = 0.0
+
+    def forward(self, rows: Rows) -> None:
+        with _simulating():
+            self._batch.forward(rows)
+
+    def set_const(self) -> None:
+        with _simulating():
+            self._batch.set_const()
+
+    def get_state(self) -> Array:
+        return np.asarray(self._batch.state)
+
+    def set_state(self, state: Array) -> None:
+        self._batch.state[:] = state
 
 
 class BatchedMujoco(VectorEnv):
-    """All simulations as rows of one array. Results do not depend on the thread count."""
+    """A task's worlds on C MuJoCo."""
 
-    def __init__(self, task: Task, spec: EnvSpec, num_envs: int, num_threads: int) -> None:
-        self.spec, self.num_envs, self._task = spec, num_envs, task
-        model, threads = task.model, min(num_threads, num_envs)
-        self.backend = f"batched MuJoCo, on {threads} thread{'s' * (threads > 1)}"
-        # A batch does not compute contact forces. They come from each simulation's own MjData.
-        self._batch = Batch(model, num_envs, threads, persistent=task.needs_contact_forces)
-        self._scratch = mujoco.MjData(model)
-        self._data = SimpleNamespace(
-            cfrc_ext=np.zeros((num_envs, model.nbody, 6)),
-            **{field: self._batch.bind(field) for field in ("qpos", "qvel", "ctrl", *task.derived_fields)},
-        )
-        self._dt = model.opt.timestep * task.settings.frame_skip
-        self._limit = spec.max_episode_steps or np.inf
-        self._elapsed = np.zeros(num_envs, dtype=np.int64)
-        # Body positions lag the state by a substep, so they cannot be rebuilt from it on restore.
-        self._position = np.zeros(num_envs)
-        self._generators = [np.random.default_rng(0) for _ in range(num_envs)]
-
-    def _observe(self) -> Array:
-        return np.concatenate([part.reshape(self.num_envs, -1) for part in self._task.observe(self._data)], 1)
-
-    def _restart(self, ids: Array) -> None:
-        model, scale = self._task.model, self._task.settings.reset_noise_scale
-        self._batch.reset(ids, stage=mujoco.mjtStage.mjSTAGE_NONE.value)
-        for i in ids:
-            generator = self._generators[i]
-            self._data.qpos[i] = model.qpos0 + generator.uniform(-scale, scale, model.nq)
-            if self._task.normal_velocity_noise:
-                self._data.qvel[i] = scale * generator.standard_normal(model.nv)
-            else:
-                self._data.qvel[i] = generator.uniform(-scale, scale, model.nv)
-        self._batch.forward(ids)
-        self._data.cfrc_ext[ids] = 0.0
-        self._elapsed[ids] = 0
-        self._position[ids] = self._task.position(self._data)[ids]
+    def __init__(self, task: MujocoTask, spec: EnvSpec, num_envs: int, num_threads: int) -> None:
+        physics = BatchPhysics(task, num_envs, num_threads)
+        self.spec, self.num_envs, self.backend = spec, num_envs, physics.description
+        self.runner, self.frame_rate = TaskRunner(task, physics, spec.action_size), 1 / task.dt
+        self._camera: Camera | None = None
 
     def reset(self, seed: int) -> Array:
-        self._generators = [np.random.default_rng(seed + i) for i in range(self.num_envs)]
-        self._restart(np.arange(self.num_envs))
-        return self._observe()
-
-    def _simulate(self, action: Array) -> None:
-        self._data.ctrl[:] = action
-        self._batch.step(nstep=self._task.settings.frame_skip)
-        if self._task.needs_contact_forces:
-            for i in range(self.num_envs):
-                mujoco.mj_rnePostConstraint(self._task.model, self._batch.get_data(i, self._scratch))
-                self._data.cfrc_ext[i] = self._scratch.cfrc_ext
+        return np.asarray(self.runner.reset(seed))
 
     def step(self, action: Array) -> Step:
-        task, settings, data = self._task, self._task.settings, self._data
-        action = np.asarray(action, dtype=np.float32)
-        self._simulate(action)
-        before, self._position = self._position, task.position(data)
-        healthy = task.healthy(data)
-        reward = (
-            settings.forward_reward_weight * ((self._position - before) / self._dt)
-            + settings.healthy_reward * healthy
-            - task.cost(data, action)
-        )
-        self._elapsed += 1
-        terminated = ~healthy & bool(settings.terminate_when_unhealthy)
-        truncated = self._elapsed >= self._limit
-        observation = next_observation = self._observe()
-        info = {"distance": data.qpos[:, 0].copy()}
-        ended = (terminated | truncated).nonzero()[0]
-        if len(ended):
-            self._restart(ended)
-            observation = self._observe()
-        return Step(next_observation, reward, terminated, truncated, observation, info)
+        with blaming(type(self.runner.task).__name__):
+            results, numbers = self.runner.step(np.asarray(action, dtype=np.float32))
+        self.runner.report_divergence()
+        return Step(*results, outcome(numbers), numbers=numbers)
 
     def state_dict(self) -> list[dict[str, Any]]:
-        return [
-            {
-                "physics": pack(self._batch.state[i]),
-                "position": float(self._position[i]),
-                "elapsed": int(self._elapsed[i]),
-                "generator": self._generators[i].bit_generator.state,
-            }
-            for i in range(self.num_envs)
-        ]
+        return self.runner.state_dict()
 
     def load_state_dict(self, state: list[dict[str, Any]]) -> bool:
-        if len(state) != self.num_envs or state[0].get("physics", {}).get("shape") != [self._batch.nstate]:
-            return False
-        for i, env in enumerate(state):
-            self._batch.state[i] = unpack(env["physics"])
-            self._position[i], self._elapsed[i] = env["position"], env["elapsed"]
-            self._generators[i].bit_generator.state = env["generator"]
-        return True
+        return self.runner.load_state_dict(state)
+
+    def render(self) -> Array:
+        self._camera = self._camera or Camera(self.runner.task.filmed_model())
+        w = self.runner.worlds
+        return self._camera.picture(w.qpos[0], w.mocap_pos[0], w.mocap_quat[0])
+
+    def close(self) -> None:
+        if self._camera:
+            self._camera.close()
+        self._camera = None

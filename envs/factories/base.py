@@ -1,7 +1,7 @@
 """What every factory of vector envs offers."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
@@ -79,6 +79,10 @@ class EnvFactory:
     def compute_reward(self, achieved: Array, desired: Array) -> Array:
         """Return a goal env's rewards for rows of goals."""
         raise NotImplementedError
+
+    def controller(self, unread_groups: Collection[str]) -> dict[str, Any]:
+        """Return plain data that a robot's controller needs beside the policy. An export carries it."""
+        return {}
 
     @property
     def surfaces(self) -> Array:

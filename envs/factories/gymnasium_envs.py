@@ -57,14 +57,15 @@ class GymnasiumFactory(EnvFactory):
         if not isinstance(entry_point, str) or entry_point not in TASKS:
             return None
         parameters = inspect.signature(type(env.unwrapped)).parameters
-        settings = {name: value.default for name, value in parameters.items() if name != "xml_file"}
+        settings = {name: value.default for name, value in parameters.items()}
         lacking = [name for name in recipe.kwargs if name not in settings]
         lacking += [wrapper.name for wrapper in recipe.additional_wrappers]
         lacking += ["wrappers"] if self._wrappers else []
         if lacking:
             log.info(f"Batched MuJoCo lacks {', '.join(lacking)}, so Gymnasium's own, slower env is used.")
             return None
-        return TASKS[entry_point](env.unwrapped.model, settings | recipe.kwargs)  # type: ignore[attr-defined]
+        model = env.unwrapped.model  # type: ignore[attr-defined]
+        return TASKS[entry_point](model, settings | recipe.kwargs, recipe.max_episode_steps)
 
     def make(self, num_envs: int, resources: Resources = ONE_CORE, held_out: bool = False) -> VectorEnv:
         if resources.num_workers is None and self._task:

@@ -1,6 +1,6 @@
-"""Gymnasium's six v5 locomotion tasks, as array formulas over a batch of simulations.
+"""Gymnasium's six v5 locomotion tasks, as terms over a batch of worlds.
 
-Settings keep Gymnasium's names, and take their defaults from its own env classes.
+Settings and terms keep Gymnasium's names, and the settings take their defaults from its own env classes.
 """
 
 import functools
@@ -10,35 +10,83 @@ from typing import Any, ClassVar
 import numpy as np
 
 from rollforge.envs.base import Array
+from rollforge.envs.tasks.mujoco_task import MujocoTask
+from rollforge.envs.tasks.streams import GymnasiumStreams
+from rollforge.envs.tasks.terms import term
+from rollforge.envs.tasks.worlds import Worlds
 
 Bounds = dict[int, tuple[float, float]]
 
 
-class Task:
-    """Run forward, at a cost per action. `data` has MjData's fields, one row per simulation."""
+class Task(MujocoTask):
+    """Run forward, at a cost per action."""
 
     hidden_positions: ClassVar[int] = 1
     """Leading entries of qpos that the observation leaves out."""
     normal_velocity_noise: ClassVar[bool] = False
-    needs_contact_forces: ClassVar[bool] = False
-    derived_fields: ClassVar[tuple[str, ...]] = ()
+    streams = GymnasiumStreams
 
-    def __init__(self, model: Any, settings: dict[str, Any]) -> None:
-        self.model = model
+    def __init__(self, model: Any, settings: dict[str, Any], max_episode_steps: int | None) -> None:
+        super().__init__(model, settings["frame_skip"], max_episode_steps)
         self.settings = SimpleNamespace(
             **{"healthy_reward": 0.0, "terminate_when_unhealthy": False, **settings}
         )
         self.first = self.hidden_positions if settings["exclude_current_positions_from_observation"] else 0
+        self.reward_weights |= {
+            "forward": settings["forward_reward_weight"],
+            "survive": self.settings.healthy_reward,
+            "ctrl": -settings["ctrl_cost_weight"],
+        }
 
-    def observe(self, data: Any) -> list[Array]:
-        return [data.qpos[:, self.first :], data.qvel]
+    @term.reset()
+    def start(self, w: Worlds) -> None:
+        scale, model = self.settings.reset_noise_scale, self.model
+        w.qpos = model.qpos0 + w.uniform(-scale, scale, model.nq)
+        w.qvel = (
+            scale * w.normal(model.nv) if self.normal_velocity_noise else w.uniform(-scale, scale, model.nv)
+        )
+        w.position = 0.0
 
-    def position(self, data: Any) -> Array:
+    def position(self, w: Worlds) -> Any:
         """Return the x whose rate of change is rewarded."""
-        return np.array(data.qpos[:, 0])
+        return w.qpos[:, 0]
 
-    def cost(self, data: Any, action: Array) -> Array:
-        return np.asarray(self.settings.ctrl_cost_weight * np.square(action).sum(1))
+    def sense(self, w: Worlds) -> None:
+        # Body positions lag the state by a substep, so the previous one cannot be rebuilt on a resume.
+        position = self.position(w)
+        w.speed, w.position, w.healthy = (position - w.position) / self.dt, position, self.healthy(w)
+
+    @term.observation()
+    def positions(self, w: Worlds) -> Any:
+        return w.qpos[:, self.first :]
+
+    @term.observation()
+    def velocities(self, w: Worlds) -> Any:
+        return w.qvel
+
+    @term.reward()
+    def forward(self, w: Worlds) -> Any:
+        return w.speed
+
+    @term.reward()
+    def survive(self, w: Worlds) -> Any:
+        return w.healthy
+
+    @term.reward()
+    def ctrl(self, w: Worlds) -> Any:
+        return np.square(w.action).sum(1)
+
+    @term.termination()
+    def unhealthy(self, w: Worlds) -> Any:
+        return ~w.healthy & bool(self.settings.terminate_when_unhealthy)
+
+    @term.metric()
+    def x_position(self, w: Worlds) -> Any:
+        return w.qpos[:, 0]
+
+    @term.metric()
+    def x_velocity(self, w: Worlds) -> Any:
+        return w.speed
 
     def healthy_ranges(self) -> Bounds:
         """Return the open ranges of a healthy state, by index into qpos and then qvel."""
@@ -50,9 +98,9 @@ class Task:
         low, high = np.reshape(list(ranges.values()), (-1, 2)).T
         return np.fromiter(ranges, np.intp), low.copy(), high.copy()
 
-    def healthy(self, data: Any) -> Array:
+    def healthy(self, w: Worlds) -> Array:
         indices, low, high = self._limits
-        state = np.concatenate([data.qpos, data.qvel], axis=1).take(indices, axis=1)
+        state = np.concatenate([w.qpos, w.qvel], axis=1).take(indices, axis=1)
         return np.asarray(((low < state) & (state < high)).all(1))
 
     def alive_bounds(self, observation_size: int) -> Array:
@@ -74,8 +122,8 @@ class Swimmer(Task):
 
 
 class Walker2d(Task):
-    def observe(self, data: Any) -> list[Array]:
-        return [data.qpos[:, self.first :], np.minimum(np.maximum(data.qvel, -10.0), 10.0)]
+    def velocities(self, w: Worlds) -> Any:
+        return np.minimum(np.maximum(w.qvel, -10.0), 10.0)
 
     def healthy_ranges(self) -> Bounds:
         return {1: self.settings.healthy_z_range, 2: self.settings.healthy_angle_range}
@@ -92,22 +140,21 @@ class Hopper(Walker2d):
 class Ant(Task):
     hidden_positions = 2
     normal_velocity_noise = True
-    needs_contact_forces = True
-    derived_fields = ("xpos",)
+    reads_contact_forces = True
 
-    def _contact_forces(self, data: Any) -> Array:
-        return np.asarray(data.cfrc_ext.clip(*self.settings.contact_force_range))
+    def position(self, w: Worlds) -> Any:
+        return w.body(self.settings.main_body).xpos[:, 0]
 
-    def observe(self, data: Any) -> list[Array]:
-        forces = [self._contact_forces(data)[:, 1:]] if self.settings.include_cfrc_ext_in_observation else []
-        return super().observe(data) + forces
+    def _contact_forces(self, w: Worlds) -> Any:
+        return w.cfrc_ext.clip(*self.settings.contact_force_range)
 
-    def position(self, data: Any) -> Array:
-        return np.array(data.xpos[:, self.model.body(self.settings.main_body).id, 0])
+    @term.observation()
+    def forces(self, w: Worlds) -> Any:
+        return self._contact_forces(w)[:, 1:] if self.settings.include_cfrc_ext_in_observation else w.zeros(0)
 
-    def cost(self, data: Any, action: Array) -> Array:
-        contact = self.settings.contact_cost_weight * np.square(self._contact_forces(data)).sum((1, 2))
-        return np.asarray(super().cost(data, action) + contact)
+    @term.reward(-1.0)
+    def contact(self, w: Worlds) -> Any:
+        return self.settings.contact_cost_weight * np.square(self._contact_forces(w)).sum((1, 2))
 
     def healthy_ranges(self) -> Bounds:
         low, high = self.settings.healthy_z_range  # this range alone includes its ends
@@ -117,23 +164,28 @@ class Ant(Task):
 
 class Humanoid(Task):
     hidden_positions = 2
-    needs_contact_forces = True
-    derived_fields = ("xipos", "cinert", "cvel", "qfrc_actuator")
+    reads_contact_forces = True
 
-    def observe(self, data: Any) -> list[Array]:
-        parts = super().observe(data)
-        for field, first in (("cinert", 1), ("cvel", 1), ("qfrc_actuator", 6), ("cfrc_ext", 1)):
-            if getattr(self.settings, f"include_{field}_in_observation"):
-                parts.append(getattr(data, field)[:, first:])
-        return parts
-
-    def position(self, data: Any) -> Array:
+    def position(self, w: Worlds) -> Any:
         mass = self.model.body_mass
-        return np.asarray((data.xipos[:, :, 0] * mass).sum(1) / mass.sum())
+        return (w.xipos[:, :, 0] * mass).sum(1) / mass.sum()
 
-    def cost(self, data: Any, action: Array) -> Array:
-        contact = self.settings.contact_cost_weight * np.square(data.cfrc_ext).sum((1, 2))
-        return np.asarray(super().cost(data, data.ctrl) + contact.clip(*self.settings.contact_cost_range))
+    @term.observation()
+    def bodies(self, w: Worlds) -> Any:
+        parts = [
+            getattr(w, field)[:, first:].reshape(w.count, -1)
+            for field, first in (("cinert", 1), ("cvel", 1), ("qfrc_actuator", 6), ("cfrc_ext", 1))
+            if getattr(self.settings, f"include_{field}_in_observation")
+        ]
+        return np.concatenate([w.zeros(0), *parts], axis=1)
+
+    def ctrl(self, w: Worlds) -> Any:
+        return np.square(w.ctrl).sum(1)
+
+    @term.reward(-1.0)
+    def contact(self, w: Worlds) -> Any:
+        cost = self.settings.contact_cost_weight * np.square(w.cfrc_ext).sum((1, 2))
+        return cost.clip(*self.settings.contact_cost_range)
 
     def healthy_ranges(self) -> Bounds:
         return {2: self.settings.healthy_z_range}

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -41,6 +43,8 @@ def test_matches_gymnasium_across_resets(task, options):
             assert step.reward[i] == pytest.approx(float(reward), rel=0, abs=1e-9)
             assert (step.terminated[i], step.truncated[i]) == (terminated, truncated)
             assert step.info["distance"][i] == info["x_position"]
+            for key in {"x_velocity", *(key for key in info if key.startswith("reward_"))}:
+                assert step.numbers[key][i] == pytest.approx(info[key], rel=0, abs=1e-9)
             low, high = envs.spec.alive_bounds
             assert terminated != ((low < observation) & (observation < high)).all()
             if terminated or truncated:
@@ -63,8 +67,17 @@ def test_restores_mid_episode_on_another_thread_count(task):
         np.testing.assert_equal(restored.step(action), original.step(action))
 
 
+def test_a_copy_of_the_model_with_a_heavier_torso_is_batched_and_matches_gymnasium(tmp_path):
+    text = (Path(gym.__file__).parent / "envs/mujoco/assets/hopper.xml").read_text()
+    (tmp_path / "own.xml").write_text(text.replace('name="torso_geom"', 'name="torso_geom" density="3000"'))
+    options = {"xml_file": str(tmp_path / "own.xml")}
+    test_matches_gymnasium_across_resets("Hopper-v5", options)
+    ours, usual = (factory_for("Hopper-v5", each).make(1) for each in (options, {}))
+    assert ours.runner.task.model.body_mass[1] == pytest.approx(3 * usual.runner.task.model.body_mass[1])
+
+
 def test_an_option_that_the_batch_lacks_falls_back_with_a_notice(command):
     flags = "--run.total_steps 128 --data.num_envs 1 --run.eval_episodes 1"
-    output = command("fit --config ppo/hopper", flags, "--data.env_kwargs", {"xml_file": "hopper.xml"})
-    assert "Batched MuJoCo lacks xml_file" in output
+    output = command("fit --config ppo/hopper", flags, "--data.env_kwargs", {"camera_id": 0})
+    assert "Batched MuJoCo lacks camera_id" in output
     assert "Gymnasium, in process" in output

@@ -1,0 +1,57 @@
+"""Tasks that are written as a `MujocoTask`."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from rollforge.common.errors import log
+from rollforge.envs import TASK_ENV, lookup
+from rollforge.envs.base import EnvError, VectorEnv
+from rollforge.envs.factories.base import ONE_CORE, EnvFactory, Registered, Resources
+from rollforge.envs.faults import blaming
+from rollforge.envs.spaces import named_leaves
+from rollforge.envs.wrappers import Wrapper
+
+
+class MujocoTaskFactory(EnvFactory):
+    @staticmethod
+    def takes(registered: Registered) -> bool:
+        return registered.entry_point == TASK_ENV
+
+    def __init__(
+        self, registered: Registered, env_kwargs: dict[str, Any], wrappers: Sequence[Wrapper]
+    ) -> None:
+        from rollforge.envs.tasks.configured import ConfiguredTask
+
+        super().__init__(registered, env_kwargs, wrappers)
+        with blaming(f"{registered.id}, when it was made,"):
+            self._configured = configured = ConfiguredTask(registered.kwargs["task"], env_kwargs)
+        self._task, self.spec, self.spaces = configured.task, configured.spec, configured.spaces
+        for note in self._task.notes:
+            log.info(note)
+
+    def _on_cpu(self, num_envs: int, threads: int) -> VectorEnv:
+        from rollforge.envs.backends.mujoco_batch import BatchedMujoco
+
+        return BatchedMujoco(self._task, self.spec, num_envs, threads)
+
+    def make(self, num_envs: int, resources: Resources = ONE_CORE, held_out: bool = False) -> VectorEnv:
+        if resources.num_workers:
+            raise EnvError("data.num_workers does not apply: this env runs on threads")
+        if self._configured.backend == "cpu":
+            return self._on_cpu(num_envs, resources.cores)
+        warp, varied = lookup.import_extra("backends.mujoco_warp", "warp"), self._configured.varied_fields
+        with blaming(f"{type(self._task).__name__}, on MuJoCo Warp,"):
+            envs: VectorEnv = warp.WarpEnvs(self._task, self.spec, num_envs, resources.device, varied)
+        return envs
+
+    def make_filmed(self, index: int) -> VectorEnv:
+        return self._on_cpu(1, 1)
+
+    def controller(self, unread_groups: Collection[str]) -> dict[str, Any]:
+        inputs = [name for name, _ in named_leaves(self.spaces[0], "observation")]
+        layout = {
+            input_name: [{"name": name, "size": size} for name, size in sizes.items()]
+            for input_name, (group, sizes) in zip(inputs, self._configured.layout.items(), strict=True)
+            if group not in unread_groups
+        }
+        return {"control_hz": round(1 / self._task.dt, 9), "inputs": layout} | self._task.controller()
