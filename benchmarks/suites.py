@@ -156,6 +156,20 @@ SUITES = {
         },
         ("eval_success",),
     ),
+    "swingup": Suite(
+        {
+            "sac": arm("sac/cartpole_swingup", target=750),
+            "untrained": arm("sac/cartpole_swingup", "--run.total_steps 10", 750),
+        },
+        ("eval_return", "steps_to_target"),
+    ),
+    "vector": Suite(
+        {
+            "cartpole": arm("ppo/cartpole_vector", target=475),
+            "shuffled": arm("ppo/cartpole_vector", SHUFFLED, 475),
+        },
+        ("eval_return", "steps_to_target"),
+    ),
     "corridor": Suite(
         {"ngu": arm("ngu/corridor"), "no-bonus": arm("ngu/corridor", "--model.beta 0")},
         ("eval_success_explore", "eval_success_exploit"),

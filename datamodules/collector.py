@@ -38,6 +38,8 @@ class Collector:
         """Those in the `info` of the latest step."""
         self.info_means: dict[str, tuple[float, int]] = {}
         """Their means over the latest chunk, each with the number of steps that reported it."""
+        self.infos: list[Array] = []
+        """The `Step.infos` of the latest chunk, if the envs keep them."""
         self.restart(seed)
 
     def restart(self, seed: int) -> None:
@@ -71,12 +73,19 @@ class Collector:
         self.running["length"] += 1
         if self._learned_reward:
             self.running["learned_return"] += self._learned_reward(_tensors(row)).cpu().numpy()
+        if step.idle is not None:
+            for values in self.running.values():
+                values[step.idle] = 0.0
         episodes = [self._finish(env, step.info) for env in ended.nonzero()[0].tolist()]
         self._inputs = {"observation": compact(step.observation), "is_first": ended}
+        if step.idle is not None:
+            self._inputs["is_first"] = ended | step.idle
         if self._masked:
             masks = fetch_masks(self.envs, self._masked, step.next_observation, step.observation)
             row["next_action_mask"], self._inputs["action_mask"] = masks
         self.numbers = step.numbers
+        if step.infos is not None and self._training:
+            self.infos.append(step.infos)
         if self._hooks:
             context = StepContext(shown_to_hooks(step), row, self._inputs, self._memory, self._training)
             for hook in self._hooks:
@@ -95,6 +104,7 @@ class Collector:
         storage: Arrays = {}
         episodes: list[Episode] = []
         numbers: list[Numbers] = []
+        self.infos = []
         for t in range(steps):
             row, ended = self.step(policy, explore=True)
             for key, values in row.items():

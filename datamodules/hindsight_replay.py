@@ -1,6 +1,8 @@
 """The DataModule of hindsight experience replay (Andrychowicz et al. 2017)."""
 
+import dataclasses
 import functools
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -11,9 +13,13 @@ from torch import Tensor
 from rollforge.common import ranks
 from rollforge.common.errors import require, require_positive
 from rollforge.common.seeds import generator_for
+from rollforge.datamodules.collector import Collector
 from rollforge.datamodules.replay import ReplayDataModule
 from rollforge.datamodules.replays.hindsight import HindsightBuffer, Strategy
 from rollforge.datamodules.replays.pixels import Packing
+from rollforge.envs.base import EnvSpec
+from rollforge.envs.readings import Ability
+from rollforge.envs.spaces import size_of_goals
 
 
 class HindsightDataModule(ReplayDataModule):
@@ -41,6 +47,19 @@ class HindsightDataModule(ReplayDataModule):
         require_positive(goals_per_step=goals_per_step, total_capacity=total_capacity)
         self.strategy, self.goals_per_step, self.total_capacity = strategy, goals_per_step, total_capacity
 
+    def read_spaces(self, abilities: Collection[Ability]) -> EnvSpec:
+        """Only hindsight takes an env with further observation keys for a goal env."""
+        spec = super().read_spaces(abilities)
+        return dataclasses.replace(spec, goal_size=spec.goal_size or size_of_goals(self.factory.spaces[0]))
+
+    @property
+    def trial_rewards(self) -> tuple[float, ...]:
+        return self.factory.goal_rules.trial_rewards
+
+    @property
+    def _keeps_info(self) -> bool:
+        return self.factory.goal_rules.read_info
+
     @property
     def slots(self) -> int:
         """Episodes that each task's buffer holds."""
@@ -49,8 +68,8 @@ class HindsightDataModule(ReplayDataModule):
     @functools.cached_property
     def replay(self) -> HindsightBuffer:  # type: ignore[override]
         ratio, generator = 1 - 1 / (1 + self.goals_per_step), generator_for("hindsight", ranks.rank())
-        reward, storage = self.factory.compute_reward, (self.fields, self._replay_device())
-        return HindsightBuffer(self.spec, self.slots, self.strategy, ratio, reward, generator, *storage)
+        rules, storage = self.factory.goal_rules, (self.fields, self._replay_device())
+        return HindsightBuffer(self.spec, self.slots, self.strategy, ratio, rules, generator, *storage)
 
     @property
     def _rows(self) -> int:
@@ -63,12 +82,12 @@ class HindsightDataModule(ReplayDataModule):
     def check(self, ranks_on_this_machine: int = 1) -> None:
         require(
             self.spec.goal_size,
-            f"hindsight needs a goal env, whose observations have just the keys observation, achieved_goal "
-            f"and desired_goal, and {self.env_id} is none: use rollforge.ReplayDataModule",
+            f"hindsight needs a goal env, whose observations have the keys achieved_goal and desired_goal, "
+            f"of one shape, and {self.env_id} is none: use rollforge.ReplayDataModule",
         )
+        _ = self.factory.goal_rules  # faulty ones are named now
         require(self.spec.max_episode_steps, "hindsight needs max_episode_steps: put it in data.env_kwargs")
         require(self.slots, f"each task's share of the replay must hold {self.max_episode_steps} steps")
-        self.factory.compute_reward(*np.zeros((2, 1, self.spec.goal_size)))  # a faulty one is named now
         super().check(ranks_on_this_machine)
 
     def _collect(self) -> TensorDict:
@@ -80,6 +99,10 @@ class HindsightDataModule(ReplayDataModule):
         if not torch.equal(chunk["reward"].cpu(), self._env_reward):
             self.require_changeable_rewards("one of trainer.callbacks")
         super().accept(chunk)
+
+    def _store(self, chunk: TensorDict) -> None:
+        infos = self.collector.infos if isinstance(self.collector, Collector) else []
+        self.replay.add(chunk, np.stack(infos, 1) if infos else None)
 
     def new_observations(self, generator: torch.Generator) -> Tensor:
         observations: Tensor = self.replay.sample_newest(generator)["observation"]

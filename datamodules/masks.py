@@ -10,9 +10,12 @@ def fetch_masks(envs: VectorEnv, spec: EnvSpec, reached: Array, observation: Arr
     """Return the masks, [B, M], where the latest step led, and where the envs act next."""
     assert spec.action_mask is not None
     if spec.action_mask == "observation":
-        return spec.mask_in(reached), spec.mask_in(observation)
-    masks = envs.action_masks(spec.action_mask)
-    return masks[:, 0], masks[:, 1]
+        there, next_ = spec.mask_in(reached), spec.mask_in(observation)
+    else:
+        there, next_ = envs.action_masks(spec.action_mask).swapaxes(0, 1)
+    if envs.resting is not None:  # they ignore their actions, and a final state may allow none
+        next_ = next_ | envs.resting[:, None]
+    return there, next_
 
 
 def require_an_option(mask: Array, spec: EnvSpec) -> None:

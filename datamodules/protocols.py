@@ -49,7 +49,10 @@ class StepContext(NamedTuple):
     """One step of every env, as `on_env_step` sees it."""
 
     step: Step
-    """Its `info` has every number that the envs reported, by key. A key that none has reads as NaN."""
+    """Its `info` has every number that the envs reported, by key. A key that none has reads as NaN.
+
+    Where it has `idle`, the marked envs were only reset, and their rows of `transition` will not be stored.
+    """
     transition: Arrays
     """What the chunk will store. Entries may be added."""
     inputs: Arrays

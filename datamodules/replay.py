@@ -25,6 +25,7 @@ class ReplayDataModule(RolloutDataModule):
     """Streams short chunks, and keeps their transitions in a replay buffer."""
 
     yields = "transitions"
+    _lead = 64
 
     def __init__(
         self,
@@ -117,9 +118,17 @@ class ReplayDataModule(RolloutDataModule):
 
     def accept(self, chunk: TensorDict) -> None:
         super().accept(chunk)
-        self.replay.add(chunk)
+        self._store(chunk)
         self.meter.add({"replay_size": len(self.replay)})
         self._stored += self.chunk_size
+
+    def _store(self, chunk: TensorDict) -> None:
+        self.replay.add(chunk)
+
+    @property
+    def trial_rewards(self) -> tuple[float, ...]:
+        """Rewards that are known, before the run, to be among those that will be replayed."""
+        return ()
 
     def new_observations(self, generator: torch.Generator) -> Tensor:
         """Return what the latest chunk added, as the learner will see it, for running statistics."""

@@ -19,11 +19,11 @@ from rollforge.common.modes import eval_mode
 from rollforge.common.seeds import seed_for
 from rollforge.datamodules.collector import Collector, LearnedReward, require_finite
 from rollforge.datamodules.evaluation import Evaluator
+from rollforge.datamodules.idle_collector import IdleCollector
 from rollforge.datamodules.protocols import EnvStepHook, Learner, Policy
 from rollforge.datamodules.tensor_collector import TensorCollector
 from rollforge.envs import readings
 from rollforge.envs.backends.tensors import TensorEnv
-from rollforge.envs.backends.workers import WorkerEnvs
 from rollforge.envs.base import EnvError, EnvSpec, VectorEnv
 from rollforge.envs.factories.base import EnvFactory, Resources
 from rollforge.envs.factory import factory_for
@@ -54,6 +54,8 @@ class RolloutDataModule(LightningDataModule):
     """Settings that a resume cannot change."""
     own_rewards: ClassVar[str] = ""
     """Why a callback's change to the rewards would have no effect, if that is so."""
+    _lead: ClassVar[int] = 0
+    """Transitions of an env that may wait for a later chunk. On-policy, they would be stale by then."""
 
     def __init__(
         self,
@@ -148,6 +150,10 @@ class RolloutDataModule(LightningDataModule):
         """Refuse settings that do not fit the env or the machine."""
         MemoryEstimate(ranks_on_this_machine).add(self.memory_needs())  # all that a plain Trainer checks
         self.require_no_statistics()
+        require(
+            self.factory.takes_workers or not self.num_workers,
+            f"data.num_workers does not apply: {self.env_id} steps its batch itself",
+        )
         tasks = self.spec.training_tasks
         require(
             self.num_envs % tasks == 0,
@@ -173,7 +179,7 @@ class RolloutDataModule(LightningDataModule):
                 opened = [stack.enter_context(contextlib.closing(self.make_envs(n))) for n in counts if n]
                 for envs in opened:
                     envs.reset(0)
-            if sum(envs.num_envs for envs in opened if not isinstance(envs, WorkerEnvs)) > 1:
+            if sum(envs.opened_here for envs in opened) > 1:
                 self.factory.try_two()
         except EnvError as error:
             cause = str(error).splitlines()[0]
@@ -195,9 +201,15 @@ class RolloutDataModule(LightningDataModule):
         chunk = self.chunk_size * (2 * observation + 10)  # with an action, a reward and two flags
         return {"data.num_envs or data.chunk_steps": chunk, "data.num_envs": self.num_envs * self.env_bytes}
 
+    @property
+    def _keeps_info(self) -> bool:
+        return False
+
     def make_envs(self, num_envs: int, held_out: bool = False) -> VectorEnv:
         cores = ranks.cores_per_rank(self.trainer.num_devices if self.trainer else 1)
-        resources = Resources(cores, self.num_workers, self.worker_timeout, str(self.device))
+        resources = Resources(
+            cores, self.num_workers, self.worker_timeout, str(self.device), self._keeps_info and not held_out
+        )
         return self.factory.make(num_envs, resources, held_out)
 
     def show_steps_to(self, *candidates: object) -> None:
@@ -219,6 +231,8 @@ class RolloutDataModule(LightningDataModule):
                 return TensorCollector(envs, seed, self.device, self.spec)
             if envs.device != CPU:
                 log.info(f"{type(on_host[0]).__name__} works on arrays, so each step is copied to the host.")
+        if envs.resting is not None:
+            return IdleCollector(envs, seed, self.step_hooks, spec=self.spec, lead=self._lead)
         return Collector(envs, seed, self.step_hooks, spec=self.spec)
 
     def teardown(self, stage: str) -> None:

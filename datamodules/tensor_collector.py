@@ -9,6 +9,7 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from rollforge.datamodules.collector import Episode
+from rollforge.datamodules.masks import require_an_option
 from rollforge.datamodules.protocols import Learner, Tensors
 from rollforge.envs.backends.tensors import TensorEnv
 from rollforge.envs.base import EnvSpec
@@ -64,8 +65,15 @@ class TensorCollector:
         """Return a chunk of exploring transitions, [B, T], and the episodes that ended in it."""
         rows, figures, numbers = zip(*(self._step(policy) for _ in range(steps)), strict=True)
         chunk = TensorDict(_stacked(rows, 1), batch_size=[self.envs.num_envs, steps])
+        if self._spec.action_mask:
+            self._require_options(chunk["action_mask"])
         self.info_means = _means(_stacked(numbers, 0))
         return chunk, _episodes((chunk["terminated"] | chunk["truncated"]).T, _stacked(figures, 0))
+
+    def _require_options(self, masks: Tensor) -> None:
+        if not torch.stack([part.any(-1).all() for part in masks.split(self._spec.action_choices, -1)]).all():
+            for mask in masks.cpu().unbind(1):
+                require_an_option(mask.numpy(), self._spec)
 
     def state_dict(self) -> dict[str, Any]:
         parts = {"inputs": self._inputs, "memory": self._memory, "running": self._running}

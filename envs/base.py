@@ -154,6 +154,8 @@ class Step(NamedTuple):
     Only a batch that resets in the step after an episode's end has it. Until then, its `observation` stays
     the final one.
     """
+    infos: Array | None = None
+    """[B], a copy of each env's whole `info`, if the envs were made to keep it."""
 
 
 class VectorEnv(ABC):
@@ -167,6 +169,13 @@ class VectorEnv(ABC):
     """Env steps per second, in a video."""
     first_index: int = 0
     """What messages call its first env, if it is one worker's share of more."""
+    resting: Array | None = None
+    """[B], the envs whose next step will be `idle`. It is None unless this batch has such steps."""
+
+    @property
+    def opened_here(self) -> int:
+        """How many objects of the user's env it keeps open in this process."""
+        return 1
 
     @abstractmethod
     def reset(self, seed: int) -> Array:

@@ -10,6 +10,13 @@ from rollforge.envs.base import EnvError
 
 _PLUMBING = (
     *("rollforge.", "gymnasium.core", "gymnasium.wrappers.common", "gymnasium.envs.registration"),
+    *(
+        "gymnasium.vector.",
+        "torchrl.envs.common",
+        "torchrl.envs.batched_envs",
+        "torchrl._utils",
+        "torch.utils.",
+    ),
     *("contextlib", "importlib", "_frozen_importlib"),
 )
 _MAX_FRAMES = 8

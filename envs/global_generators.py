@@ -27,10 +27,11 @@ def _named(name: str) -> _Generator:
     if device.type == "cpu":
         return _Generator(torch.get_rng_state, torch.set_rng_state, torch.default_generator.manual_seed)
     module = torch.get_device_module(device)
+    spare = importlib.import_module("rollforge.common.devices").generator_on(device)
     return _Generator(
         lambda: module.get_rng_state(device),
         lambda state: module.set_rng_state(state, device),
-        lambda seed: module.set_rng_state(torch.Generator(device).manual_seed(seed).get_state(), device),
+        lambda seed: module.set_rng_state(spare.manual_seed(seed).get_state(), device),
     )
 
 

@@ -27,6 +27,25 @@ def numbers_in(info: Mapping[Any, Any], prefix: str = "") -> dict[str, float]:
     return numbers
 
 
+def batch_numbers(info: Mapping[Any, Any], count: int, prefix: str = "") -> dict[str, Array]:
+    """The same for a vector env's `info`, in which `_key` says which envs have reported `key`."""
+    numbers: dict[str, Array] = {}
+    for key, value in info.items():
+        name, found = f"{prefix}{key}", {}
+        if str(key).startswith("_") and str(key)[1:] in map(str, info):
+            continue
+        if isinstance(value, Mapping):
+            found = batch_numbers(value, count, f"{name}.")
+        elif isinstance(value, list) or getattr(value, "dtype", None) == np.dtype(object):
+            found = stacked([numbers_in({name: each}) for each in value]) if len(value) == count else {}
+        elif isinstance(value, _SCALARS) or hasattr(value, "shape"):
+            values = np.asarray(value)
+            if values.dtype.kind in "biuf" and (not values.ndim or values.size == len(values) == count):
+                found = {name: np.full(count, values.reshape(-1), float)}
+        numbers |= {each: np.where(info.get(f"_{key}", True), x, np.nan) for each, x in found.items()}
+    return numbers
+
+
 def stacked(rows: Sequence[Mapping[str, float]]) -> dict[str, Array]:
     """Turn each env's numbers into [B] for each key, with NaN where an env lacks it."""
     keys = dict.fromkeys(key for row in rows for key in row)

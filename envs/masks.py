@@ -19,6 +19,19 @@ def flat_mask(mask: Any) -> Array:
     return np.asarray(mask).ravel().astype(bool)
 
 
+def batch_masks(masks: Any, count: int) -> Array:
+    """Return [count, options], from an array, a dict or tuple of parts, or a list of rows."""
+    if isinstance(masks, Mapping):
+        masks = tuple(part for key, part in masks.items() if not str(key).startswith("_"))
+    if isinstance(masks, tuple):
+        return np.concatenate([batch_masks(part, count) for part in masks if part is not None], axis=1)
+    if isinstance(masks, list) or masks.dtype == object:
+        rows = [flat_mask(each) for each in masks]
+        size = max(map(len, rows))
+        return np.array([row if len(row) else np.ones(size, bool) for row in rows]).reshape(count, size)
+    return np.asarray(masks).astype(bool).reshape(count, -1)
+
+
 def _given(env: gym.Env[Any, Any], info: Mapping[str, Any], source: MaskSource) -> Any:
     if source == "info":
         return info.get("action_mask")

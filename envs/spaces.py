@@ -28,13 +28,18 @@ def named_leaves(space: Space, name: str = "") -> Iterator[tuple[str, Space]]:
         yield name, space
 
 
-def goal_size(space: Space) -> int:
-    """Return the size of a goal env's goals, or 0 if these are not the observations of one."""
-    if not (isinstance(space, spaces.Dict) and space.keys() == set(GOAL_KEYS)):
+def size_of_goals(space: Space) -> int:
+    """Return the size of the achieved and of the desired goal, or 0 if the observations have none."""
+    if not (isinstance(space, spaces.Dict) and space.keys() >= set(GOAL_KEYS[1:])):
         return 0
     achieved, desired = space["achieved_goal"], space["desired_goal"]
     plain = isinstance(achieved, spaces.Box | spaces.MultiBinary) and achieved.shape == desired.shape
     return spaces.flatdim(achieved) if plain else 0
+
+
+def goal_size(space: Space) -> int:
+    """The same, but 0 unless the keys are just the usual three, which then come in their usual order."""
+    return size_of_goals(space) if isinstance(space, spaces.Dict) and space.keys() == set(GOAL_KEYS) else 0
 
 
 def channels_last(shape: tuple[int, ...]) -> bool:
@@ -134,10 +139,10 @@ def describe(env: gym.Env[Any, Any]) -> EnvSpec:
     )
 
 
-def _named_values(space: Space, observation: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+def named_values(space: Space, observation: Any, name: str = "") -> Iterator[tuple[str, Any]]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
         for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
-            yield from _named_values(part, observation[key], f"{name}.{key}")
+            yield from named_values(part, observation[key], f"{name}.{key}")
     else:
         yield name[1:], observation
 
@@ -145,7 +150,7 @@ def _named_values(space: Space, observation: Any, name: str = "") -> Iterator[tu
 def flatten_observation(space: Space, observation: Any) -> Array:
     """Return one vector: a single image's uint8 pixels, channels first, or else floats with one-hot parts."""
     if not isinstance(space, spaces.Box) and any(image_shape(leaf) for _, leaf in named_leaves(space)):
-        values = dict(_named_values(space, observation))
+        values = dict(named_values(space, observation))
         parts = [
             np.ravel(values[name]) if name == "action_mask" else flatten_observation(leaf, values[name])
             for name, leaf in observed_parts(space)

@@ -13,7 +13,7 @@ Wrapper = str | dict[str, Any]
 """A class's path, or {"wrapper": that path, and the class's arguments}."""
 
 
-def _class_of(path: object) -> Any:
+def _class_of(path: object, kind: type) -> Any:
     module, _, name = str(path).rpartition(".")
     try:
         found = getattr(importlib.import_module(module), name)
@@ -22,8 +22,9 @@ def _class_of(path: object) -> Any:
             f"cannot find the wrapper {path}: write module.Class, "
             f"or {{wrapper: module.Class, argument: value}} ({error})"
         ) from error
-    if not (isinstance(found, type) and issubclass(found, gym.Wrapper)):
-        raise EnvError(f"{path} is not a subclass of gymnasium.Wrapper")
+    if not (isinstance(found, type) and issubclass(found, kind)):
+        wanted = "Wrapper" if kind is gym.Wrapper else "vector.VectorWrapper, which a vector env needs"
+        raise EnvError(f"{path} is not a subclass of gymnasium.{wanted}")
     if issubclass(found, gym.wrappers.NormalizeObservation | gym.wrappers.NormalizeReward):
         raise statistics_refusal(path)
     return found
@@ -56,11 +57,11 @@ def statistics_refusal(name: object) -> EnvError:
     )
 
 
-def wrap(env: gym.Env[Any, Any], wrappers: Sequence[Wrapper]) -> gym.Env[Any, Any]:
+def wrap(env: gym.Env[Any, Any], wrappers: Sequence[Wrapper], kind: type = gym.Wrapper) -> gym.Env[Any, Any]:
     """Apply wrappers, the innermost first."""
     for entry in wrappers:
         arguments = {"wrapper": entry} if isinstance(entry, str) else dict(entry)
-        wrapper = _class_of(arguments.pop("wrapper", None))
+        wrapper = _class_of(arguments.pop("wrapper", None), kind)
         try:
             env = _applied(wrapper, env, arguments)
         except (TypeError, ValueError, AssertionError) as error:

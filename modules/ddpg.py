@@ -1,5 +1,7 @@
 """Deep deterministic policy gradient (Lillicrap et al. 2016), as used with hindsight. `N` rows."""
 
+import math
+from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
 import torch
@@ -7,7 +9,14 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from rollforge.common.devices import upload
-from rollforge.common.errors import require, require_fraction, require_non_negative, require_positive
+from rollforge.common.errors import (
+    RollforgeError,
+    log,
+    require,
+    require_fraction,
+    require_non_negative,
+    require_positive,
+)
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
 from rollforge.modules.core.off_policy import OffPolicyAlgorithm, move_target, require_bounded_actions
@@ -71,10 +80,12 @@ class DDPG(OffPolicyAlgorithm):
             critic_learning_rate: The same for the critic. Null takes `learning_rate`.
             batch_size: Transitions of each training task in an update, on each rank.
             samples_per_step: Transitions drawn per new one, rounded down to whole updates in each chunk.
+                Chunks that earn less than one save up for it.
             updates_per_chunk: Gradient steps after each chunk, in place of that.
             gamma: Discount per env step.
-            target_rate: Polyak averaging's tau: how far the target networks move, once per chunk.
-            reward_range: Clip the critic's target to what rewards within this can sum to.
+            target_rate: Polyak averaging's tau: how far the target networks move, after each chunk's updates.
+            reward_range: The least and the most that a step pays. The critic's target is clipped to what
+                those can sum to.
             action_penalty: Weight of the mean squared action in the actor's loss.
             action_noise: Standard deviation of the exploration noise, for actions from -1 to 1.
             random_action_ratio: The probability of a wholly random action.
@@ -107,7 +118,7 @@ class DDPG(OffPolicyAlgorithm):
         self.random_action_ratio, self.hidden_sizes = random_action_ratio, hidden_sizes
         self.observation_limit, self.normalized_limit = observation_limit, normalized_limit
         self.align_quaternions, self.goal_as_turn = align_quaternions, goal_as_turn
-        self.point_cloud = point_cloud
+        self.point_cloud, self._has_warned = point_cloud, False
         self.actor_settings, self.critic_settings = actor_and_critic(actor, critic)
         require_no_memory(self, self.actor_settings, self.critic_settings)
 
@@ -116,21 +127,34 @@ class DDPG(OffPolicyAlgorithm):
         return self.updates_per_chunk or batches // data.spec.training_tasks
 
     def updates_per_transition(self, data: RolloutDataModule) -> float:
-        return self.updates_in_chunk(data) / data.chunk_size
+        whole = self.updates_in_chunk(data)
+        return whole / data.chunk_size if whole else self.updates_per_step / data.spec.training_tasks
+
+    def update_ratio(self) -> float:
+        return self.updates_per_transition(self.data)
 
     def updates_due(self) -> int:
-        return self.updates_in_chunk(self.data) if self.data.steps_to_learn_from else 0
+        if whole := self.updates_in_chunk(self.data):
+            return whole if self.data.steps_to_learn_from else 0
+        return super().updates_due()
 
     @property
     def rows_per_update(self) -> int:
         return self.batch_size * self.spec.training_tasks
 
-    def check(self, data: RolloutDataModule) -> None:
-        super().check(data)
-        require(
-            self.updates_in_chunk(data),
-            f"a chunk of {data.chunk_size} steps earns no update: raise samples_per_step or data.chunk_steps",
-        )
+    def attach(self, data: RolloutDataModule, training: bool = True) -> None:
+        super().attach(data, training)
+        if training and (fault := self._outside_reward_range(self.data.trial_rewards)):
+            raise RollforgeError(fault)
+
+    def _outside_reward_range(self, rewards: Sequence[float]) -> str:
+        low, high = self.reward_range or (-math.inf, math.inf)
+        for reward in (each for each in rewards if not low - 1e-5 <= each <= high + 1e-5):
+            return (
+                f"a step pays {reward:g}, but model.reward_range is [{low:g}, {high:g}], which would clip "
+                "its value away: set it to the least and the most that a step pays, or to null"
+            )
+        return ""
 
     def build(self, spec: EnvSpec) -> None:
         require_bounded_actions(spec, "DDPG")
@@ -218,15 +242,23 @@ class DDPG(OffPolicyAlgorithm):
             self.normalizer.select(upload(self.data.new_observations(self.generator), self.device))
         )
         self.record({"learning_rate": self.learning_rate})
+        if self.reward_range and not self._has_warned:
+            fault = self._outside_reward_range(torch.stack(chunk["reward"].aminmax()).tolist())
+            if fault:
+                self._has_warned = True
+                log.warning(f"{fault.capitalize()}.")
+        moves_targets = bool(self.updates_in_chunk(self.data))
         for batch in self.batches():
+            moves_targets = True
             if self.point_cloud:  # outside the update, whose trace would unroll the encoder's many blocks
                 order = torch.randperm(self.surfaces.shape[1], **self.draw())
                 points = order[: self.point_cloud.num_points]
                 batch["view"] = self.view(batch["observation"], points)
                 batch["next_view"] = self.view(batch["next_observation"], points)
             self.updater(**batch)
-        move_target(self.target_actor, self.actor, self.target_rate)
-        move_target(self.target_critic, self.critic, self.target_rate)
+        if moves_targets:
+            move_target(self.target_actor, self.actor, self.target_rate)
+            move_target(self.target_critic, self.critic, self.target_rate)
 
     def q_target(
         self, reward: Tensor, next_q: Tensor, terminated: Tensor, discount: Tensor | None = None

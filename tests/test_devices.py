@@ -72,6 +72,15 @@ def test_envs_on_the_device_are_stepped_without_waiting_and_resume_exactly(tmp_p
     assert metrics(tmp_path / "cut") == metrics(tmp_path / "whole")
 
 
+def test_a_torchrl_env_is_made_on_the_device_and_only_torchrl_waits_for_it(tmp_path, on_far):
+    flags = f"{TINY['ppo']} --data.env_id batch_envs:TorchClocks-v0 --run.total_steps 128"
+    flags += " --run.eval_every null --trainer.callbacks+ probes.Signal"
+    assert on_far(flags, "--run.dir whole").envs == "far"
+    on_far(flags, "--run.dir cut", signal="SIGTERM:0:0", status=143)
+    on_far(TRUST, "--run.trust batch_envs --ckpt_path", last(tmp_path / "cut"))
+    assert_identical(learned(tmp_path / "cut"), learned(tmp_path / "whole"))
+
+
 def test_a_callback_that_sees_each_step_takes_envs_on_the_device_through_the_host(on_far):
     flags = "--data.env_id tensor_envs:Drift-v0 --run.total_steps 64 --run.eval_every null"
     assert "RND works on arrays, so each step is copied" in on_far(TINY["ppo_rnd"], flags).output

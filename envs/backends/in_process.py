@@ -8,6 +8,7 @@ import numpy as np
 from rollforge.envs.backends.one_env import Env, RecordedEnv
 from rollforge.envs.base import Array, MaskSource, Step, VectorEnv
 from rollforge.envs.global_generators import NO_USE, GlobalUse
+from rollforge.envs.goals import kept_info
 from rollforge.envs.info import outcome, stacked
 from rollforge.envs.masks import masks_of, plain_action, read_mask
 from rollforge.envs.spaces import describe
@@ -28,7 +29,10 @@ class InProcessEnvs(VectorEnv):
 
     backend = "Gymnasium, in process"
 
-    def __init__(self, make_env: Callable[[], Env], num_envs: int, use: GlobalUse = NO_USE) -> None:
+    def __init__(
+        self, make_env: Callable[[], Env], num_envs: int, use: GlobalUse = NO_USE, keep_info: bool = False
+    ) -> None:
+        self._keep_info = keep_info
         self._envs: list[RecordedEnv] = []
         try:
             self._envs.extend(RecordedEnv(make_env, use) for _ in range(num_envs))
@@ -39,6 +43,10 @@ class InProcessEnvs(VectorEnv):
         self.spec = describe(self._envs[0].env)
         self._mask_source: MaskSource | None = None
         self._final_masks: dict[int, Array] = {}
+
+    @property
+    def opened_here(self) -> int:
+        return self.num_envs
 
     @property
     def are_distinct(self) -> bool:
@@ -54,6 +62,7 @@ class InProcessEnvs(VectorEnv):
         *columns, numbers = zip(*results, strict=True)
         next_observation, reward, terminated, truncated = map(np.array, columns)
         observation = next_observation.copy()
+        infos = np.array([kept_info(env.info) for env in self._envs]) if self._keep_info else None
         info = {"success": np.full(self.num_envs, np.nan), "distance": np.full(self.num_envs, np.nan)}
         for i in np.flatnonzero(terminated | truncated):
             for name, value in outcome(numbers[i]).items():
@@ -62,7 +71,9 @@ class InProcessEnvs(VectorEnv):
                 self._final_masks[int(i)] = self._mask(self._envs[i], self._mask_source)
             observation[i] = self._envs[i].reset()
         reported = stacked(numbers) if any(numbers) else {}
-        return Step(next_observation, reward, terminated, truncated, observation, info, numbers=reported)
+        return Step(
+            next_observation, reward, terminated, truncated, observation, info, numbers=reported, infos=infos
+        )
 
     def _mask(self, env: RecordedEnv, source: MaskSource) -> Array:
         return read_mask(env.env, env.info, source, sum(self.spec.action_choices))

@@ -42,7 +42,8 @@ class TensorEnv(VectorEnv):
         dtype = torch.float32 if action.dtype.kind == "f" else None
         step = self.step_tensors(torch.tensor(action, dtype=dtype).to(self.device))
         info, numbers = ({key: _array(values) for key, values in each.items()} for each in step[5:])
-        return Step._make([*map(_array, step[:5]), info, None, numbers, None])
+        reached, reward, terminated, truncated, observation = map(_array, step[:5])
+        return Step(reached, reward, terminated, truncated, observation, info, numbers=numbers)
 
 
 def _array(tensor: Tensor) -> Array:

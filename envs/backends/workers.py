@@ -86,6 +86,10 @@ class WorkerEnvs(VectorEnv):
             self._processes.append(process)
         self.spec = self._receive(timeout and timeout + 60)[0]  # with time for imports
 
+    @property
+    def opened_here(self) -> int:
+        return 0
+
     def _hung(self, index: int) -> EnvError:
         pipe, pid, where = self._pipes[index], self._processes[index].pid, ""
         if pid and hasattr(signal, "SIGUSR1"):

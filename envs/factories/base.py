@@ -1,6 +1,7 @@
 """What every factory of vector envs offers."""
 
 import dataclasses
+import functools
 from collections.abc import Collection, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
@@ -9,6 +10,7 @@ import gymnasium as gym
 
 from rollforge.envs.backends.workers import Maker, WorkerEnvs
 from rollforge.envs.base import Array, EnvError, EnvSpec, MaskSource, VectorEnv
+from rollforge.envs.goals import GoalRules
 from rollforge.envs.spaces import Space, flatten_observation
 from rollforge.envs.wrappers import Wrapper
 
@@ -25,6 +27,8 @@ class Resources:
     timeout: float | None = None
     device: str = "cpu"
     """The learner's, for a back end that can simulate there."""
+    keep_info: bool = False
+    """Whether each `Step` must have `infos`."""
 
 
 ONE_CORE = Resources()
@@ -36,6 +40,7 @@ class EnvFactory:
     spec: EnvSpec
     spaces: tuple[Space, Space]
     """Of observations and of actions, as the env itself has them."""
+    takes_workers = True
     keeper_of_statistics = ""
     """The name of a part of the env that normalises by running statistics, if it has one."""
 
@@ -52,7 +57,7 @@ class EnvFactory:
 
     @staticmethod
     def takes(registered: Registered) -> bool:
-        """Whether this factory is the one for an entry of Gymnasium's registry."""
+        """Whether this factory is the one for an entry of Gymnasium's registry, with the user's arguments."""
         raise NotImplementedError
 
     def make(self, num_envs: int, resources: Resources = ONE_CORE, held_out: bool = False) -> VectorEnv:
@@ -83,6 +88,11 @@ class EnvFactory:
     def controller(self, unread_groups: Collection[str]) -> dict[str, Any]:
         """Return plain data that a robot's controller needs beside the policy. An export carries it."""
         return {}
+
+    @functools.cached_property
+    def goal_rules(self) -> GoalRules:
+        """What hindsight needs of a goal env."""
+        return GoalRules(self.compute_reward)
 
     @property
     def surfaces(self) -> Array:

@@ -16,7 +16,7 @@ from rollforge.envs.base import Array, EnvError, VectorEnv
 from rollforge.envs.factories.base import ONE_CORE, EnvFactory, Registered, Resources, spread
 from rollforge.envs.faults import blaming
 from rollforge.envs.global_generators import DrawWatch, GlobalUse
-from rollforge.envs.goals import GoalReward
+from rollforge.envs.goals import GoalRules, rules_of
 from rollforge.envs.rendering import choose_opengl, follow_the_robot, silence_pygame
 from rollforge.envs.spaces import describe
 from rollforge.envs.tasks.locomotion import TASKS, Task
@@ -24,6 +24,7 @@ from rollforge.envs.wrappers import Wrapper, keeper_of_statistics, wrap
 
 log = logging.getLogger("rollforge")
 
+_MANY_ENVS = 128
 _CHEAP_ENVS = ("gymnasium.envs.classic_control", "gymnasium.envs.toy_text", "rollforge.")
 
 
@@ -72,12 +73,17 @@ class GymnasiumFactory(EnvFactory):
             from rollforge.envs.backends.mujoco_batch import BatchedMujoco
 
             return BatchedMujoco(self._task, self.spec, num_envs, resources.cores)
+        if self._recipe.vector_entry_point and num_envs >= _MANY_ENVS and not self._wrappers:
+            log.info(
+                f"{self._recipe.id} can also step a whole batch itself, which is likely to be faster: "
+                "add --data.env_kwargs.vectorization_mode vector_entry_point."
+            )
         cheap = str(self._recipe.entry_point).startswith(_CHEAP_ENVS)
-        return spread(self._maker(), num_envs, resources, "Gymnasium", cheap)
+        return spread(self._maker(resources.keep_info), num_envs, resources, "Gymnasium", cheap)
 
-    def _maker(self) -> Callable[[int], InProcessEnvs]:
+    def _maker(self, keep_info: bool = False) -> Callable[[int], InProcessEnvs]:
         make_one = functools.partial(lookup.make_again, self._recipe, self._wrappers)
-        return functools.partial(InProcessEnvs, make_one, use=self._use)
+        return functools.partial(InProcessEnvs, make_one, use=self._use, keep_info=keep_info)
 
     def try_two(self) -> None:
         if not str(self._recipe.entry_point).startswith(("gymnasium.", "rollforge.")):
@@ -104,9 +110,15 @@ class GymnasiumFactory(EnvFactory):
         envs.frame_rate = self._metadata.get("render_fps") or envs.frame_rate
         return envs
 
-    @functools.cached_property
-    def _goal_reward(self) -> GoalReward:
-        return GoalReward(lookup.make_again(self._recipe, self._wrappers))
-
     def compute_reward(self, achieved: Array, desired: Array) -> Array:
-        return self._goal_reward(achieved, desired)
+        return self.goal_rules.reward(achieved, desired)
+
+    @functools.cached_property
+    def goal_rules(self) -> GoalRules:
+        env = lookup.make_again(self._recipe, self._wrappers)
+        rules = rules_of(env)
+        try:
+            self._maker()(1).close()
+        except EnvError:  # it can be open only once, so its rules must do without its simulator
+            env.close()
+        return rules

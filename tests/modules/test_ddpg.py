@@ -177,3 +177,18 @@ def test_only_an_objects_own_cloud_tells_how_it_drifts(tmp_path):
 def test_an_unrelated_second_cloud_tells_nothing_of_the_turn(tmp_path):
     fit(tmp_path, "--config pointnet/shapes --model controls.UnrelatedCloud --run.eval_every null")
     assert summary(tmp_path)["eval_degrees_held_out"] >= math.degrees(1.2)
+
+
+DEFAULTS = "--model DDPG --data ReplayDataModule --data.env_id Pendulum-v1 --trainer.accelerator cpu"
+
+
+def test_chunks_that_earn_less_than_an_update_save_up_for_one(tmp_path):
+    fit(tmp_path, DEFAULTS, "--run.total_steps 1100 --run.eval_episodes 1")
+    critic = load(last(tmp_path))["optimizer_states"][1]
+    assert critic["param_groups"][0]["exp_avg_weight"] == pytest.approx(1 - 0.9**5)  # five steps
+
+
+@pytest.mark.slow
+def test_it_learns_pendulum_at_its_defaults(tmp_path):
+    fit(tmp_path, DEFAULTS, "--run.total_steps 1e5 --run.eval_every null")
+    assert summary(tmp_path)["eval_return"] > -300

@@ -10,6 +10,7 @@ import traceback
 import far
 from lightning.pytorch.accelerators import CPUAccelerator
 from lightning.pytorch.strategies import SingleDeviceStrategy
+from torchrl.envs import EnvBase
 
 from rollforge.cli.main import run
 from rollforge.common import devices
@@ -58,6 +59,11 @@ def tensor_step(collector, policy, call=TensorCollector._step):
         return call(collector, policy)
 
 
+def maybe_reset(env, data, call=EnvBase.maybe_reset):
+    with waiting(None):  # TorchRL reads whether any episode has ended
+        return call(env, data)
+
+
 def capture_graph(*arguments, capture=compiled.capture_graph):
     with waiting(None):  # checking a new graph takes a few
         return capture(*arguments)
@@ -68,7 +74,7 @@ SingleDeviceStrategy.root_device = far.FAR
 CPUAccelerator.setup_device = lambda *_: None
 devices.generator_on = lambda device: far.seeded_generator
 Updater.__call__, Algorithm.training_step, compiled.capture_graph = update, training_step, capture_graph
-TensorCollector._step = tensor_step
+TensorCollector._step, EnvBase.maybe_reset = tensor_step, maybe_reset
 
 for line in sys.stdin:
     job, output = json.loads(line), io.StringIO()

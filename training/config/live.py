@@ -69,7 +69,7 @@ def _separate_entries(key: str, entries: list[Any] | tuple[Any, ...]) -> tuple[A
 def _register(factory: Any) -> str:
     """Give an env factory an id, so that every back end can make its envs as it makes any others."""
     require(
-        callable(factory),
+        callable(factory) and (isinstance(factory, type) or not hasattr(factory, "step")),
         f"{ENV} must be an id or a function that returns a new env, but is a {type(factory).__name__} object",
     )
     name = re.sub(r"\W", "", getattr(factory, "__name__", type(factory).__name__))

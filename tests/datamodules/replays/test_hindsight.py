@@ -10,14 +10,15 @@ from tensordict import TensorDict
 from rollforge.common.metrics_file import read_metrics
 from rollforge.datamodules.replays.hindsight import HindsightBuffer
 from rollforge.envs.base import EnvError, EnvSpec
-from rollforge.envs.goals import GoalReward
+from rollforge.envs.goals import GoalRules, rules_of
 from rollforge.envs.tasks.small import Reach
 
 
 def filled(lengths, slots, strategy="future", tasks=1, piece=4):
     """The state is the episode's length, and its step t achieves 1000 * episode + t."""
     spec = EnvSpec(4, 1, False, max_episode_steps=max(lengths), goal_size=1, tasks=("a", "b", "c")[:tasks])
-    buffer = HindsightBuffer(spec, slots, strategy, 0.8, lambda a, b: (a == b)[:, 0] - 1.0, torch.Generator())
+    rules = GoalRules(lambda a, b: (a == b)[:, 0] - 1.0)
+    buffer = HindsightBuffer(spec, slots, strategy, 0.8, rules, torch.Generator())
     now = torch.tensor(
         [[n, 1000 * e + t, -1, e % tasks] for e, n in enumerate(lengths) for t in range(n)]
     ).float()
@@ -86,9 +87,9 @@ class OneAtATime(Reach):
 
 
 def test_a_reward_that_takes_no_batch_is_called_by_row_and_a_false_one_is_refused():
-    assert GoalReward(OneAtATime())(np.eye(4)[:2] * [[3], [4]], np.zeros((2, 4))).tolist() == [-3, -4]
+    assert rules_of(OneAtATime()).reward(np.eye(4)[:2] * [[3], [4]], np.zeros((2, 4))).tolist() == [-3, -4]
     with pytest.raises(EnvError, match="step paid 9"):
-        GoalReward(gym.wrappers.TransformReward(Reach(), lambda reward: reward + 10))
+        rules_of(gym.wrappers.TransformReward(Reach(), lambda reward: reward + 10))
 
 
 @pytest.mark.parametrize(
@@ -98,7 +99,6 @@ def test_a_reward_that_takes_no_batch_is_called_by_row_and_a_false_one_is_refuse
         ("--data.capacity 19", "must hold 20 steps"),
         ("--data.strategy futur", "expected 'future'"),
         ("--model.gamma 1", "below 1"),
-        ("--model.updates_per_chunk null --model.samples_per_step 0.1", "earns no update"),
         ("--model.point_cloud.num_points 8", "need an env with objects"),
         ("--trainer.callbacks+ EnsembleWorldModel", "cannot learn from hindsight"),
         ('--data.env_id rollforge/Spin-v0 --data.env_kwargs {"train":3}', "multiple of the 3 training tasks"),

@@ -1,0 +1,116 @@
+"""What the back ends share whose env is one object that steps a whole batch."""
+
+import contextlib
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from rollforge.envs.base import EnvError, MaskSource, VectorEnv
+from rollforge.envs.faults import blaming
+from rollforge.envs.global_generators import GlobalUse, OwnStreams
+from rollforge.envs.saving import from_plain, to_plain
+from rollforge.envs.spaces import Space
+
+
+class HeldBatch(VectorEnv):
+    """Names the env in its faults, gives it streams of the global generators, and saves it if it can be.
+
+    Args:
+        name: The env's id.
+        make: Returns the env, for a number of envs.
+        num_envs: That number.
+        use: The global generators that it draws from.
+        time_limit: One that `make` had no way to pass on.
+    """
+
+    spaces: tuple[Space, Space]
+    """Of one env's observations and actions."""
+
+    def __init__(
+        self, name: str, make: Callable[[int], Any], num_envs: int, use: GlobalUse, time_limit: int | None
+    ) -> None:
+        self._name, self._make, self.num_envs, self._time_limit = name, make, num_envs, time_limit
+        self._use, self._streams = use, OwnStreams(use.names)
+        self._seed, self._steps = 0, 0
+        self._made_with: int | None = None
+        self._reopen()
+
+    def _reopen(self) -> None:
+        with blaming(f"{self._name}, when it was made,"):
+            with self._streams:
+                self.env = self._make(self.num_envs)
+            try:
+                self._adopt()
+            except BaseException:
+                self.close()
+                raise
+
+    @abstractmethod
+    def _adopt(self) -> None:
+        """Read the spaces of a new `env`, or refuse it."""
+
+    @abstractmethod
+    def _saved(self) -> dict[str, Any] | None:
+        """Return the env's state as plain data, or None if part of it is out of reach."""
+
+    @abstractmethod
+    def _restore(self, state: dict[str, Any]) -> bool:
+        """Restore an env that has just been reset."""
+
+    @abstractmethod
+    def keeper_of_statistics(self) -> str:
+        """Return the name of a part that normalises by running statistics, or an empty text."""
+
+    def offered_masks(self) -> dict[MaskSource, Any]:
+        """Return the first env's masks beside its observation, just after a reset."""
+        return {}
+
+    def _require_size(self, size: object) -> None:
+        if size != self.num_envs:
+            raise EnvError(
+                f"{self._name} has a batch of {size} where {self.num_envs} envs were asked for. Training and "
+                "evaluation each make their own, so its entry point must take an argument num_envs"
+            )
+
+    @contextlib.contextmanager
+    def _calling(self, moment: str) -> Iterator[None]:
+        with blaming(f"the batch of {self._name}, {moment},"), self._streams:
+            yield
+
+    def _stepping(self) -> contextlib.AbstractContextManager[None]:
+        self._steps += 1
+        return self._calling(f"at its step {self._steps}")
+
+    def _resetting(self, seed: int) -> contextlib.AbstractContextManager[None]:
+        if self._use.when_made and self._made_with != seed:  # what its constructor drew must follow the seed
+            self.close()
+            self._streams.seed(seed + 2**31)
+            self._reopen()
+            self._made_with = seed
+        self._seed, self._steps = seed, 0
+        self._streams.seed(seed)
+        return self._calling("at its first reset")
+
+    def state_dict(self) -> list[dict[str, Any]]:
+        with self._calling("when it was saved"):
+            own = self._saved()
+        shared = {"seed": self._seed, "steps": self._steps, "streams": to_plain(self._streams.states)}
+        return [{"batch": own, "kind": type(self).__name__, "num_envs": self.num_envs, **shared}]
+
+    def load_state_dict(self, state: list[dict[str, Any]]) -> bool:
+        saved = state[0]
+        if not saved.get("batch") or (saved["kind"], saved["num_envs"]) != (
+            type(self).__name__,
+            self.num_envs,
+        ):
+            return False
+        self.reset(saved["seed"])
+        with self._calling("when it was restored"):
+            restored = self._restore(saved["batch"])
+        self._steps = saved["steps"]
+        self._streams.restore(from_plain(saved["streams"]))
+        return restored
+
+    def close(self) -> None:
+        with self._calling("when it was closed"):
+            self.env.close()

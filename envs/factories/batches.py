@@ -1,0 +1,172 @@
+"""Envs that step a whole batch themselves: Gymnasium's `VectorEnv` and TorchRL's `EnvBase`."""
+
+import contextlib
+import dataclasses
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from rollforge.envs import lookup
+from rollforge.envs.arguments import call_with_lists
+from rollforge.envs.backends.gymnasium_vector import GymnasiumVectorEnvs
+from rollforge.envs.backends.held_batch import HeldBatch
+from rollforge.envs.base import EnvError, VectorEnv
+from rollforge.envs.factories.base import ONE_CORE, EnvFactory, Registered, Resources
+from rollforge.envs.faults import CAUGHT, blaming
+from rollforge.envs.global_generators import NO_USE, DrawWatch, GlobalUse
+from rollforge.envs.goals import GoalRules
+from rollforge.envs.masks import plain_action
+from rollforge.envs.rendering import silence_pygame
+from rollforge.envs.wrappers import Wrapper, wrap
+
+MODE = "vectorization_mode"
+"""The argument by which `gymnasium.make_vec` is told how to batch an env."""
+_TRIAL_ENVS = 2
+
+
+def _is_torchrl(kind: type) -> bool:
+    return any(each.__name__ == "EnvBase" and each.__module__.startswith("torchrl.") for each in kind.__mro__)
+
+
+def _is_batch(kind: type) -> bool:
+    return issubclass(kind, gym.vector.VectorEnv) or _is_torchrl(kind)
+
+
+def _parameters(creator: Any) -> Mapping[str, inspect.Parameter]:
+    """A class is read by its constructor, since TorchRL's metaclass hides that."""
+    return inspect.signature(creator.__init__ if isinstance(creator, type) else creator).parameters  # type: ignore[misc]
+
+
+def _makes_a_batch(registered: Registered) -> bool:
+    """A class tells by its ancestors. A function must need `num_envs`, or else is tried."""
+    creator = lookup.creator_of(registered.entry_point)
+    if isinstance(creator, type):
+        return _is_batch(creator)
+    size = _parameters(creator).get("num_envs")
+    if size and size.default is size.empty and "num_envs" not in registered.kwargs:
+        return True
+    arguments = {name: value for name, value in registered.kwargs.items() if name != "max_episode_steps"}
+    with contextlib.closing(call_with_lists(lambda given: creator(**given), arguments, creator)[0]) as env:
+        return _is_batch(type(env))
+
+
+class BatchFactory(EnvFactory):
+    takes_workers = False
+
+    @staticmethod
+    def takes(registered: Registered) -> bool:
+        if registered.entry_point is None or MODE in registered.kwargs:
+            return True
+        try:
+            with lookup.first_making(registered, {}):
+                return _makes_a_batch(registered)
+        except CAUGHT:  # the factory of single envs will name the fault
+            return False
+
+    def __init__(
+        self, registered: Registered, env_kwargs: dict[str, Any], wrappers: Sequence[Wrapper]
+    ) -> None:
+        if "num_envs" in env_kwargs:
+            raise EnvError("data.env_kwargs cannot have num_envs: set data.num_envs and data.num_eval_envs")
+        self._registered, self._env_kwargs, self._wrappers = registered, env_kwargs, wrappers
+        self._limit = (registered.kwargs | env_kwargs).get("max_episode_steps", registered.max_episode_steps)
+        self._unapplied_limit: int | None = None
+        draws = DrawWatch()
+        spare = [self._create(_TRIAL_ENVS)]
+        when_made, self._kind = bool(draws.used()), self._back_end_of(spare[0])
+
+        def make(num_envs: int) -> Any:
+            return spare.pop() if spare else self._create(num_envs)
+
+        with contextlib.closing(
+            self._kind(registered.id, make, _TRIAL_ENVS, NO_USE, self._unapplied_limit)
+        ) as envs:
+            self.spec = dataclasses.replace(
+                envs.spec, max_episode_steps=envs.spec.max_episode_steps or self._limit
+            )
+            self.spaces, self.keeper_of_statistics = envs.spaces, envs.keeper_of_statistics()
+            self._try_a_step(envs)
+        self._use = GlobalUse(draws.used(), when_made)
+
+    def _try_a_step(self, envs: HeldBatch) -> None:
+        observations, masks = envs.reset(0), envs.offered_masks()
+        self.masks_beside_observation = {source: each.shape[1] for source, each in masks.items()}
+        actions = [
+            plain_action(self.spec, seen, {source: each[i] for source, each in masks.items()})
+            for i, seen in enumerate(observations)
+        ]
+        envs.step(np.stack(actions))
+        envs.state_dict()
+
+    def _back_end_of(self, env: object) -> type[HeldBatch]:
+        if _is_torchrl(type(env)):
+            from rollforge.envs.backends.torchrl_env import TorchRLEnvs
+
+            return TorchRLEnvs
+        if not isinstance(env, gym.vector.VectorEnv):
+            raise EnvError(
+                f"{self._registered.id} must be a Gymnasium VectorEnv or a TorchRL EnvBase to step a batch, "
+                f"but is a {type(env).__name__}"
+            )
+        return GymnasiumVectorEnvs
+
+    def _create(self, num_envs: int, device: str = "cpu", **further: Any) -> Any:
+        registered, arguments = self._registered, self._env_kwargs | further
+        with lookup.first_making(registered, self._env_kwargs):
+            if arguments.pop(MODE, registered.kwargs.get(MODE, "vector_entry_point")) == "vector_entry_point":
+                env = self._from_entry_point(registered.kwargs | arguments, num_envs, device)
+            else:
+                env = gym.make_vec(registered.id, num_envs, **self._env_kwargs, **further)
+        if self._wrappers and _is_torchrl(type(env)):
+            env.close()
+            raise EnvError(f"data.wrappers does not apply to {registered.id}: give it TorchRL's transforms")
+        with blaming("one of data.wrappers"):
+            return wrap(env, self._wrappers, gym.vector.VectorWrapper)
+
+    def _from_entry_point(self, arguments: dict[str, Any], num_envs: int, device: str) -> Any:
+        """Each of the size, the time limit and the learner's device is passed if the entry point takes it."""
+        registered = self._registered
+        if MODE in self._env_kwargs and not registered.vector_entry_point:
+            raise EnvError(f"{registered.id} has no vector_entry_point: remove data.env_kwargs.{MODE}")
+        creator = lookup.creator_of(registered.vector_entry_point or registered.entry_point)
+        named = set(_parameters(creator))
+        if registered.vector_entry_point and any(
+            x.kind is x.VAR_KEYWORD for x in _parameters(creator).values()
+        ):
+            named |= {"num_envs", "max_episode_steps"}
+        offered = {"num_envs": num_envs} if "num_envs" in named else {"batch_size": (num_envs,)}
+        offered |= {"device": arguments.get("device", device)}
+        offered |= {"max_episode_steps": self._limit} if self._limit else {}
+        self._unapplied_limit = None if "max_episode_steps" in named else self._limit
+        given = {name: value for name, value in arguments.items() if name not in (MODE, "max_episode_steps")}
+        given |= {name: value for name, value in offered.items() if name in named}
+        return call_with_lists(lambda converted: creator(**converted), given, creator)[0]
+
+    def _hold(self, num_envs: int, device: str = "cpu", **further: Any) -> HeldBatch:
+        def make(count: int) -> Any:
+            return self._create(count, device, **further)
+
+        return self._kind(self._registered.id, make, num_envs, self._use, self._unapplied_limit)
+
+    def make(self, num_envs: int, resources: Resources = ONE_CORE, held_out: bool = False) -> VectorEnv:
+        return self._hold(num_envs, resources.device)
+
+    def make_filmed(self, index: int) -> VectorEnv:
+        if self._kind is not GymnasiumVectorEnvs:
+            raise EnvError("a TorchRL env cannot be drawn")
+        silence_pygame()
+        return self._hold(1, render_mode="rgb_array")
+
+    def try_two(self) -> None:
+        with contextlib.closing(self._hold(1)), contextlib.closing(self._hold(1)) as second:
+            second.reset(0)
+
+    @property
+    def goal_rules(self) -> GoalRules:
+        raise EnvError(
+            f"hindsight needs single Gymnasium envs, for their compute_reward and info, "
+            f"but {self._registered.id} steps a batch itself"
+        )
