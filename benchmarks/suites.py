@@ -26,9 +26,21 @@ def arm(preset: str, flags: str = "", target: float | None = None) -> Arm:
     return Arm(["--config", preset, *flags.split()], target)
 
 
+def own_config(name: str, flags: str = "") -> Arm:
+    return arm(str(Path(__file__).resolve().parent / "configs" / f"{name}.yaml"), flags)
+
+
 def on_meshes(config: str, flags: str = "") -> Arm:
-    path = Path(__file__).resolve().parent / "configs" / f"{config}.yaml"
-    return arm(str(path), f"--data.env_kwargs.mesh_folder {{meshes}} {flags}")
+    return own_config(config, f"--data.env_kwargs.mesh_folder {{meshes}} {flags}")
+
+
+def aim(algorithm: str) -> dict[str, Arm]:
+    """Each control has one of the two inputs."""
+    preset = f"{algorithm}/aim"
+    return {algorithm: arm(preset)} | {
+        f"{algorithm}-{group}": arm(preset, f"--model.actor.inputs [{group}] --model.critic.inputs [{group}]")
+        for group in ("camera", "joint")
+    }
 
 
 def control(preset: str, callback: str, target: float | None = None, **changes: Any) -> Arm:
@@ -169,6 +181,26 @@ SUITES = {
             "shuffled": arm("ppo/cartpole_vector", SHUFFLED, 475),
         },
         ("eval_return", "steps_to_target"),
+    ),
+    "aim": Suite(aim("ppo") | aim("sac"), ("eval_success",), seeds=(201, 202, 203)),
+    "choices": Suite(
+        {
+            "match": arm("ppo/match"),
+            "match-joint": arm("ppo/match", "--data.joint_choices true"),
+            "tic-tac-toe": arm("ppo/tic_tac_toe"),
+        },
+        ("eval_return", "eval_success"),
+        seeds=(201, 202, 203),
+    ),
+    "ppo-memory": Suite(
+        {
+            "pendulum": arm("ppo/pendulum_angle"),
+            "pendulum-no-memory": arm("ppo/pendulum_angle", "--model.actor.memory none"),
+            "popgym": own_config("repeat_previous"),
+            "popgym-no-memory": own_config("repeat_previous", "--model.actor.memory none"),
+        },
+        ("eval_return",),
+        seeds=(201, 202, 203),
     ),
     "corridor": Suite(
         {"ngu": arm("ngu/corridor"), "no-bonus": arm("ngu/corridor", "--model.beta 0")},

@@ -10,6 +10,8 @@ model:
     gamma: 0.95
     gae_lambda: 0.9
     recompute_advantages: false
+    normalize_values: false  # with so few minibatches, the critic would lag behind the scale
+    reward_scale: 0.05
     sequence_steps: 8
     hidden_sizes: [64]
     actor: {memory: gru, memory_size: 32}
@@ -21,8 +23,8 @@ data:
     chunk_steps: 64
     num_eval_envs: 50
 run:
-  total_steps: 200_000
-  eval_every: 50_000
+  total_steps: 400_000
+  eval_every: 100_000
   eval_episodes: 50
 trainer:
   accelerator: cpu
