@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from rollforge.modules.pointnet_pretraining import PointNetPretraining as PointNetPretraining
     from rollforge.modules.ppo import PPO as PPO
     from rollforge.modules.r2d2 import R2D2 as R2D2
+    from rollforge.modules.rankings.teachers import Teacher as Teacher
+    from rollforge.modules.rankings.teachers import TrueReturnTeacher as TrueReturnTeacher
     from rollforge.modules.sac import SAC as SAC
     from rollforge.modules.xqc import XQC as XQC
     from rollforge.training.api import fit as fit
@@ -57,6 +59,7 @@ _CLASSES = {
     "SAC": "modules.sac",
     "SequenceDataModule": "datamodules.sequence_replay",
     "SuccessIfRewarded": "envs.wrappers",
+    "TrueReturnTeacher": "modules.rankings.teachers",
     "XQC": "modules.xqc",
 }
 """What a config may name, with the module of each."""
@@ -68,6 +71,7 @@ _HOMES = _CLASSES | {
     "OffPolicyAlgorithm": "modules.core.off_policy",
     "Quadruped": "envs.tasks.quadruped.task",
     "RollforgeError": "common.errors",
+    "Teacher": "modules.rankings.teachers",
     "Worlds": "envs.tasks.worlds",
     "fit": "training.api",
     "load_policy": "training.api",

@@ -4,6 +4,7 @@ To change a format, append a step to its chain. That raises its version, and old
 every step after their own version. A step changes what was read in place, and never the file.
 """
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -23,8 +24,22 @@ def _from_checkpoint_1(stored: Stored) -> None:
         optimizer["declared"] = list(stored["state_dict"])
 
 
+def _from_checkpoint_2(stored: Stored) -> None:
+    """In version 3, a reward may see actions and be penalised by its spread, and by default it is.
+
+    A reward that is already learned has its own shape. One that is still to be learned keeps the old ways.
+    """
+    ours = stored["rollforge"]
+    if ours.get("stage", "policy") != "policy":
+        with contextlib.suppress(KeyError, TypeError, AttributeError):  # the parser reports a damaged config
+            callbacks = ours["config"]["trainer"]["callbacks"]
+            for each in callbacks if isinstance(callbacks, list) else [callbacks]:
+                if each["class_path"] == "rollforge.RankedReward":
+                    each["init_args"].update(sees_actions=False, spread_penalty=0.0)
+
+
 _CHAINS: dict[Kind, list[Callable[[Stored], None]]] = {
-    "checkpoint": [_from_checkpoint_1],
+    "checkpoint": [_from_checkpoint_1, _from_checkpoint_2],
     "run folder": [],
     "episode": [],
 }

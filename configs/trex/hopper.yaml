@@ -31,10 +31,10 @@ trainer:
           stride: 4_096
           episodes: 4
         offset: 2  # Hopper can end its own episodes, so staying alive must pay
-        # A deeper or freer reward pays for the demonstrator's posture, which standing still can copy.
-        hidden_sizes: []
-        normalize_observations: false
-        weight_penalty: 10
         ordered_starts: false  # a hopper gathers speed, so ordered starts would teach that without any ranking
-        snippet_lengths: [2, 10]
-        snippet_stride: 1
+        pairs: 6_400
+        teacher: TrueReturnTeacher
+        queries:
+          labels: 300
+          every: 32_768
+          clip_steps: 50

@@ -53,6 +53,8 @@ trainer:
         hidden_sizes: [512, 64]
         activation: relu
         members: 1
+        sees_actions: false
+        spread_penalty: 0
         normalize_observations: false
         learning_rate: 1e-5
         weight_penalty: 0

@@ -21,6 +21,11 @@ class Demonstration:
     rewards: Array | None = None
     """[T], the true rewards if they are known. They are for reports, and never learned from."""
     actions: Array | None = None
+    """[T, ...], in the env's units."""
+    action_fault: str = ""
+    """Why the actions of its file were left out. That is an error only where actions are needed."""
+    terminated: bool = False
+    """Whether the task is known to have ended with its last step."""
 
     def __len__(self) -> int:
         return len(self.observations)
@@ -43,7 +48,9 @@ class Demonstration:
         return Demonstration(state["name"], state["observations"].numpy().copy(), state["rank"], rewards)
 
 
-def checked(name: str, origin: str, observations: Array, rewards: Array | None) -> Demonstration:
+def checked(
+    name: str, origin: str, observations: Array, rewards: Array | None, actions: Array | None = None
+) -> Demonstration:
     """Return the episode of arrays that were read from `origin`, or refuse them."""
     require(observations.ndim and observations.size, f"{origin} has no steps")
     with np.errstate(over="ignore"):
@@ -59,19 +66,38 @@ def checked(name: str, origin: str, observations: Array, rewards: Array | None) 
         if values is not None and not np.isfinite(values).all():
             step = np.argwhere(~np.isfinite(values))[0][0]
             raise RollforgeError(f"{origin} has NaN or infinite {field}, first in row {step}")
-    return Demonstration(name, observations, rewards=rewards)
+    episode = Demonstration(name, observations, rewards=rewards)
+    return episode if actions is None else _with_actions(episode, np.atleast_1d(actions), origin)
 
 
-def usable(
-    demonstrations: list[Demonstration], observation_size: int, min_length: int
-) -> list[Demonstration]:
-    """Return the episodes longer than `min_length`, worst first, or say why they teach nothing."""
+def _with_actions(episode: Demonstration, actions: Array, origin: str) -> Demonstration:
+    spare = (0, 1) if episode.rewards is None else (0, -1)  # a final observation, or an action for it
+    if len(episode) - len(actions) not in spare or not len(actions):
+        fault = f"{origin} has {len(episode)} steps but {len(actions)} actions"
+    elif not np.isfinite(actions).all():
+        fault = (
+            f"{origin} has NaN or infinite actions, first in row {np.argwhere(~np.isfinite(actions))[0][0]}"
+        )
+    else:
+        observations = episode.observations[: len(actions)]
+        return dataclasses.replace(episode, observations=observations, actions=actions[: len(episode)])
+    return dataclasses.replace(episode, action_fault=fault)
+
+
+def require_observation_size(demonstrations: list[Demonstration], observation_size: int) -> None:
     for each in demonstrations:
         size = each.observations.shape[1]
         require(
             size == observation_size,
             f"{each.name} has observations of size {size}, but the env's have size {observation_size}",
         )
+
+
+def usable(
+    demonstrations: list[Demonstration], observation_size: int, min_length: int
+) -> list[Demonstration]:
+    """Return the episodes longer than `min_length`, worst first, or say why they teach nothing."""
+    require_observation_size(demonstrations, observation_size)
     kept = [each for each in demonstrations if len(each) > min_length]
     short = [each.name for each in demonstrations if len(each) <= min_length]
     share = f"{len(short)} of {len(demonstrations)}"

@@ -45,10 +45,13 @@ def write_folder(folder: Path, demonstrations: list[Demonstration], ranked: bool
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def read_demonstrations(source: str, observation_space: Space | None = None) -> list[Demonstration]:
+def read_demonstrations(
+    source: str, observation_space: Space | None = None, ranked: bool = True
+) -> list[Demonstration]:
     """Read an `.npz` file, a folder of them, or a Minari dataset by its folder or local id.
 
     Ranks come from the folder's `ranking.csv` if it has one, and else from the episodes' returns.
+    Unless the episodes are to be `ranked`, neither is needed.
     `observation_space` is the env's, whose order a dataset's named parts are put in.
     """
     place = Path(source).expanduser()
@@ -67,6 +70,8 @@ def read_demonstrations(source: str, observation_space: Space | None = None) -> 
     [(name, count)] = Counter(names).most_common(1)
     require(count == 1, f"{place} has {count} episodes called {name}: rename one of their files")
 
+    if not ranked:
+        return episodes
     if ranking := next((path for path in contents if path.name.lower() == RANKING), None):
         files = {path.stem: [episode.name for episode in each] for path, each in by_file.items()}
         ranks = read_ranking(ranking, names, files)

@@ -1,5 +1,6 @@
 """A Minari dataset, with the parts of its observations matched to the env's by name."""
 
+import dataclasses
 import json
 import os
 from collections.abc import Iterator
@@ -42,7 +43,12 @@ def read_minari(folder: Path, env_space: Space | None) -> Iterator[Demonstration
         for episode in dataset.iterate_episodes():
             steps = (_at(episode.observations, t) for t in range(len(episode.rewards)))
             observations = np.array([flatten_observation(space, each) for each in steps])
-            yield checked(str(episode.id), f"episode {episode.id} of {folder}", observations, episode.rewards)
+            origin = f"episode {episode.id} of {folder}"
+            if isinstance(episode.actions, np.ndarray) and episode.actions.dtype.kind in "biuf":
+                yield checked(str(episode.id), origin, observations, episode.rewards, episode.actions)
+            else:
+                read = checked(str(episode.id), origin, observations, episode.rewards)
+                yield dataclasses.replace(read, action_fault=f"the actions of {origin} are not one array")
     except ImportError as error:
         raise RollforgeError(
             f"{folder} is a Minari dataset: install the extra, pip install '.[minari]' ({error})"

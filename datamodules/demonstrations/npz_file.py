@@ -1,5 +1,6 @@
 """An `.npz` file: one episode, or many in flat arrays, as D4RL has them. Nothing is unpickled."""
 
+import dataclasses
 import itertools
 import math
 import zipfile
@@ -15,17 +16,18 @@ from rollforge.envs.base import Array
 
 _ENDS = ("terminals", "timeouts", "terminations", "truncations", "terminated", "truncated", "dones")
 _STARTS = "episode_starts"
-_READ = ("format", "observations", "rewards", _STARTS, *_ENDS)
+_READ = ("format", "observations", "rewards", "actions", _STARTS, *_ENDS)
 
 
 def read_npz(path: Path) -> list[Demonstration]:
     """Return a file's one episode under the file's name, or its several as `name-0`, `name-1` and so on."""
     try:
-        arrays = _read_arrays(path)
+        arrays, fault = _read_arrays(path)
         arrays = migrate("episode", arrays | {"format": int(arrays.get("format", 1))}, path)
-        return _split(
-            checked(path.stem, str(path), arrays["observations"], arrays.get("rewards")), arrays, path
+        steps = checked(
+            path.stem, str(path), arrays["observations"], arrays.get("rewards"), arrays.get("actions")
         )
+        return _split(dataclasses.replace(steps, action_fault=fault or steps.action_fault), arrays, path)
     except MemoryError as error:
         raise RollforgeError(f"{path} is too large for the memory that is free") from error
     except RollforgeError:
@@ -38,19 +40,27 @@ def _first_line(error: Exception) -> str:
     return str(error).partition("\n")[0][:200]
 
 
-def _read_arrays(path: Path) -> dict[str, Array]:
+def _read_arrays(path: Path) -> tuple[dict[str, Array], str]:
+    """Return the arrays, and why the actions are not among them if they cannot be read."""
     with zipfile.ZipFile(path) as archive:
         entries = {entry.filename.removesuffix(".npy"): entry for entry in archive.infolist()}
         require(
             "observations" in entries, f"{path} has no array named observations, only {', '.join(entries)}"
         )
         wanted = {name: entries[name] for name in _READ if name in entries}
+        fault = ""
+        try:
+            if "actions" in wanted:
+                _bytes_needed(archive, wanted["actions"], path)
+        except RollforgeError as error:
+            fault = str(error)
+            del wanted["actions"]
         size = sum(_bytes_needed(archive, entry, path) for entry in wanted.values())
         require(size <= available_memory(), f"{path} needs {size / 1e9:,.1f} GB, more memory than is free")
         return {
             name: np.lib.format.read_array(archive.open(entry), allow_pickle=False)
             for name, entry in wanted.items()
-        }
+        }, fault
 
 
 def _bytes_needed(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, path: Path) -> int:
@@ -90,6 +100,8 @@ def _split(steps: Demonstration, arrays: dict[str, Array], path: Path) -> list[D
             f"{steps.name}-{number}",
             steps.observations[start:end],
             rewards=None if steps.rewards is None else steps.rewards[start:end],
+            actions=None if steps.actions is None else steps.actions[start:end],
+            action_fault=steps.action_fault,
         )
         for number, (start, end) in enumerate(itertools.pairwise(bounds))
     ]

@@ -68,5 +68,6 @@ def record(
             label = f"{name}-{first + env:03d}"
             require(np.isfinite(observations).all(), f"the env gave NaN or infinite observations in {label}")
             known = rewards if np.isfinite(rewards).all() else None
-            episodes.append(Demonstration(label, observations, rewards=known, actions=actions))
+            ended_by_task = bool(rows[length - 1]["terminated"][env])
+            episodes.append(Demonstration(label, observations, 0.0, known, actions, terminated=ended_by_task))
     return episodes

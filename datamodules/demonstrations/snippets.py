@@ -43,6 +43,10 @@ class Snippets:
         ranks = torch.tensor([each.rank for each in demonstrations], dtype=torch.float64)
         self._per_rank = ranks.unique_consecutive(return_counts=True)[1]
 
+    def __len__(self) -> int:
+        """Return the number of episodes."""
+        return len(self._sizes)
+
     def draw(self, count: int, generator: torch.Generator) -> Pairs:
         def below(limit: Tensor) -> Tensor:
             return (torch.rand(limit.shape, generator=generator, dtype=torch.float64) * limit).long()

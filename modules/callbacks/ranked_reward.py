@@ -1,39 +1,46 @@
-"""The callback that replaces the env's reward with one learned from ranked demonstrations."""
+"""The callback that replaces the env's reward with one learned from rankings."""
 
-from collections.abc import Mapping
+import dataclasses
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
 from tensordict import TensorDict
 from torch import Tensor
 
-from rollforge.common import stored_file
-from rollforge.common.errors import require, require_non_negative, require_positive
+from rollforge.common.errors import RollforgeError, log, require, require_non_negative, require_positive
 from rollforge.common.memory import Needs
-from rollforge.common.seeds import generator_for, seed_for, seeded_weights
+from rollforge.common.seeds import generator_for
+from rollforge.datamodules.demonstrations.actions import with_checked_actions
+from rollforge.datamodules.demonstrations.clips import Clip
 from rollforge.datamodules.demonstrations.episode import Demonstration, split, usable
-from rollforge.datamodules.demonstrations.recording import record
 from rollforge.datamodules.demonstrations.snippets import Snippets
 from rollforge.datamodules.demonstrations.source import DemonstrationSource
 from rollforge.envs.base import EnvSpec
 from rollforge.modules.callbacks import reward_report
-from rollforge.modules.callbacks.reward_learning import PairLearner, RewardFit
+from rollforge.modules.callbacks.learned_reward import LearnedRewardModel
+from rollforge.modules.callbacks.reward_learning import PairLearner, RewardFit, learn_from_labels
 from rollforge.modules.core.access import algorithm_of
 from rollforge.modules.core.algorithm import UPDATES_WORTH_COMPILING, Algorithm
-from rollforge.modules.core.companion import CompanionModel, network_needs
+from rollforge.modules.core.companion import network_needs
 from rollforge.modules.core.compiler import has_compiler
-from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.networks.mlp import Activation
-from rollforge.modules.networks.reward import Offset, RewardNetwork
+from rollforge.modules.networks.reward import Offset
+from rollforge.modules.rankings.exploitation import ranked_earnings
+from rollforge.modules.rankings.labelled import LabelledClips, padded
+from rollforge.modules.rankings.queries import Queries, Questioner
+from rollforge.modules.rankings.teachers import Teacher
 from rollforge.modules.stages.reward import RewardStages
 
-_UNSEEN_NOISE_LEVELS = (0.0, 0.1, 0.2, 0.4)
+_MEMBERS_FOR_SPREAD, _SPREAD_PENALTY = 3, 1.0
 
 
-class RankedReward(CompanionModel):
-    """T-REX: learns a reward under which better-ranked snippets sum higher, and trains the policy on it."""
+class RankedReward(LearnedRewardModel):
+    """T-REX: learns a reward under which better-ranked snippets sum higher, and trains the policy on it.
+
+    With a teacher, it also has the policy's own behaviour ranked during the run.
+    """
 
     fixed_settings = (
         "demonstrations",
@@ -52,6 +59,8 @@ class RankedReward(CompanionModel):
         "ordered_starts",
         "holdout_ratio",
         "pairs_per_step",
+        "sees_actions",
+        "spread_penalty",
     )
 
     def __init__(
@@ -72,17 +81,21 @@ class RankedReward(CompanionModel):
         ordered_starts: bool = True,
         holdout_ratio: float = 0.25,
         pairs_per_step: float = 0.0,
+        sees_actions: bool | Literal["auto"] = "auto",
+        spread_penalty: float | Literal["auto"] = "auto",
+        teacher: Teacher | None = None,
+        queries: Queries | None = None,
     ) -> None:
         """
         Args:
-            demonstrations: Where the ranked episodes come from.
-            reuse: An earlier run's `reward/model.pt`, to use as it is. Only `offset` then applies.
+            demonstrations: Where the ranked episodes come from. With a teacher, there need be none.
+            reuse: An earlier run's `reward/model.pt`, in place of learning from demonstrations.
             offset: Rankings leave the reward's zero open. `centred` standardises it on the
                 demonstrations. A number does that and adds itself, as pay for staying alive. `sigmoid`
                 squashes the centred reward into (0, 1). `raw` takes the network's output.
             hidden_sizes: Hidden layers of the reward network.
             activation: Follows every hidden layer.
-            members: Networks whose rewards are averaged.
+            members: Networks whose rewards are averaged. A spread penalty or a teacher turns 1 into 3.
             normalize_observations: Standardise the network's input on the demonstrations.
             learning_rate: Adam's rate.
             weight_penalty: Weight of half the squared norm of each member's weights, in its loss.
@@ -94,6 +107,13 @@ class RankedReward(CompanionModel):
                 that later in an episode is better, whatever the ranking says.
             holdout_ratio: The share of episodes that is kept for checking the reward.
             pairs_per_step: Go on learning during the policy's training, from this many pairs per env step.
+            sees_actions: Give the reward the action too. `auto` does so if it has hidden layers, and the
+                demonstrations have actions.
+            spread_penalty: Subtract this multiple of the members' standard deviation from their mean.
+                `auto` is 1 with hidden layers, and 0 for a linear reward.
+            teacher: Who ranks the policy's own clips during the run: PersonTeacher, TrueReturnTeacher, or
+                a class of your own.
+            queries: How much the teacher is asked, and when, where that is not the default.
         """
         require_positive(hidden_sizes=hidden_sizes, members=members, learning_rate=learning_rate, pairs=pairs)
         require_positive(
@@ -105,26 +125,29 @@ class RankedReward(CompanionModel):
         )
         require(0 <= holdout_ratio <= 0.5, f"holdout_ratio must be from 0 to 0.5, but is {holdout_ratio}")
         require(
-            demonstrations or reuse, "RankedReward needs demonstrations, or a saved reward model to reuse"
+            demonstrations or reuse or teacher,
+            "RankedReward needs demonstrations, a teacher, or a saved reward model to reuse",
         )
         require(
-            not (reuse and pairs_per_step),
-            "a reused reward model cannot go on learning: set pairs_per_step to 0",
+            not pairs_per_step or (demonstrations and not reuse),
+            "only a reward that this run learns from demonstrations has pairs: set pairs_per_step to 0",
         )
-        self.source, self.reuse, self.offset = demonstrations, reuse, offset
-        self.hidden_sizes, self.activation, self.members = hidden_sizes, activation, members
-        self.normalize_observations, self.learning_rate = normalize_observations, learning_rate
+        if spread_penalty == "auto":
+            spread_penalty = _SPREAD_PENALTY if hidden_sizes else 0.0
+        require_non_negative(spread_penalty=spread_penalty)
+        super().__init__(offset, learning_rate)
+        self.source, self.reuse, self.sees_actions = demonstrations, reuse, sees_actions
+        self.hidden_sizes, self.activation, self.spread_penalty = hidden_sizes, activation, spread_penalty
+        self.members = _MEMBERS_FOR_SPREAD if members == 1 and (spread_penalty or teacher) else members
+        self.normalize_observations, self.pairs_per_step = normalize_observations, pairs_per_step
         self.weight_penalty, self.pairs, self.batch_size = weight_penalty, pairs, batch_size
         self.snippet_lengths, self.snippet_stride = snippet_lengths, snippet_stride
-        self.ordered_starts, self.holdout_ratio, self.pairs_per_step = (
-            ordered_starts,
-            holdout_ratio,
-            pairs_per_step,
-        )
-        self._device = torch.device("cpu")
+        self.ordered_starts, self.holdout_ratio = ordered_starts, holdout_ratio
+        self.questioner = Questioner(teacher, queries or Queries())
+        self._goes_on_learning = bool(pairs_per_step or teacher)
         self._train: list[Demonstration] = []
+        """These episodes and the held-out ones have the network's inputs as their observations."""
         self._held_out: list[Demonstration] = []
-        self.assessment: dict[str, Any] = {}
 
     def memory_needs(self, spec: EnvSpec) -> Needs:
         if self.reuse:
@@ -134,12 +157,19 @@ class RankedReward(CompanionModel):
         return needs | {"the pairs of RankedReward": 100 * self.pairs}  # a dozen indices while they are drawn
 
     def earlier_stages(self) -> list[RewardStages]:
-        return [RewardStages(self)]
+        return [RewardStages(self)] if self.source or self.reuse else []
 
-    def _build(self, shape: dict[str, Any]) -> None:
-        with seeded_weights("reward model"):
-            self.network = RewardNetwork(**shape).to(self._device)
-        self.adopt(self.network, Adam(self.network.parameters(), self.learning_rate), "reward model")
+    def _build_new(self, observation_size: int, has_actions: bool) -> None:
+        sees_actions = has_actions and self._wants_actions
+        shape = {
+            name: getattr(self, name) for name in ("hidden_sizes", "activation", "members", "spread_penalty")
+        }
+        action_size = self._spec.action_size if sees_actions else 0
+        self._build(shape | {"observation_size": observation_size, "action_size": action_size})
+
+    @property
+    def _wants_actions(self) -> bool:
+        return bool(self.hidden_sizes if self.sees_actions == "auto" else self.sees_actions)
 
     def _snippets(self, episodes: list[Demonstration]) -> Snippets:
         return Snippets(episodes, self.snippet_lengths, self.snippet_stride, self.ordered_starts)
@@ -152,20 +182,19 @@ class RankedReward(CompanionModel):
 
     def choose(self, demonstrations: list[Demonstration], observation_size: int) -> list[Demonstration]:
         """Return the episodes to learn from, worst first, or refuse them."""
-        return usable(demonstrations, observation_size, self.snippet_lengths[0])
+        episodes = usable(demonstrations, observation_size, self.snippet_lengths[0])
+        try:
+            return with_checked_actions(episodes, self._spec) if self._wants_actions else episodes
+        except RollforgeError as error:
+            require(self.sees_actions == "auto", f"sees_actions is true, but {error}")
+            log.info(f"The reward sees no actions, since {error}.")
+            return [dataclasses.replace(each, actions=None) for each in episodes]
 
     def learn(self, demonstrations: list[Demonstration], trainer: Trainer, may_compile: bool) -> None:
         """Fit the reward to episodes from `choose`, with a Trainer of its own."""
-        self._train, self._held_out = split(demonstrations, self.holdout_ratio)
-        size = demonstrations[0].observations.shape[1]
-        self._build(
-            {
-                "observation_size": size,
-                "hidden_sizes": self.hidden_sizes,
-                "activation": self.activation,
-                "members": self.members,
-            }
-        )
+        has_actions = all(each.actions is not None for each in demonstrations)
+        self._build_new(demonstrations[0].observations.shape[1], has_actions)
+        self._train, self._held_out = split(self._as_inputs(demonstrations), self.holdout_ratio)
         batches = -(-self.pairs // self.batch_size)
         learner = self._make_learner(may_compile and batches >= UPDATES_WORTH_COMPILING and has_compiler())
         if self.normalize_observations:
@@ -173,106 +202,103 @@ class RankedReward(CompanionModel):
         trainer.fit(
             RewardFit(learner, learner.snippets.draw(batches * self.batch_size, generator_for("pairs")))
         )
-        self.network.calibrate(learner.snippets.observations)
+        self._calibrate()
         self._assess()
+
+    def _calibrate(self) -> None:
+        """Standardise the reward on all that has been ranked, and note what that earns."""
+        clips = LabelledClips(self.questioner.rounds, self._recorded_inputs).clips
+        train, held_out = (
+            [torch.from_numpy(x.observations) for x in xs] for xs in (self._train, self._held_out)
+        )
+        self.network.calibrate(torch.cat(train + clips).to(self._device))
+        self.assessment["ranked"] = list(ranked_earnings(self.network, train + held_out + clips))
 
     def _assess(self) -> None:
         comparable = len({each.rank for each in self._held_out}) > 1
         snippets = self._snippets(self._held_out) if comparable else None
-        self.assessment = reward_report.assess(self._reward_on_cpu, self._train, self._held_out, snippets)
-
-    def save(self, path: Path) -> None:
-        stored_file.save({"reward_model": self.state_dict()}, path)
-
-    def load(self, path: Path, observation_size: int) -> None:
-        state = stored_file.load(path, "reward model").get("reward_model")
-        require(state, f"{path} is not a reward model: a run saves its own as reward/model.pt")
-        assert state is not None
-        size = state["shape"]["observation_size"]
-        require(
-            size == observation_size,
-            f"{path} takes observations of size {size}, but the env's have size {observation_size}",
-        )
-        self.load_state_dict(state)
-
-    def check_pairing(self, algorithm: Algorithm) -> None:
-        require(not algorithm.spec.has_images, "RankedReward does not take image observations")
-        algorithm.data.require_changeable_rewards("RankedReward")
+        self.assessment |= reward_report.assess(self._reward_on_cpu, self._train, self._held_out, snippets)
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        """Take the reward that rank 0 has learned or loaded. A resume brings its own."""
-        self._device = trainer.strategy.root_device
-        state = trainer.strategy.broadcast(self._own_state() if self.assessment else None)
-        if state:
-            self.load_state_dict(state | {"generators": []})
+        self._spec, self._to_env = algorithm_of(trainer).spec, algorithm_of(trainer).to_env
+        if not (self.source or self.reuse or self.assessment):
+            self._build_new(self._spec.observation_size, has_actions=True)
+            self.assessment["blank"] = True
+            self._assess()
+        super().setup(trainer, pl_module, stage)
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         require(self.assessment, "RankedReward has learned nothing yet: its stages run in the fit command")
         if self.pairs_per_step:
             self._learner = self._make_learner(compiled=False)
 
-    def learned_reward(self, transitions: Mapping[str, Tensor]) -> Tensor:
-        return self.network.forward(transitions["observation"].to(self._device), self.offset)
-
-    def _reward_on_cpu(self, observation: Tensor) -> Tensor:
-        return self.learned_reward({"observation": observation}).cpu()
-
     def on_chunk(self, algorithm: Algorithm, chunk: TensorDict) -> None:
-        chunk["reward"] = reward = self.learned_reward(chunk)
-        algorithm.record(
-            {
-                "reward_model/mean": reward.mean(),
-                "reward_model/negative_share": (reward < 0).float().mean(),
-            }
+        if news := self.questioner.step(algorithm, self._member_returns):
+            self._learn_from_labels(algorithm, news * self.questioner.queries.updates_per_label)
+        if self.questioner.teacher:
+            algorithm.record({"reward_model/labels": self.questioner.answered})
+        super().on_chunk(algorithm, chunk)
+
+    @torch.no_grad()
+    def _member_returns(self, clips: list[Clip]) -> Tensor:
+        inputs, inside = padded([*map(self._recorded_inputs, clips)])
+        return (self.network.scores(inputs.to(self._device)).cpu() * inside).sum(-1)
+
+    def _learn_from_labels(self, algorithm: Algorithm, steps: int) -> None:
+        if not (labelled := LabelledClips(self.questioner.rounds, self._recorded_inputs)):
+            return
+        if self.assessment.pop("blank", False) and self.normalize_observations:
+            seen = [self._recorded_inputs(x) for each in self.questioner.rounds for x in each.clips.values()]
+            self.network.inputs.fit(torch.cat(seen).to(self._device))
+        snippets = self._snippets(self._train) if self._train else None
+        metrics = learn_from_labels(
+            self.network, self.optimizer, self.weight_penalty, labelled, snippets, steps, self.generator
         )
+        algorithm.record(metrics, steps)
+        self.assessment |= {"has_zero": labelled.lengths_differ, "revision": self.reward_revision + 1}
+        self._calibrate()
 
     def before_updates(self, algorithm: Algorithm) -> None:
         data, rate = algorithm.data, self.pairs_per_step / self.batch_size
         if batches := int(data.env_steps * rate) - int(data.steps_before_chunk * rate):
-            snippets = self._learner.snippets
-            algorithm.record(
-                self._learner.learn(snippets.draw(batches * self.batch_size, self.generator)), batches
-            )
-            self.network.calibrate(snippets.observations.to(self._device))
+            pairs = self._learner.snippets.draw(batches * self.batch_size, self.generator)
+            algorithm.record(self._learner.learn(pairs), batches)
+            self._calibrate()
 
     def on_sample(self, algorithm: Algorithm, batch: TensorDict) -> None:
-        if self.pairs_per_step:  # the replay's rewards are those of an older model
+        if self._goes_on_learning or self.reward_revision:  # the replay's rewards are an older model's
             batch["reward"] = self.learned_reward(batch)
 
+    @property
+    def reward_revision(self) -> int:
+        return int(self.assessment.get("revision", 0))
+
+    @property
+    def expects_rankings(self) -> bool:
+        return self.questioner.is_being_answered
+
+    @property
+    def remedy(self) -> str:
+        return self.questioner.remedy
+
     def report(self, trainer: Trainer, folder: Path) -> dict[str, Any]:
-        """Plot the reward on the demonstrations, and on the trained policy under rising noise."""
-        algorithm = algorithm_of(trainer)
-        if self.pairs_per_step:
+        if self._goes_on_learning and self._train:
             self._assess()
-        state = algorithm.generator.get_state()  # the run may yet be extended
-        unseen = [
-            episode
-            for index, noise in enumerate(_UNSEEN_NOISE_LEVELS)
-            for episode in record(algorithm.data, algorithm, 3, seed_for("unseen", index), "unseen", noise)
-        ]
-        algorithm.generator.set_state(state)
-        points = reward_report.return_points(self._reward_on_cpu, unseen)
-        if points or self.assessment["train"]:
-            reward_report.plot(folder / "reward.png", self.assessment, points)
-        return dict(self.assessment["figures"])
+        if self.questioner.answered:
+            self.save(folder / "reward" / "model.pt")
+        return super().report(trainer, folder) | self.questioner.report()
 
     def _own_state(self) -> dict[str, Any]:
         """The episodes are kept only while the reward goes on learning from them."""
         episodes = [[each.state_dict() for each in part] for part in (self._train, self._held_out)]
-        return {
-            **self.model_state(),
-            "shape": self.network.shape,
-            "assessment": self.assessment,
-            "episodes": episodes if self.pairs_per_step else [[], []],
-        }
+        return super()._own_state() | {"episodes": episodes if self._goes_on_learning else [[], []]}
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | self._own_state()
+        return super().state_dict() | {"rounds": self.questioner.state_dict()}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._build(state_dict["shape"])
         super().load_state_dict(state_dict)
-        self.assessment = state_dict["assessment"]
+        self.questioner.load_state_dict(state_dict.get("rounds", []))
         self._train, self._held_out = (
             [*map(Demonstration.from_state_dict, part)] for part in state_dict["episodes"]
         )

@@ -3,6 +3,7 @@
 import itertools
 import math
 
+import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
@@ -10,10 +11,22 @@ from rollforge.common.errors import require
 from rollforge.datamodules.demonstrations.snippets import Pairs, Snippets
 from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.core.updater import Updater
-from rollforge.modules.losses.preference import bradley_terry_loss, snippet_returns
+from rollforge.modules.losses.preference import bradley_terry_loss, comparison_loss, snippet_returns
 from rollforge.modules.networks.reward import RewardNetwork
+from rollforge.modules.rankings.labelled import LabelledClips
 
 _PAIRS_PER_BLOCK = 1024
+_CLIPS_PER_STEP, _PAIRS_BESIDE_CLIPS = 48, 16
+
+
+def _decay(network: RewardNetwork, penalty: float) -> Tensor | float:
+    return penalty / 2 * sum(weight.square().sum() for weight in network.ensemble.weights) if penalty else 0.0
+
+
+def _finite_metrics(updater: Updater) -> dict[str, float]:
+    metrics = updater.drain()[0]
+    require(all(map(math.isfinite, metrics.values())), "the reward model diverged: lower its learning_rate")
+    return metrics
 
 
 class PairLearner:
@@ -39,10 +52,7 @@ class PairLearner:
     def _update(self, observations: Tensor, inside: Tensor) -> dict[str, Tensor]:
         returns = snippet_returns(self.network.scores(observations), inside)  # [members, P, 2]
         loss = bradley_terry_loss(returns).mean()
-        decay = (
-            sum(weight.square().sum() for weight in self.network.ensemble.weights) if self._penalty else 0.0
-        )
-        norm = self.optimizer.minimize(len(returns) * loss + self._penalty / 2 * decay)
+        norm = self.optimizer.minimize(len(returns) * loss + _decay(self.network, self._penalty))
         accuracy = (returns[..., 1] > returns[..., 0]).float().mean()
         return {"reward_model/loss": loss, "reward_model/accuracy": accuracy, "reward_model/grad_norm": norm}
 
@@ -52,11 +62,47 @@ class PairLearner:
         for first in range(0, len(pairs.lengths), self.batch_size):
             observations, inside = self.snippets.gather(pairs.rows(slice(first, first + self.batch_size)))
             self._updater(observations=observations.to(device), inside=inside.to(device))
-        metrics = self._updater.drain()[0]
-        require(
-            all(map(math.isfinite, metrics.values())), "the reward model diverged: lower its learning_rate"
-        )
+        return _finite_metrics(self._updater)
+
+
+def learn_from_labels(
+    network: RewardNetwork,
+    optimizer: Adam,
+    penalty: float,
+    labelled: LabelledClips,
+    snippets: Snippets | None,
+    steps: int,
+    generator: torch.Generator,
+) -> dict[str, float]:
+    """Take steps on a teacher's scores and on the demonstrations, each of which counts as one label."""
+    device, episodes = network.inputs.shift.device, len(snippets or ())
+    share = episodes / (episodes + len(labelled))
+
+    def update(
+        clips: Tensor, in_clip: Tensor, preferred: Tensor, compared: Tensor, **pairs: Tensor
+    ) -> dict[str, Tensor]:
+        returns = (network.scores(clips) * in_clip).sum(-1)  # [members, N]
+        loss = (comparison_loss(returns, preferred).mean(0) * compared).sum() / compared.sum()
+        decided = compared & (preferred != 0.5)
+        right = (returns[:, :, None] > returns[:, None]) == (preferred == 1)
+        metrics = {
+            "reward_model/label_loss": loss,
+            "reward_model/label_accuracy": (right.float().mean(0) * decided).sum() / decided.sum().clamp(1),
+        }
+        if pairs:
+            ranked = snippet_returns(network.scores(pairs["observations"]), pairs["inside"])
+            loss = (1 - share) * loss + share * bradley_terry_loss(ranked).mean()
+        optimizer.minimize(len(returns) * loss + _decay(network, penalty))
         return metrics
+
+    updater = Updater(update, list, compiled=False)
+    for _ in range(steps):
+        batch = labelled.draw(_CLIPS_PER_STEP, generator)
+        if snippets:
+            pairs = snippets.draw(_PAIRS_BESIDE_CLIPS, generator)
+            batch["observations"], batch["inside"] = snippets.gather(pairs)
+        updater(**{name: values.to(device) for name, values in batch.items()})
+    return _finite_metrics(updater)
 
 
 class RewardFit(LightningModule):

@@ -51,6 +51,14 @@ class RewardModel(Protocol):
 
 
 @runtime_checkable
+class RevisedReward(Protocol):
+    """A learned reward that new evidence may overturn. Returns under different revisions do not compare."""
+
+    @property
+    def reward_revision(self) -> int: ...
+
+
+@runtime_checkable
 class WorldModel(Protocol):
     """A learned env, ready from the first `before_updates` that is followed by an update."""
 

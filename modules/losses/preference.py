@@ -15,6 +15,15 @@ def bradley_terry_loss(returns: Tensor) -> Tensor:
     return functional.softplus(returns[..., 0] - returns[..., 1])
 
 
+def comparison_loss(returns: Tensor, preferred: Tensor) -> Tensor:
+    """Return the Bradley-Terry cross-entropy of every pair of clips, [..., N, N], for returns [..., N].
+
+    `preferred`, [N, N], is the probability that the row's clip is the better one: 0.5 for a tie.
+    """
+    lead = returns[..., :, None] - returns[..., None, :]
+    return functional.softplus(lead) - preferred * lead
+
+
 def rank_correlation(first: Tensor, second: Tensor) -> float | None:
     """Return Spearman's correlation, with ties at their mean rank. None if either never varies."""
     if min(len(first.unique()), len(second.unique())) < 2:

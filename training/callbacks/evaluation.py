@@ -6,7 +6,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 
 from rollforge.common.modes import eval_mode
 from rollforge.modules.core.access import algorithm_of, is_due
-from rollforge.modules.core.protocols import RewardModel
+from rollforge.modules.core.protocols import RevisedReward, RewardModel
 
 
 class Evaluation(Callback):
@@ -15,7 +15,8 @@ class Evaluation(Callback):
     With 0 `episodes` it does nothing, and `latest` and `best` stay empty.
 
     Where a reward model replaces the env's reward, `best` and `stop_return` go by the learned return,
-    unless `by_true_reward`: a user who has no true reward must get the same run.
+    unless `by_true_reward`: a user who has no true reward must get the same run. Once that reward is
+    revised, the next evaluation is the best so far.
     """
 
     def __init__(
@@ -49,7 +50,10 @@ class Evaluation(Callback):
         scores = trainer.strategy.broadcast(own)
         algorithm.record(scores)
         self.latest = {"env_steps": data.env_steps, **scores}
-        if not self.best or self._merit(scores) > self._merit(self.best):
+        if revision := sum(each.reward_revision for each in algorithm.hooks(RevisedReward)):
+            self.latest["reward_revision"] = revision
+        outdated = not self.by_true_reward and self.best.get("reward_revision", 0) != revision
+        if not self.best or outdated or self._merit(scores) > self._merit(self.best):
             self.best = self.latest
         if data.env_steps and self.reached_target(data.env_steps):
             trainer.should_stop = True

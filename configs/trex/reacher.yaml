@@ -1,0 +1,36 @@
+# A neural reward on Reacher, from poor demonstrations and from rankings of the policy's own clips.
+seed_everything: 1
+model:
+  class_path: rollforge.PPO
+  init_args:
+    learning_rate: 2e-3
+    learning_rate_schedule: linear
+    batch_size: 256
+    gamma: 0.95
+    gae_lambda: 0.9
+data:
+  class_path: rollforge.RolloutDataModule
+  init_args:
+    env_id: Reacher-v5
+    num_envs: 16
+    chunk_steps: 128
+run:
+  total_steps: 120_000
+  eval_every: 40_000
+  eval_episodes: 50
+trainer:
+  accelerator: cpu
+  callbacks:
+    - class_path: rollforge.RankedReward
+      init_args:
+        demonstrations:
+          source: checkpoints
+          rank_by: return
+          last: 10_240
+          stride: 2_048
+          episodes: 4
+        pairs: 6_400
+        teacher: TrueReturnTeacher
+        queries:
+          labels: 300
+          every: 6_144
