@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from rollforge.training.api import fit as fit
     from rollforge.training.api import load_policy as load_policy
     from rollforge.training.callbacks.coverage import Coverage as Coverage
+    from rollforge.training.person_teacher import PersonTeacher as PersonTeacher
 
 __version__ = "0.1.0"
 
@@ -50,6 +51,7 @@ _CLASSES = {
     "HindsightDataModule": "datamodules.hindsight_replay",
     "MBSAC": "modules.mbsac",
     "PPO": "modules.ppo",
+    "PersonTeacher": "training.person_teacher",
     "PointNetPretraining": "modules.pointnet_pretraining",
     "R2D2": "modules.r2d2",
     "RND": "modules.callbacks.rnd",

@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from rollforge.common.csv_table import MARKS, find_table, read_number
+from rollforge.common.csv_table import MARKS, Row, find_table, read_number
 from rollforge.common.errors import RollforgeError, require
 from rollforge.common.files import read_text
 
@@ -23,8 +23,10 @@ _NAME_HEADERS = (
     "episodename",
     "demonstration",
     "demo",
+    "clip",
 )
 _RANK_HEADERS = ("rank", "score", "ranking", "rating", "return")
+_TOO_WIDE = "more cells than the header has: quote a decimal comma"
 
 
 def _clean(cell: str) -> str:
@@ -62,13 +64,8 @@ def _parse_ranks(cells: dict[int, str], path: Path) -> dict[int, float]:
     return numbers
 
 
-def read_ranking(
-    path: Path, episodes: Collection[str], files: Mapping[str, list[str]] | None = None
-) -> dict[str, float]:
-    """Return the rank of each of `episodes`, which the file names with or without `.npz`.
-
-    A row may also name one of `files`, and so rank all the episodes that it holds.
-    """
+def _read_rows(path: Path) -> list[Row]:
+    """Return each row as its name, its rank, and whatever it has beyond the header's columns."""
     table = find_table(read_text(path, MAX_MEGABYTES), path, lambda cells: all(_columns(cells)))
     if table is None:
         raise RollforgeError(
@@ -81,18 +78,51 @@ def read_ranking(
         f"{path}, line {table.header.line}: {' and '.join(header[column] for column in rank_columns)} "
         "could each be the ranking: keep one",
     )
+    rows = [(line, [*map(_clean, row), *[""] * (len(header) - len(row))]) for line, row in table.rows]
+    return [Row(line, [row[name_column], row[rank_columns[0]], *row[len(header) :]]) for line, row in rows]
+
+
+def read_answers(path: Path, clips: Collection[str]) -> tuple[dict[str, float], list[str]]:
+    """Return the scores of a table that is still being filled in, and what is wrong with its other rows."""
+    known, problems = {name: [name] for name in clips}, []
+    lines: dict[str, list[int]] = {}
+    cells: dict[int, str] = {}
+    for line, (written, score, *beyond) in _read_rows(path):
+        where = f"{path}, line {line}"
+        try:
+            if score:
+                require(not any(x[:1].isdecimal() for x in beyond), f"{where}: {_TOO_WIDE}")
+                [name] = _named(written.lower(), known, where)
+                _parse_ranks({line: score}, path)
+                lines.setdefault(name, []).append(line)
+                cells[line] = score
+        except RollforgeError as error:
+            problems.append(str(error))
+    numbers, scores = _parse_ranks(cells, path), {}
+    for name, (first, *later) in lines.items():
+        if other := next((line for line in later if numbers[line] != numbers[first]), None):
+            problems.append(f"{path}, line {other}: {name} has another score on line {first}")
+        else:
+            scores[name] = numbers[first]
+    return scores, problems
+
+
+def read_ranking(
+    path: Path, episodes: Collection[str], files: Mapping[str, list[str]] | None = None
+) -> dict[str, float]:
+    """Return the rank of each of `episodes`, which the file names with or without `.npz`.
+
+    A row may also name one of `files`, and so rank all the episodes that it holds.
+    """
     known = {_clean(name): each for name, each in (dict(files or {}) | {x: [x] for x in episodes}).items()}
     lines: dict[str, int] = {}
     cells: dict[int, str] = {}
-    for line, row in table.rows:
+    for line, (written, rank, *beyond) in _read_rows(path):
         where = f"{path}, line {line}"
-        require(
-            not any(row[len(header) :]), f"{where}: more cells than the header has: quote a decimal comma"
-        )
-        row = [*map(_clean, row), *[""] * (len(header) - len(row))]
-        for name in _named(row[name_column], known, where):
+        require(not any(beyond), f"{where}: {_TOO_WIDE}")
+        for name in _named(written, known, where):
             require(name not in lines, f"{where}: {name} was already ranked on line {lines.get(name)}")
-            lines[name], cells[line] = line, row[rank_columns[0]]
+            lines[name], cells[line] = line, rank
     missing = [name for name in episodes if name not in lines]
     require(not missing, f"{path} has no row for {', '.join(missing[:3])}{', ...' * (len(missing) > 3)}")
     numbers = _parse_ranks(cells, path)
@@ -100,7 +130,7 @@ def read_ranking(
 
 
 def _named(cell: str, known: dict[str, list[str]], where: str) -> list[str]:
-    written = re.sub(r"\.npz$", "", cell, flags=re.IGNORECASE)
+    written = re.sub(r"\.(npz|mp4|png)$", "", cell, flags=re.IGNORECASE)
     if names := known.get(written) or known.get(written.removeprefix("'")):
         return names
     if written.isdecimal():  # a spreadsheet saves 007 as 7
