@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from rollforge.modules.callbacks.ranked_reward import RankedReward as RankedReward
     from rollforge.modules.callbacks.rnd import RND as RND
     from rollforge.modules.callbacks.world_model import EnsembleWorldModel as EnsembleWorldModel
+    from rollforge.modules.cloning import BehaviorCloning as BehaviorCloning
     from rollforge.modules.core.algorithm import Algorithm as Algorithm
     from rollforge.modules.core.off_policy import OffPolicyAlgorithm as OffPolicyAlgorithm
     from rollforge.modules.core.optimizer import Adam as Adam
@@ -44,6 +45,7 @@ __version__ = "0.1.0"
 
 _CLASSES = {
     "Algorithm": "modules.core.algorithm",
+    "BehaviorCloning": "modules.cloning",
     "Coverage": "training.callbacks.coverage",
     "DDPG": "modules.ddpg",
     "EnsembleWorldModel": "modules.callbacks.world_model",

@@ -7,7 +7,7 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor, nn
 
-from rollforge.common.errors import require_fraction, require_positive
+from rollforge.common.errors import require, require_fraction, require_positive
 from rollforge.common.stored_file import header
 from rollforge.datamodules.protocols import Arrays, Tensors
 from rollforge.datamodules.rollout import RolloutDataModule
@@ -20,7 +20,7 @@ from rollforge.modules.networks.builder import build_network
 from rollforge.modules.networks.encoder import unread_groups
 from rollforge.modules.networks.normalizer import ObservationNormalizer, observation_normalizer
 from rollforge.modules.networks.settings import NetworkSettings, actor_and_critic, require_no_memory
-from rollforge.modules.networks.squashed import SquashedActor
+from rollforge.modules.networks.squashed import SquashedActor, from_gaussian
 
 
 class SAC(OffPolicyAlgorithm):
@@ -124,6 +124,21 @@ class SAC(OffPolicyAlgorithm):
         settings = header(checkpoint).get("config", {}).get("model", {}).get("init_args", {})
         if settings.get("temperature", self.temperature) != self.temperature:  # a new one wins
             checkpoint["state_dict"]["log_temperature"] = torch.tensor(math.log(self.temperature))
+
+    def take_weights(self, checkpoint: dict[str, Any], path: str) -> None:
+        """From behaviour cloning, take the actor and the normaliser. The critics stay new."""
+        if clone := header(checkpoint).get("clone"):
+            wanted = {"activation": self.actor_settings.activation or "relu", "action_bound": "tanh"}
+            flags = " ".join(f"--model.{name} {value}" for name, value in wanted.items())
+            require(clone == wanted, f"{type(self).__name__} can start only from a clone made with {flags}")
+            theirs, own = checkpoint["state_dict"], self.state_dict()
+            weights = {
+                key: values for key, values in own.items() if not key.startswith(("actor.", "normalizer."))
+            }
+            weights |= {key: values for key, values in theirs.items() if key.startswith("normalizer.")}
+            weights |= {f"actor.{key}": values for key, values in from_gaussian(theirs).items()}
+            checkpoint = checkpoint | {"state_dict": weights}
+        super().take_weights(checkpoint, path)
 
     def greedy(self, observation: Tensor) -> Tensor:
         return self.actor.forward(self.normalizer(observation))[0].tanh()

@@ -15,7 +15,9 @@ def plot_clips(folder: Path, clips: Mapping[str, tuple[Array, Array]], spec: Env
     """Write a picture for each clip's observations and actions. Every picture has the others in grey."""
     from matplotlib.figure import Figure
 
-    curves = {name: np.column_stack([seen, done.reshape(len(done), -1)]) for name, (seen, done) in clips.items()}
+    curves = {
+        name: np.column_stack([seen, done.reshape(len(done), -1)]) for name, (seen, done) in clips.items()
+    }
     width = next(iter(curves.values())).shape[1]
     titles = [f"{group.name}[{index}]" for group in spec.groups for index in range(group.size)]
     titles += [f"action[{index}]" for index in range(width - len(titles))]

@@ -21,6 +21,11 @@ CALLBACKS = {
         {"demonstrations": NOISY, "pairs": 64, "pairs_per_step": 1, "snippet_lengths": [2, 4]},
         "reward_model/loss",
     ),
+    "teacher": (
+        "RankedReward",
+        {"teacher": "TrueReturnTeacher", "queries": {"per_round": 3, "every": 30, "updates_per_label": 1}},
+        "reward_model/label_loss",
+    ),
     "rnd": ("RND", CURIOUS, "rnd/loss"),
     "episodic": ("EpisodicNovelty", CURIOUS, "episodic/inverse_loss"),
     "coverage": ("Coverage", {}, None),
@@ -36,6 +41,7 @@ ALGORITHMS = {
     "DDPG with hindsight": TINY["her"],
     "R2D2": TINY["r2d2"],
     "PointNetPretraining": TINY["pointnet"],
+    "BehaviorCloning": TINY["bc"],
 }
 CONTINUOUS = {"episodic": "needs discrete actions"}
 NO_REPLAY = dict.fromkeys(["world model", "imagination"], "needs a replay of transitions")
@@ -44,8 +50,9 @@ REFUSED = {
     "R2D2": NO_REPLAY,
     "DDPG with hindsight": CONTINUOUS
     | dict.fromkeys(NO_REPLAY, "cannot learn from hindsight")
-    | dict.fromkeys(["reward", "rnd"], "changes the reward, which has no effect"),
+    | dict.fromkeys(["reward", "teacher", "rnd"], "changes the reward, which has no effect"),
     "PointNetPretraining": dict.fromkeys(CALLBACKS, "does not apply to pre-training"),
+    "BehaviorCloning": dict.fromkeys(CALLBACKS, "does not apply to behaviour cloning"),
 }
 
 

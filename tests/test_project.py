@@ -22,6 +22,7 @@ from rollforge.datamodules.demonstrations.source import DemonstrationSource
 from rollforge.modules.callbacks.imagination import Imagination
 from rollforge.modules.losses.h_term import HTerm
 from rollforge.modules.networks.point_cloud import PointCloud
+from rollforge.modules.rankings.queries import Queries
 from rollforge.results.runs import _flatten
 from rollforge.training.config.settings import RunSettings
 
@@ -101,7 +102,7 @@ def test_every_preset_is_listed_with_a_line(command):
 
 def test_every_setting_has_its_help():
     classes = [getattr(rollforge, name) for name in rollforge._CLASSES if name != "SuccessIfRewarded"]
-    for owner in (*classes, RunSettings, HTerm, PointCloud, Imagination, DemonstrationSource):
+    for owner in (*classes, RunSettings, HTerm, PointCloud, Imagination, DemonstrationSource, Queries):
         documented = {
             parameter.arg_name
             for text in (owner.__doc__, owner.__init__.__doc__)

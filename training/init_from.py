@@ -33,7 +33,6 @@ def start_from(path: Path, model: Algorithm, config: Config) -> None:
             kept |= weights
     model.take_weights(checkpoint, str(path))
     model.load_state_dict(kept, strict=False)
-    if others := [
-        name for name in model.fixed_settings if differs(name) and name not in model.initial_settings
-    ]:
+    shared = [name for name in model.fixed_settings if name in configs[0]["model"].get("init_args", {})]
+    if others := [name for name in shared if differs(name) and name not in model.initial_settings]:
         log.info(f"{path} has another {', '.join(others)}, so its weights may act differently here.")

@@ -70,7 +70,9 @@ class PersonTeacher(Teacher):
                 ):
                     write_video(question.folder / f"{name}.mp4", _frames(envs, clip), envs.frame_rate, name)
         except ImportError as error:
-            log.info(f"The clips are plots. For videos, run pip install '.[video]' in the checkout ({error}).")
+            log.info(
+                f"The clips are plots. For videos, run pip install '.[video]' in the checkout ({error})."
+            )
         except Exception as error:  # an env's renderer may raise anything
             log.info(f"The clips are plots, and not videos: {error}")
         else:

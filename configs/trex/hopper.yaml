@@ -33,6 +33,7 @@ trainer:
         offset: 2  # Hopper can end its own episodes, so staying alive must pay
         ordered_starts: false  # a hopper gathers speed, so ordered starts would teach that without any ranking
         pairs: 6_400
+        activation: silu
         teacher: TrueReturnTeacher
         queries:
           labels: 300

@@ -1,29 +1,32 @@
-# A reward for Pendulum from 200 rankings of the policy's own clips, without any demonstration.
+# SAC on a reward for Pendulum from 200 rankings of the policy's own clips, without any demonstration.
 seed_everything: 1
 model:
-  class_path: rollforge.PPO
+  class_path: rollforge.SAC
   init_args:
-    learning_rate: 2e-3
-    learning_rate_schedule: linear
-    batch_size: 256
-    gamma: 0.95
-    gae_lambda: 0.9
+    learning_rate: 1e-3
+    batch_size: 128
+    gamma: 0.98
+    target_rate: 0.01
+    hidden_sizes: [64, 64]
 data:
-  class_path: rollforge.RolloutDataModule
+  class_path: rollforge.ReplayDataModule
   init_args:
     env_id: Pendulum-v1
-    num_envs: 16
-    chunk_steps: 128
+    capacity: 100_000
+    chunk_steps: 10
+    warmup_steps: 500
 run:
-  total_steps: 120_000
-  eval_every: 40_000
+  total_steps: 6_000
+  eval_every: 2_000
   eval_episodes: 50
+  log_every: 500
 trainer:
   accelerator: cpu
   callbacks:
     - class_path: rollforge.RankedReward
       init_args:
+        activation: silu
         teacher: TrueReturnTeacher
         queries:
           labels: 200
-          every: 8_192
+          every: 500

@@ -15,7 +15,7 @@ data:
     num_envs: 16
     chunk_steps: 128
 run:
-  total_steps: 120_000
+  total_steps: 160_000
   eval_every: 40_000
   eval_episodes: 50
 trainer:
@@ -29,8 +29,12 @@ trainer:
           last: 10_240
           stride: 2_048
           episodes: 4
+        learning_rate: 3e-3
+        weight_penalty: 0.003
         pairs: 6_400
+        activation: silu
         teacher: TrueReturnTeacher
         queries:
           labels: 300
-          every: 6_144
+          every: 8_192
+          candidates: 6

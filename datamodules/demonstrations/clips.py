@@ -37,7 +37,8 @@ class Clip:
     @staticmethod
     def from_state_dict(state: dict[str, Any]) -> "Clip":
         arrays = {name: None if state[name] is None else state[name].numpy().copy() for name in _ARRAYS}
-        return Clip(**state | arrays)
+        fields: dict[str, Any] = state | arrays
+        return Clip(**fields)
 
 
 def cut_into_clips(episode: Demonstration, steps: int, seed: int, env: int) -> list[Clip]:

@@ -12,7 +12,6 @@ from torch import Tensor
 
 from rollforge.common import stored_file
 from rollforge.common.errors import log, require
-from rollforge.common.meter import Meter
 from rollforge.common.seeds import seed_for, seeded_weights
 from rollforge.datamodules.demonstrations.clips import Clip
 from rollforge.datamodules.demonstrations.episode import Demonstration
@@ -23,7 +22,7 @@ from rollforge.modules.core.companion import CompanionModel
 from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.networks.reward import Offset, RewardNetwork, action_features
 from rollforge.modules.rankings import exploitation
-from rollforge.modules.rankings.exploitation import Earnings
+from rollforge.modules.rankings.exploitation import Ranked
 from rollforge.modules.rankings.playing import play_aside
 
 _UNSEEN_NOISE_LEVELS = (0.0, 0.1, 0.2, 0.4)
@@ -36,12 +35,12 @@ class LearnedRewardModel(CompanionModel):
     def __init__(self, offset: Offset, learning_rate: float) -> None:
         self.offset, self.learning_rate = offset, learning_rate
         self.assessment: dict[str, Any] = {}
-        """Plain data: what `reward_report.assess` returns, and the `ranked` episodes' `Earnings`.
+        """Plain data: what `reward_report.assess` returns, and the `ranked` episodes' earnings.
 
         `blank` marks a network that has learned nothing, and `has_zero` one whose zero rankings have set.
         """
         self._device = torch.device("cpu")
-        self._watched, self._watched_steps, self._has_warned = Meter(), 0, False
+        self._watched, self._watched_steps, self._has_warned = torch.zeros(()), 0, False
 
     def _build(self, shape: dict[str, Any]) -> None:
         with seeded_weights("reward model"):
@@ -72,10 +71,10 @@ class LearnedRewardModel(CompanionModel):
             size == observation_size,
             f"{path} takes observations of size {size}, but the env's have size {observation_size}",
         )
-        if actions and actions != self._spec.action_size:
-            require(
-                False, f"{path} takes actions of size {actions}, but the env's have {self._spec.action_size}"
-            )
+        require(
+            not actions or actions == self._spec.action_size,
+            f"{path} takes actions of size {actions}, but the env's have size {self._spec.action_size}",
+        )
         self.load_state_dict(state)
 
     def _inputs(self, transitions: Mapping[str, Tensor]) -> Tensor:
@@ -111,24 +110,21 @@ class LearnedRewardModel(CompanionModel):
 
     def on_chunk(self, algorithm: Algorithm, chunk: TensorDict) -> None:
         chunk["reward"] = reward = self.learned_reward(chunk)
-        earned = exploitation.earnings(self.network, self._inputs(chunk))
-        algorithm.record(
-            {
-                "reward_model/mean": reward.mean(),
-                "reward_model/negative_share": (reward < 0).float().mean(),
-                "reward_model/spread": earned.spread,
-            }
-        )
-        self._watch(earned, chunk.numel())
+        negative_share = (reward < 0).float().mean()
+        algorithm.record({"reward_model/mean": reward.mean(), "reward_model/negative_share": negative_share})
+        if not (self._has_warned or self.expects_rankings):  # rankings that are still to come may cure it
+            self._watch(self.network.standardised(self._inputs(chunk)).flatten(0, -2))
 
-    def _watch(self, earned: Earnings, steps: int) -> None:
-        """Warn once, as soon as it shows, unless further rankings are still to put it right."""
-        self._watched.add(earned._asdict())
-        self._watched_steps += steps
+    def _watch(self, rewards: Tensor) -> None:
+        """Judge stretches of training as if each were one episode, given the members' rewards, [N, E]."""
+        self._watched, self._watched_steps = (
+            self._watched + rewards.sum(0),
+            self._watched_steps + len(rewards),
+        )
         if self._watched_steps >= _WATCHED_STEPS:
-            if not (self._has_warned or self.expects_rankings):
-                self._has_warned = bool(self._judge(Earnings(**self._watched.means()))["reward_exploited"])
-            self._watched, self._watched_steps = Meter(), 0
+            verdict = self._judge(self._watched[None].cpu() / self._watched_steps)
+            self._has_warned = bool(verdict["reward_exploited"])
+            self._watched, self._watched_steps = torch.zeros(()), 0
 
     @property
     def expects_rankings(self) -> bool:
@@ -139,9 +135,9 @@ class LearnedRewardModel(CompanionModel):
         """What the user can do about an exploited reward."""
         raise NotImplementedError
 
-    def _judge(self, earned: Earnings) -> dict[str, Any]:
+    def _judge(self, earned: Tensor) -> dict[str, Any]:
         ranked = self.assessment.get("ranked")
-        verdict = exploitation.judge(earned, Earnings(*ranked) if ranked else None, self.remedy)
+        verdict = exploitation.judge(earned, Ranked(*ranked) if ranked else None, self.remedy)
         if verdict["reward_warning"]:
             log.warning(verdict["reward_warning"])
         return verdict
@@ -158,8 +154,8 @@ class LearnedRewardModel(CompanionModel):
         points = reward_report.return_points(self._reward_on_cpu, [x for group in played for x in group])
         if points or self.assessment["train"]:
             reward_report.plot(folder / "reward.png", self.assessment, points)
-        steps = torch.cat([torch.from_numpy(each.observations) for each in played[0]])
-        return {**self.assessment["figures"], **self._judge(exploitation.earnings(self.network, steps))}
+        earned = exploitation.earnings(self.network, [torch.from_numpy(x.observations) for x in played[0]])
+        return {**self.assessment["figures"], **self._judge(earned)}
 
     def _own_state(self) -> dict[str, Any]:
         """Return what a saved reward model holds."""

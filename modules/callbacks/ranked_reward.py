@@ -33,7 +33,7 @@ from rollforge.modules.rankings.queries import Queries, Questioner
 from rollforge.modules.rankings.teachers import Teacher
 from rollforge.modules.stages.reward import RewardStages
 
-_MEMBERS_FOR_SPREAD, _SPREAD_PENALTY = 3, 1.0
+_MEMBERS, _SPREAD_PENALTY = 3, 1.0
 
 
 class RankedReward(LearnedRewardModel):
@@ -95,7 +95,8 @@ class RankedReward(LearnedRewardModel):
                 squashes the centred reward into (0, 1). `raw` takes the network's output.
             hidden_sizes: Hidden layers of the reward network.
             activation: Follows every hidden layer.
-            members: Networks whose rewards are averaged. A spread penalty or a teacher turns 1 into 3.
+            members: Networks whose rewards are averaged. A spread penalty or a teacher needs several, and
+                turns 1 into 3.
             normalize_observations: Standardise the network's input on the demonstrations.
             learning_rate: Adam's rate.
             weight_penalty: Weight of half the squared norm of each member's weights, in its loss.
@@ -138,7 +139,7 @@ class RankedReward(LearnedRewardModel):
         super().__init__(offset, learning_rate)
         self.source, self.reuse, self.sees_actions = demonstrations, reuse, sees_actions
         self.hidden_sizes, self.activation, self.spread_penalty = hidden_sizes, activation, spread_penalty
-        self.members = _MEMBERS_FOR_SPREAD if members == 1 and (spread_penalty or teacher) else members
+        self.members = _MEMBERS if members == 1 and (spread_penalty or teacher) else members
         self.normalize_observations, self.pairs_per_step = normalize_observations, pairs_per_step
         self.weight_penalty, self.pairs, self.batch_size = weight_penalty, pairs, batch_size
         self.snippet_lengths, self.snippet_stride = snippet_lengths, snippet_stride

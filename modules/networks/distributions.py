@@ -97,6 +97,15 @@ class ActionScaler:
         action: Array = self._centre + self._radius * raw
         return action if self._bound == "none" else np.minimum(np.maximum(action, self._low), self._high)
 
+    def to_raw(self, action: Array) -> Array:
+        """Return raw actions that give these, or under `tanh` come within 0.5% of the range to them."""
+        if self._bound == "discrete":
+            return action
+        raw: Array = (action - self._centre) / np.where(self._radius > 0, self._radius, 1)
+        if self._bound == "tanh":
+            raw = np.where(self._bounded, np.arctanh(raw.clip(-0.99, 0.99)), raw)
+        return raw.astype(np.float32)
+
     def of_tensor(self, raw: Tensor) -> Tensor:
         """The same, for an exported graph or on a device."""
         if self._bound == "discrete":

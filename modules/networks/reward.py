@@ -51,9 +51,12 @@ class RewardNetwork(nn.Module):
         self.outputs.fit(torch.cat([self.scores(block).T for block in inputs.split(4096)]))
 
     @torch.no_grad()
-    def mean_and_spread(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the mean of the members' standardised rewards, and their standard deviation."""
-        members = self.outputs(self.scores(inputs.to(self.inputs.shift.device)).movedim(0, -1))
+    def standardised(self, inputs: Tensor) -> Tensor:
+        """Return each member's reward, [..., E], in the units that `calibrate` has measured."""
+        return self.outputs.forward(self.scores(inputs.to(self.inputs.shift.device)).movedim(0, -1))
+
+    def _mean_and_spread(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        members = self.standardised(inputs)
         mean = members.mean(-1)
         return mean, (members - mean[..., None]).square().mean(-1).sqrt()
 
@@ -63,9 +66,9 @@ class RewardNetwork(nn.Module):
         if offset == "raw":
             raw = self.scores(inputs).movedim(0, -1).mean(-1)
             if self._spread_penalty:
-                raw -= self._spread_penalty * self.outputs.scale.mean() * self.mean_and_spread(inputs)[1]
+                raw -= self._spread_penalty * self.outputs.scale.mean() * self._mean_and_spread(inputs)[1]
             return raw
-        mean, spread = self.mean_and_spread(inputs)
+        mean, spread = self._mean_and_spread(inputs)
         centred = mean - self._spread_penalty * spread
         if offset == "sigmoid":
             return centred.sigmoid()

@@ -1,8 +1,9 @@
 """SAC's actor: a Gaussian squashed into (-1, 1)."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -17,6 +18,17 @@ def squashed_sample(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tenso
     raw = mean + log_std.exp() * noise
     log_slope = 2 * (math.log(2) - raw - functional.softplus(-2 * raw))
     return raw.tanh(), gaussian_log_prob(noise, log_std) - log_slope.sum(-1)
+
+
+def from_gaussian(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Return the weights of a `SquashedActor` that acts as PPO's `actor` and `distribution` do under tanh."""
+    body = {f"body.{key[6:]}": values for key, values in weights.items() if key.startswith("actor.")}
+    weight, bias = list(body)[-2:]
+    log_std = weights.get("distribution.log_std", body[bias])  # without one, the shapes will not match
+    return body | {
+        weight: torch.cat([body[weight], torch.zeros_like(body[weight])]),
+        bias: torch.cat([body[bias], log_std]),
+    }
 
 
 class SquashedActor(nn.Module):

@@ -46,7 +46,8 @@ class Round:
     @staticmethod
     def from_state_dict(state: dict[str, Any]) -> "Round":
         clips = {name: Clip.from_state_dict(clip) for name, clip in state["clips"].items()}
-        return Round(**state | {"clips": clips, "spares": [*map(Clip.from_state_dict, state["spares"])]})
+        spares = [*map(Clip.from_state_dict, state["spares"])]
+        return Round(state["asked_at"], state["played_steps"], clips, spares, dict(state["scores"]))
 
 
 def write_clips(folder: Path, asked: Round) -> None:

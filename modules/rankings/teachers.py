@@ -1,9 +1,9 @@
 """Who ranks a policy's clips."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
 
 import numpy as np
 
@@ -28,9 +28,13 @@ class Question:
     """For a teacher that plays the clips again."""
 
 
-class Teacher(Protocol):
-    """Ranks clips, at once or later. It may leave any of them out. Only the first rank calls it."""
+class Teacher(ABC):
+    """Ranks clips, at once or later. It may leave any of them out. Only the first rank calls it.
 
+    This is no `typing.Protocol`, since the parser would then refuse a class without the same annotations.
+    """
+
+    @abstractmethod
     def ask(self, question: Question) -> Scores:
         """Take a new question, and return the scores that are known at once."""
 

@@ -57,7 +57,7 @@ def test_the_run_folder(tmp_path, command):
     assert_identical(learned(tmp_path / "again"), learned(folder))
 
 
-@pytest.mark.parametrize("preset", [name for name in PRESETS if not name.startswith("trex")])
+@pytest.mark.parametrize("preset", [name for name in PRESETS if not name.startswith(("trex", "bc"))])
 def test_every_preset_makes_updates(tmp_path, preset):
     config = read_config(preset)
     flags = TINY_SAC if "Replay" in config["data"]["class_path"] else TINY_PPO

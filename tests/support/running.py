@@ -47,6 +47,17 @@ TINY_POINTNET = (
     f"{QUIET} --data.num_envs 2 --data.chunk_steps 5 --model.batch_size 5 --model.num_points 8 "
     '--data.env_kwargs {"train":2,"test":1}'
 )
+TINY_TEACHER = (
+    "--trainer.callbacks RankedReward --trainer.callbacks.teacher TrueReturnTeacher "
+    "--trainer.callbacks.hidden_sizes [8] --data.env_kwargs.max_episode_steps 10 --trainer.callbacks.queries "
+    '{"labels":12,"per_round":4,"every":80,"clip_steps":3,"candidates":2,"updates_per_label":1}'
+)
+TINY_CLONING = (
+    "--data.env_id Pendulum-v1 --data.env_kwargs.max_episode_steps 10 --data.num_envs 2 "
+    "--data.chunk_steps 16 --model.updates_per_step 0.1 --model.hidden_sizes [8] --model.demonstrations "
+    '{"source":"noise","stride":null,"episodes":1,"noise_levels":[0,1],"demonstrator":{"run":'
+    '{"total_steps":64,"eval_episodes":1},"data":{"init_args":{"chunk_steps":8}}}}'
+)
 TINY = {
     "ppo": f"--config ppo/pendulum {TINY_PPO}",
     "ppo_h": f"--config ppo_h/hopper {TINY_PPO} --data.env_id Pendulum-v1 --model.hidden_sizes [16] "
@@ -65,6 +76,8 @@ TINY = {
     "trex": f"--config trex/point_mass {TINY_PPO} --trainer.callbacks.pairs 128 "
     "--trainer.callbacks.pairs_per_step 1 --trainer.callbacks.demonstrations.episodes 2 "
     '--trainer.callbacks.demonstrations.demonstrator {"run":{"total_steps":64}}',
+    "teacher": f"--config sac/pendulum {TINY_SAC} --model.updates_per_step 0.25 {TINY_TEACHER}",
+    "bc": f"--config bc/hopper {QUICK} {TINY_CLONING}",
     "her": f"--config her/reach {TINY_GOALS} --model.updates_per_chunk 2",
     "her_sac": f"--config sac/pendulum {TINY_SAC} --data HindsightDataModule "
     "--data.env_id rollforge/Reach-v0",

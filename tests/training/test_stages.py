@@ -22,6 +22,7 @@ def test_the_preset_does_the_whole_job_and_its_reward_can_be_reused(tmp_path, co
     results = summary(tmp_path / "a")
     assert results["eval_return"] >= -60
     assert results["reward_rank_correlation"] >= 0.8
+    assert results["reward_exploited"] is False
     assert results["best_demo_return"] == pytest.approx(
         max(each.true_return for each in read_demonstrations("a/demonstrations"))
     )
@@ -32,7 +33,7 @@ def test_the_preset_does_the_whole_job_and_its_reward_can_be_reused(tmp_path, co
     assert_identical(learned(tmp_path / "b"), learned(tmp_path / "a"))
 
 
-@pytest.mark.parametrize("preset", ["hopper", "half_cheetah", "hopper_di_engine"])
+@pytest.mark.parametrize("preset", ["hopper", "half_cheetah", "hopper_di_engine", "reacher"])
 def test_every_preset_makes_updates(tmp_path, preset):
     source = {
         "first": 0,

@@ -1,7 +1,7 @@
 import pytest
 
 from rollforge.common.errors import RollforgeError
-from rollforge.datamodules.demonstrations.ranking_file import read_ranking
+from rollforge.datamodules.demonstrations.ranking_file import read_answers, read_ranking
 
 EXPECTED = {"café": 1.5, "b": -2, "c": 1200}
 
@@ -49,3 +49,29 @@ def test_is_refused_with_the_cause(tmp_path, text, message):
 def test_a_name_may_have_lost_its_zeros_in_a_spreadsheet(tmp_path):
     (tmp_path / "ranking.csv").write_text("episode,score\n7,1\n10,2\n010,3")
     assert read_ranking(tmp_path / "ranking.csv", ["007", "010", "10"]) == {"007": 1, "10": 2, "010": 3}
+
+
+def test_a_table_that_is_being_filled_in_gives_its_good_rows_and_names_the_others(tmp_path):
+    rows = [
+        "clip,score",
+        "Clip-1.mp4,3,nice",
+        "clip-2,",
+        "clip-3,7,5",
+        "clip-4,?",
+        "clip-9,1",
+        "clip-5,1",
+        "clip-5,2",
+    ]
+    (tmp_path / "ranking.csv").write_text("\n".join(rows))
+    scores, problems = read_answers(tmp_path / "ranking.csv", [f"clip-{i}" for i in range(1, 6)])
+    assert scores == {"clip-1": 3}
+    assert [problem.split("line ")[1][0] for problem in problems] == ["4", "5", "6", "8"]
+
+
+def test_a_table_that_is_cut_anywhere_gives_no_clip_anothers_score(tmp_path):
+    whole = {f"clip-{i:02d}": i % 7 for i in range(1, 13)}
+    text = "clip,score\r\n" + "".join(f"{name},{score}\r\n" for name, score in whole.items())
+    for size in range(len("clip,score"), len(text)):
+        (tmp_path / "ranking.csv").write_text(text[:size])
+        scores, problems = read_answers(tmp_path / "ranking.csv", whole)
+        assert not problems and scores.items() <= whole.items() and len(scores) >= size // 11 - 1

@@ -72,7 +72,8 @@ def test_the_stop_rule_goes_by_the_learned_return_unless_asked(tmp_path, demos):
 
 
 def test_each_member_is_centred_on_the_demonstrations(tmp_path, demos):
-    reward = reward_of(fit(tmp_path / "a", QUICK, *demos, "--trainer.callbacks.members 3"))
+    plain = "--trainer.callbacks.members 3 --trainer.callbacks.spread_penalty 0"
+    reward = reward_of(fit(tmp_path / "a", QUICK, *demos, plain))
     train, _ = split(read_demonstrations("demos"), 0.25)
     observations = torch.cat([torch.from_numpy(each.observations) for each in train])
     scores = reward.network.scores(observations).detach()

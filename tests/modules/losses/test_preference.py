@@ -1,7 +1,12 @@
 import pytest
 import torch
 
-from rollforge.modules.losses.preference import bradley_terry_loss, rank_correlation, snippet_returns
+from rollforge.modules.losses.preference import (
+    bradley_terry_loss,
+    comparison_loss,
+    rank_correlation,
+    snippet_returns,
+)
 
 
 def test_worked_numbers():
@@ -29,3 +34,14 @@ def test_spearman_with_ties():
     assert rank_correlation(x, x.exp()) == pytest.approx(1)
     assert rank_correlation(x, torch.tensor([5.0, 6, 7, 8, 7])) == pytest.approx(0.8207826816681233)
     assert rank_correlation(x, torch.ones(5)) is None
+
+
+def test_every_pair_of_clips_has_the_cross_entropy_of_its_soft_label():
+    returns, preferred = (
+        torch.tensor([1.0, 2.0, 1000.0]),
+        torch.tensor([[0.5, 0, 1], [1, 0.5, 0.5], [0, 0.5, 0.5]]),
+    )
+    loss = comparison_loss(returns, preferred)
+    assert [loss[0, 0], loss[0, 1], loss[0, 2]] == pytest.approx([0.6931, 0.3133, 999], abs=1e-4)
+    lead = returns[:, None] - returns
+    torch.testing.assert_close(loss, torch.binary_cross_entropy_with_logits(lead, preferred, reduction=0))

@@ -1,0 +1,188 @@
+"""Behaviour cloning: a policy that is fitted to the actions of demonstrations. `N` recorded steps."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+import torch
+from tensordict import TensorDict
+from torch import Tensor
+
+from rollforge.common.errors import log, require, require_positive
+from rollforge.common.stored_file import header
+from rollforge.datamodules.demonstrations.actions import with_checked_actions
+from rollforge.datamodules.demonstrations.episode import Demonstration, require_observation_size
+from rollforge.datamodules.demonstrations.source import DemonstrationSource
+from rollforge.datamodules.rollout import RolloutDataModule
+from rollforge.modules.core.companion import CompanionModel
+from rollforge.modules.core.optimizer import Adam
+from rollforge.modules.core.schedules import Schedule, scheduled
+from rollforge.modules.networks.mlp import Activation
+from rollforge.modules.networks.normalizer import ObservationNormalizer
+from rollforge.modules.networks.settings import NetworkSettings, require_no_memory
+from rollforge.modules.ppo import PPO
+from rollforge.modules.stages.demonstrations import DemonstrationStages
+
+
+class _Stages(DemonstrationStages):
+    def _demonstrator_config(self) -> dict[str, Any]:
+        """A clone cannot be its own demonstrator, so that is PPO unless the user names another."""
+        config = super()._demonstrator_config()
+        config["data"]["init_args"] |= {"num_envs": 8, "chunk_steps": 256}
+        return config | {"model": {"class_path": "rollforge.PPO"}}
+
+
+class BehaviorCloning(PPO):
+    """Maximises the likelihood of the demonstrations' actions. It has PPO's networks, and acts as PPO does.
+
+    The env steps of a run only pace the updates, and show how the policy does. Nothing is learned from them.
+    """
+
+    fixed_settings = (  # type: ignore[assignment]
+        "demonstrations",
+        "best_share",
+        "hidden_sizes",
+        "shared_sizes",
+        "conv_channels",
+        "activation",
+        "action_bound",
+        "normalize_observations",
+        "actor",
+        "critic",
+    )
+    initial_settings: ClassVar[dict[str, str | None]] = {}
+
+    def __init__(
+        self,
+        demonstrations: DemonstrationSource | None = None,
+        best_share: float = 1.0,
+        learning_rate: float = 1e-3,
+        learning_rate_schedule: Schedule = "constant",
+        batch_size: int = 256,
+        updates_per_step: float = 1.0,
+        max_grad_norm: float | None = 1.0,
+        hidden_sizes: tuple[int, ...] = (64, 64),
+        shared_sizes: tuple[int, ...] = (),
+        conv_channels: tuple[int, ...] = (32, 64, 64),
+        activation: Activation = "tanh",
+        action_bound: Literal["clip", "tanh", "none"] = "clip",
+        normalize_observations: bool = True,
+        compile: bool | Literal["auto"] = "auto",
+        actor: NetworkSettings | None = None,
+        critic: NetworkSettings | None = None,
+    ) -> None:
+        """
+        Args:
+            demonstrations: Where the episodes come from. They need actions.
+            best_share: Clone only this share of the episodes, the best ones. Below 1, they need ranks.
+            learning_rate: Adam's rate at the start.
+            learning_rate_schedule: How the rate falls to 0 over `run.total_steps`.
+            batch_size: Recorded steps in a minibatch, on each rank.
+            updates_per_step: Gradient steps per env step of one rank. It may be a fraction.
+            max_grad_norm: Limit on the gradient's norm. Null turns it off.
+            hidden_sizes: Hidden layers of the actor.
+            shared_sizes: Layers of a trunk that comes before it.
+            conv_channels: Widths of the convolutions that begin the trunk, if observations are images.
+            activation: Follows every hidden layer. SAC starts from a clone with `relu`.
+            action_bound: How a raw action is kept within the env's bounds. SAC starts from one with `tanh`.
+            normalize_observations: Standardise observations on the demonstrations. Images never are.
+            compile: Compile the gradient step. `auto` does so on runs long enough to repay it.
+            actor: The actor's inputs, encoders and body, where they are not the defaults.
+            critic: The same for a critic, which is never trained. It only lets PPO take these weights.
+        """
+        super().__init__(
+            learning_rate,
+            learning_rate_schedule,
+            batch_size=batch_size,
+            max_grad_norm=max_grad_norm,
+            normalize_advantages="none",
+            normalize_observations=normalize_observations,
+            hidden_sizes=hidden_sizes,
+            shared_sizes=shared_sizes,
+            conv_channels=conv_channels,
+            activation=activation,
+            action_bound=action_bound,
+            compile=compile,
+            actor=actor,
+            critic=critic,
+        )
+        require(demonstrations, "BehaviorCloning needs model.demonstrations")
+        require(0 < best_share <= 1, f"best_share must be above 0 and at most 1, but is {best_share}")
+        require_positive(updates_per_step=updates_per_step)
+        require_no_memory(self, self.actor_settings)
+        self.source, self.best_share, self.updates_per_step = demonstrations, best_share, updates_per_step
+        self._steps: dict[str, Tensor] = {}
+        """`observation` and raw `action`, [N, ...]."""
+
+    def check(self, data: RolloutDataModule) -> None:
+        self.require_budget_for(self.learning_rate_schedule)
+
+    def check_callbacks(self, callbacks: Sequence[object]) -> None:
+        for each in callbacks:
+            require(
+                not isinstance(each, CompanionModel),
+                f"{type(each).__name__} does not apply to behaviour cloning, which learns from no reward",
+            )
+        super().check_callbacks(callbacks)
+
+    def earlier_stages(self) -> list[DemonstrationStages]:
+        return [_Stages(self.source, self.take_demonstrations, ranked=self.best_share < 1)]
+
+    def take_demonstrations(self, episodes: list[Demonstration]) -> None:
+        """Keep the steps to learn from. Episodes that are tied with the last of the best are kept too."""
+        require_observation_size(episodes, self.spec.observation_size)
+        ranks = sorted((each.rank for each in episodes), reverse=True)
+        least = ranks[math.ceil(self.best_share * len(ranks) - 1e-9) - 1]
+        kept = with_checked_actions([each for each in episodes if each.rank >= least], self.spec)
+        actions = np.concatenate([each.actions for each in kept if each.actions is not None])
+        self._steps = {
+            "observation": torch.from_numpy(np.concatenate([each.observations for each in kept])),
+            "action": torch.from_numpy(self.to_env.to_raw(actions)),
+        }
+        log.info(f"Cloning {len(actions):,} steps, from {len(kept)} of {len(episodes)} episodes.")
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        self._steps = self.trainer.strategy.broadcast(self._steps)  # a resume brings its own
+
+    def on_fit_start(self) -> None:
+        require(self._steps, "BehaviorCloning has no demonstrations yet: its stages run in the fit command")
+        self._steps = {name: values.to(self.device) for name, values in self._steps.items()}
+        if isinstance(self.normalizer, ObservationNormalizer) and self.normalizer.count < 1:
+            self.normalizer.update(self._steps["observation"])
+
+    def configure_optimizers(self) -> list[Adam]:
+        parts = (self.trunk, self.actor, self.distribution)
+        self.optimizer = Adam(
+            (x for part in parts for x in part.parameters()), self.learning_rate, self.max_grad_norm
+        )
+        return [self.optimizer]
+
+    def updates_per_transition(self, data: RolloutDataModule) -> float:
+        return self.updates_per_step
+
+    def learn(self, chunk: TensorDict) -> None:
+        learning_rate = scheduled(self.learning_rate, self.learning_rate_schedule, self.progress)
+        self.optimizer.set_learning_rate(learning_rate)
+        self.record({"learning_rate": learning_rate})
+        rate = self.updates_per_step / self.trainer.world_size
+        count = int(self.data.env_steps * rate) - int(self.data.steps_before_chunk * rate)
+        for rows in torch.randint(len(self._steps["action"]), (count, self.batch_size), **self.draw()):
+            self.updater(**{name: values[rows] for name, values in self._steps.items()})
+
+    def update(self, observation: Tensor, action: Tensor) -> dict[str, Tensor]:  # type: ignore[override]
+        output = self.actor(self.trunk(self.normalizer(observation)))
+        loss = -self.distribution.log_prob(output, action).mean()
+        entropy = self.distribution.entropy(output)
+        return {"loss/cloning": loss, "entropy": entropy, "grad_norm": self.optimizer.minimize(loss)}
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        checkpoint["demonstrations"] = self._steps
+        settings = {"activation": self.actor_settings.activation or self.activation}
+        header(checkpoint)["clone"] = settings | {"action_bound": self.action_bound}
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        self._steps = {name: values.clone() for name, values in checkpoint["demonstrations"].items()}
