@@ -86,11 +86,11 @@ class Quadruped(MujocoTask):
         def setting(name: str, value: Any, default: Any, count: int = 1, sign: Any = "positive") -> Array:
             return numbers(name, default if value is None else value, count, sign)
 
-        # Robots of any size move alike if speeds go with the root of the size, and times do too.
+        # A small robot moves like a larger one if its speeds and times go with the root of its size.
         size, joints, stance = robot.size, robot.joints, robot.stance
         self.pace = min(1.0, math.sqrt(size))
-        self.gait_hz = setting("gait_hz", gait_hz, 2 / math.sqrt(size)).item()
-        self.swing_height = setting("swing_height", swing_height, 0.08 * min(size, math.sqrt(size))).item()
+        self.gait_hz = setting("gait_hz", gait_hz, 2 / self.pace).item()
+        self.swing_height = setting("swing_height", swing_height, 0.08 * min(size, size**0.25)).item()
         ranges = {
             "command_x": (command_x, self.pace),
             "command_y": (command_y, self.pace / 2),
@@ -216,13 +216,13 @@ class Quadruped(MujocoTask):
     def friction_and_mass(self, w: Worlds) -> Any:
         return w.xp.stack([w.geom_friction[:, -1, 0], w.body_mass[:, self.trunk]], axis=1)
 
-    @term.reward(1.5)
+    @term.reward(2.5)
     def track_velocity(self, w: Worlds) -> Any:
-        return w.xp.exp(-((self.velocity_error(w) / self.pace) ** 2) / 0.25)
+        return w.xp.exp(-2 * self.velocity_error(w) / self.pace)
 
-    @term.reward(0.5)
+    @term.reward(1.0)
     def track_yaw(self, w: Worlds) -> Any:
-        return w.xp.exp(-(self.yaw_error(w) ** 2) / 0.25)
+        return w.xp.exp(-2 * self.yaw_error(w))
 
     @term.reward(1.5)
     def gait(self, w: Worlds) -> Any:
@@ -235,7 +235,7 @@ class Quadruped(MujocoTask):
     def pose(self, w: Worlds) -> Any:
         return w.xp.exp(-(w.offsets**2 @ self.pose_weights))
 
-    @term.reward(-5.0)
+    @term.reward(-10.0)
     def tilt(self, w: Worlds) -> Any:
         return 1 - w.down[:, 2] ** 2
 
