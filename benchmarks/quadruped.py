@@ -19,18 +19,16 @@ from suites import Arm
 
 from rollforge.cli.main import run
 
-FORWARD = {"command_x": [0.5, 1], "command_chances": [1, 0, 0]}
+FORWARD: dict[str, Any] = {"command_x": [0.5, 1], "command_chances": [1, 0, 0]}
 PLAIN = {"mass": None, "payload": None, "center_of_mass": None, "friction": None, "gains": None, "push": 0}
 USUAL: dict[str, dict[str, Any]] = {"mixed commands": {}, "forward": FORWARD}
-HARD = {
-    name: FORWARD | {"randomization": PLAIN | changes}
-    for name, changes in {
-        "the file's mass and friction": {},
-        "3 kg": {"payload": 3},
-        "friction 0.2": {"friction": 0.2},
-        "3 kg and friction 0.2": {"payload": 3, "friction": 0.2},
-    }.items()
+BURDENS: dict[str, dict[str, float]] = {
+    "the file's mass and friction": {},
+    "3 kg": {"payload": 3},
+    "friction 0.2": {"friction": 0.2},
+    "3 kg and friction 0.2": {"payload": 3, "friction": 0.2},
 }
+HARD = {name: FORWARD | {"randomization": PLAIN | changes} for name, changes in BURDENS.items()}
 
 
 def score(folder: Path, settings: dict[str, Any]) -> list[float]:

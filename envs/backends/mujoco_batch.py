@@ -1,7 +1,6 @@
 """Tasks on `mujoco.batch`: C MuJoCo on a pool of threads, without Python for each world."""
 
-import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 import mujoco
@@ -12,7 +11,7 @@ from rollforge.envs.backends.mujoco_log import quiet_mujoco
 from rollforge.envs.backends.physics import ALL, DIVERGED_SPEED, STATE_FIELDS, Rows
 from rollforge.envs.backends.task_runner import TaskRunner
 from rollforge.envs.base import Array, EnvError, EnvSpec, Step, VectorEnv
-from rollforge.envs.faults import blaming
+from rollforge.envs.faults import CAUGHT, blame
 from rollforge.envs.info import outcome
 from rollforge.envs.rendering import Camera
 from rollforge.envs.tasks.mujoco_task import MujocoTask
@@ -28,11 +27,10 @@ _NOT_COMPUTED = {
 }
 
 
-@contextlib.contextmanager
-def _simulating() -> Iterator[None]:
+def _simulate(call: Callable[..., None], *arguments: Any) -> None:
     try:
         with quiet_mujoco():
-            yield
+            call(*arguments)
     except SimulationError as error:
         raise EnvError(" ".join(str(error).split())) from error
 
@@ -87,8 +85,7 @@ class BatchPhysics:
         array[rows] = values
 
     def step(self, substeps: int) -> Array:
-        with _simulating():
-            self._batch.step(nstep=substeps)
+        _simulate(self._batch.step, None, substeps)
         if (forces := self._fields.get("cfrc_ext")) is not None:
             for i in range(self.count):
                 mujoco.mj_rnePostConstraint(self.model, self._batch.get_data(i, self._scratch))
@@ -104,12 +101,10 @@ class BatchPhysics:
             self._fields["cfrc_ext"][rows] = 0.0
 
     def forward(self, rows: Rows) -> None:
-        with _simulating():
-            self._batch.forward(rows)
+        _simulate(self._batch.forward, rows)
 
     def set_const(self) -> None:
-        with _simulating():
-            self._batch.set_const()
+        _simulate(self._batch.set_const)
 
     def get_state(self) -> Array:
         return np.asarray(self._batch.state)
@@ -131,8 +126,10 @@ class BatchedMujoco(VectorEnv):
         return np.asarray(self.runner.reset(seed))
 
     def step(self, action: Array) -> Step:
-        with blaming(type(self.runner.task).__name__):
+        try:
             results, numbers = self.runner.step(np.asarray(action, dtype=np.float32))
+        except CAUGHT as error:
+            raise blame(error, type(self.runner.task).__name__)  # noqa: B904
         self.runner.report_divergence()
         return Step(*results, outcome(numbers), numbers=numbers)
 

@@ -6,12 +6,14 @@ from collections.abc import Iterator
 
 import mujoco
 
+_log = logging.getLogger("rollforge")
+
 
 @contextlib.contextmanager
 def quiet_mujoco() -> Iterator[None]:
     """Keep warnings, such as those of deprecated attributes, out of a log file in the user's folder."""
     previous = mujoco.get_mju_user_warning()
-    mujoco.set_mju_user_warning(logging.getLogger("rollforge").debug)
+    mujoco.set_mju_user_warning(_log.debug)
     try:
         yield
     finally:

@@ -31,6 +31,7 @@ class Task(MujocoTask):
         self.settings = SimpleNamespace(
             **{"healthy_reward": 0.0, "terminate_when_unhealthy": False, **settings}
         )
+        self._seconds = self.dt
         self.first = self.hidden_positions if settings["exclude_current_positions_from_observation"] else 0
         self.reward_weights |= {
             "forward": settings["forward_reward_weight"],
@@ -54,7 +55,7 @@ class Task(MujocoTask):
     def sense(self, w: Worlds) -> None:
         # Body positions lag the state by a substep, so the previous one cannot be rebuilt on a resume.
         position = self.position(w)
-        w.speed, w.position, w.healthy = (position - w.position) / self.dt, position, self.healthy(w)
+        w.speed, w.position, w.healthy = (position - w.position) / self._seconds, position, self.healthy(w)
 
     @term.observation()
     def positions(self, w: Worlds) -> Any:

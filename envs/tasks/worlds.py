@@ -49,8 +49,12 @@ class Worlds:
         return values
 
     def __setattr__(self, name: str, values: Any) -> None:
-        if name not in self._variables and self._physics.field(name) is not None:
-            if not (name in STATE_FIELDS or hasattr(self._physics.model, name)):
+        if name in self._variables and getattr(values, "ndim", 0):
+            self.__dict__[name] = self.xp.asarray(values, copy=True)
+        elif name in STATE_FIELDS:
+            getattr(self, name)[...] = values
+        elif name not in self._variables and self._physics.field(name) is not None:
+            if not hasattr(self._physics.model, name):
                 raise EnvError(f"MuJoCo computes {name}, so a term cannot set it")
             getattr(self, name)[...] = values
         elif not getattr(values, "ndim", 0):

@@ -154,8 +154,10 @@ def test_a_bad_setting_is_refused(settings, reason):
         factory_for("rollforge/Quadruped-v0", settings)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
-def test_a_file_that_windows_saved_is_the_same_robot(tmp_path, encoding):
+@pytest.mark.parametrize(
+    ("encoding", "name"), [("utf-8-sig", "Mein Hund.XML"), ("utf-16", "a.xml"), ("cp1252", "Bär.mjcf")]
+)
+def test_a_file_that_windows_saved_is_the_same_robot(tmp_path, encoding, name):
     text = OWN_ROBOT.read_text().replace("Terrier", "Terrier, 90°")
-    (tmp_path / "Mein Hund.XML").write_text(text, encoding=encoding, newline="\r\n")
-    assert Quadruped(tmp_path / "Mein Hund.XML").controller() == Quadruped().controller()
+    (tmp_path / name).write_text(text, encoding=encoding, newline="\r\n")
+    assert Quadruped(tmp_path / name).controller() == Quadruped().controller()
