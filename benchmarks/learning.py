@@ -43,6 +43,7 @@ def results_of(folder: Path, target: float | None) -> dict[str, Any]:
     results: dict[str, Any] = {name: value for row in rows for name, value in row.items()}  # the latest
     results |= json.loads((folder / "summary.json").read_text())
     curve = [row for row in rows if "eval_return" in row]
+    results["untrained_return"] = curve[0]["eval_return"]
     results["mean_of_curve"] = statistics.mean(row["eval_return"] for row in curve)
     results["last_three"] = statistics.mean(row["eval_return"] for row in curve[-3:])
     reached = [row["env_steps"] for row in curve if target is not None and row["eval_return"] >= target]
@@ -56,11 +57,13 @@ def cell(values: list[Any]) -> str:
     """Return each seed's value and, if there are several, their median."""
 
     def show(value: Any) -> str:
+        if isinstance(value, bool):
+            return "yes" if value else "no"
         if not isinstance(value, int | float):
             return str(value or "-")
         return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
-    numbers = len(values) > 1 and all(isinstance(value, int | float) for value in values)
+    numbers = len(values) > 1 and all(type(value) in (int, float) for value in values)
     return " / ".join(map(show, values)) + (f" (**{show(statistics.median(values))}**)" if numbers else "")
 
 

@@ -65,20 +65,17 @@ def without_model(preset: str, updates_per_step: int, target: float) -> Arm:
     return Arm([*flags, "--trainer.accelerator", "cpu"], target)
 
 
-def trex(task: str) -> Suite:
-    """The controls take the real run's demonstrations, budget and offset."""
-    preset, demonstrations = (
-        f"trex/{task}",
-        {"source": "files", "path": "{suite}/trex/seed{seed}/demonstrations", "rank_by": "order"},
-    )
-    arms = {
-        "trex": arm(preset),
-        "shuffled-ranks": control(preset, "ShuffledRanks", demonstrations=demonstrations),
-        "constant-reward": control(preset, "ConstantReward", demonstrations=demonstrations, pairs=1),
-        "true-reward": arm(preset, "--trainer.callbacks null"),
-    }
-    columns = ("eval_return", "eval_distance", "eval_length", "best_demo_return", "times_best_demo")
-    return Suite(arms, (*columns, "reward_rank_correlation"))
+SAME_EPISODES = {"source": "files", "path": "{suite}/trex/seed{seed}/demonstrations", "rank_by": "order"}
+"""T-REX's controls take the real run's demonstrations, budget and offset."""
+ON_SAME_EPISODES = f"--trainer.callbacks.demonstrations {json.dumps(SAME_EPISODES, separators=(',', ':'))}"
+DEFAULT_REWARD: dict[str, Any] = {"teacher": None, "spread_penalty": "auto", "activation": "relu"}
+DEFAULT_REWARD |= {"learning_rate": 1e-3, "weight_penalty": 0, "pairs": 60_000}
+BEYOND_DEMOS = ("eval_return", "eval_distance", "best_demo_return", "times_best_demo")
+WARNING = ("reward_excess", "reward_spread_ratio", "reward_exploited")
+
+
+def constant_reward(preset: str) -> Arm:
+    return control(preset, "ConstantReward", demonstrations=SAME_EPISODES, pairs=1, teacher=None)
 
 
 SHUFFLED = "--model controls.ShuffledAdvantagePPO"
@@ -248,6 +245,41 @@ SUITES = {
         },
         ("eval_success", "eval_success_held_out", "eval_return", "wall_seconds"),
     ),
-    "trex-hopper": trex("hopper"),
-    "trex-half_cheetah": trex("half_cheetah"),
+    "trex-hopper": Suite(
+        {
+            "trex": arm("trex/hopper"),
+            "constant-reward": constant_reward("trex/hopper"),
+            "cloning": Arm(["--config", "bc/hopper", "--model.demonstrations", json.dumps(SAME_EPISODES)]),
+        },
+        (*BEYOND_DEMOS, *WARNING),
+        seeds=tuple(range(201, 211)),
+    ),
+    "trex-half_cheetah": Suite(
+        {
+            "trex": arm("trex/half_cheetah"),
+            "shuffled-ranks": control("trex/half_cheetah", "ShuffledRanks", demonstrations=SAME_EPISODES),
+            "constant-reward": constant_reward("trex/half_cheetah"),
+            "true-reward": arm("trex/half_cheetah", "--trainer.callbacks null"),
+        },
+        (*BEYOND_DEMOS, "reward_rank_correlation"),
+    ),
+    "trex-reacher": Suite(
+        {
+            "trex": arm("trex/reacher"),
+            "labels-at-start": arm(
+                "trex/reacher", f"{ON_SAME_EPISODES} --trainer.callbacks.queries.per_round 300"
+            ),
+            "no-teacher": control(
+                "trex/reacher", "RankedReward", demonstrations=SAME_EPISODES, **DEFAULT_REWARD
+            ),
+            "true-reward": arm("trex/reacher", "--trainer.callbacks null"),
+        },
+        ("untrained_return", "eval_return", "best_demo_return", "reward_labels", *WARNING),
+        seeds=(201, 202, 203),
+    ),
+    "trex-pendulum": Suite(
+        {"trex": arm("trex/pendulum")},
+        ("untrained_return", "eval_return", "reward_labels", "reward_query_steps", *WARNING),
+        seeds=(201, 202, 203),
+    ),
 }

@@ -8,6 +8,7 @@ model:
     batch_size: 256
     gamma: 0.95
     gae_lambda: 0.9
+    initial_log_std: -1.5  # with more noise, the cost of the actions decides every ranking
 data:
   class_path: rollforge.RolloutDataModule
   init_args:
@@ -15,8 +16,8 @@ data:
     num_envs: 16
     chunk_steps: 128
 run:
-  total_steps: 160_000
-  eval_every: 40_000
+  total_steps: 100_000
+  eval_every: 50_000
   eval_episodes: 50
 trainer:
   accelerator: cpu
@@ -26,6 +27,8 @@ trainer:
         demonstrations:
           source: checkpoints
           rank_by: return
+          demonstrator:
+            model: {init_args: {initial_log_std: 0}}
           last: 10_240
           stride: 2_048
           episodes: 4
@@ -33,8 +36,11 @@ trainer:
         weight_penalty: 0.003
         pairs: 6_400
         activation: silu
+        spread_penalty: 0  # the rankings of its own clips keep the policy honest
         teacher: TrueReturnTeacher
         queries:
           labels: 300
-          every: 8_192
-          candidates: 6
+          every: 6_144
+          clip_steps: 10
+          candidates: 8
+          updates_per_label: 10
