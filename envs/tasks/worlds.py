@@ -49,7 +49,7 @@ class Worlds:
         return values
 
     def __setattr__(self, name: str, values: Any) -> None:
-        if name in self._variables and getattr(values, "ndim", 0):
+        if name in self._variables and getattr(values, "ndim", False):
             self.__dict__[name] = self.xp.asarray(values, copy=True)
         elif name in STATE_FIELDS:
             getattr(self, name)[...] = values
