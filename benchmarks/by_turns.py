@@ -47,29 +47,41 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("other", type=Path, help="the other checkout")
     parser.add_argument("preset", help="both run the other checkout's version of it")
+    parser.add_argument("--ours", help="another preset, for this checkout to run instead")
+    parser.add_argument("--flags", default="", help="further flags for both runs")
     parser.add_argument("--steps", type=int, default=4096, help="env steps in a turn")
     parser.add_argument("--skipped", type=int, default=5200, help="env steps before the first turn")
     parser.add_argument("--turns", type=int, default=30)
     options = parser.parse_args()
-    flags = ["fit", f"--config={options.other}/configs/{options.preset}.yaml", "--model.compile=true"]
-    flags += [
+    theirs_config = f"{options.other}/configs/{options.preset}.yaml"
+    flags = [
+        "--model.compile=true",
         "--run.threads=1",
         "--run.eval_every=null",
         "--run.eval_episodes=1",
         "--trainer.accelerator=cpu",
     ]
     flags += ["--trainer.callbacks+=by_turns.Turns", f"--trainer.callbacks.steps={options.steps}"]
-    flags += [f"--trainer.callbacks.skipped={options.skipped}"]
+    flags += [f"--trainer.callbacks.skipped={options.skipped}", *options.flags.split()]
     with tempfile.TemporaryDirectory() as folder:
         runs = [
             subprocess.Popen(
-                [sys.executable, str(tree / "train.py"), *flags, f"--run.dir={folder}/{index}"],
+                [
+                    sys.executable,
+                    f"{tree}/train.py",
+                    "fit",
+                    f"--config={config}",
+                    *flags,
+                    f"--run.dir={folder}/{i}",
+                ],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 text=True,
                 env=os.environ | {"PYTHONPATH": str(HERE)},
             )
-            for index, tree in enumerate((HERE.parent, options.other))
+            for i, (tree, config) in enumerate(
+                [(HERE.parent, options.ours or theirs_config), (options.other, theirs_config)]
+            )
         ]
         for run in runs:
             rate_of(run)  # start-up and compiling
@@ -78,7 +90,7 @@ def main() -> None:
             run.communicate()
     low, middle, high = statistics.quantiles([a / b for a, b in zip(ours, theirs, strict=True)], n=4)
     rates = " against ".join(f"{statistics.median(each):,.0f}" for each in (ours, theirs))
-    print(f"{options.preset}: {rates} env steps per CPU second")
+    print(f"{options.ours or options.preset}: {rates} env steps per CPU second")
     print(f"Median ratio of {options.turns} turns: {middle:.3f} (quartiles {low:.3f} and {high:.3f})")
 
 

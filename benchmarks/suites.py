@@ -168,9 +168,10 @@ SUITES = {
     "swingup": Suite(
         {
             "sac": arm("sac/cartpole_swingup", target=750),
-            "untrained": arm("sac/cartpole_swingup", "--run.total_steps 10", 750),
+            "untrained": arm("sac/cartpole_swingup", "--run.total_steps 10 --run.eval_every null"),
         },
-        ("eval_return", "steps_to_target"),
+        ("eval_return",),
+        seeds=(201, 202, 203),
     ),
     "vector": Suite(
         {

@@ -5,21 +5,24 @@ model:
   init_args:
     learning_rate: 2e-3
     batch_size: 128
-    updates_per_step: 0.5
-    n_step: 5
+    updates_per_step: 1
+    n_step: 2
     target_rate: 0.02
     temperature: 0.1
     hidden_sizes: [64, 64]
     layer_norm: true
+    compile: true
 data:
   class_path: rollforge.ReplayDataModule
   init_args:
     env_id: dm_control/cartpole-swingup-v0
+    wrappers:  # so an env step is 8 of the simulator's, and an episode has 125
+      - {wrapper: gymnasium.wrappers.RepeatAction, num_repeats: 8}
     capacity: 100_000
-    warmup_steps: 2_000
+    warmup_steps: 1_000
 run:
-  total_steps: 100_000
-  eval_every: 25_000
-  log_every: 5_000
+  total_steps: 15_000
+  eval_every: 7_500
+  log_every: 1_000
 trainer:
   accelerator: cpu

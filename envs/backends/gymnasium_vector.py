@@ -239,4 +239,5 @@ class GymnasiumVectorEnvs(HeldBatch):
         return True
 
     def render(self) -> Array:
-        return np.asarray(self.env.render()[0])
+        with self._calling("when it was drawn"):
+            return np.asarray(self.env.render()[0])

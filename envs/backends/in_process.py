@@ -7,10 +7,11 @@ import numpy as np
 
 from rollforge.envs.backends.one_env import Env, RecordedEnv
 from rollforge.envs.base import Array, MaskSource, Step, VectorEnv
+from rollforge.envs.faults import blaming
 from rollforge.envs.global_generators import NO_USE, GlobalUse
 from rollforge.envs.goals import kept_info
 from rollforge.envs.info import outcome, stacked
-from rollforge.envs.masks import masks_of, plain_action, read_mask
+from rollforge.envs.masks import masks_of, plain_action
 from rollforge.envs.spaces import describe
 
 
@@ -18,7 +19,8 @@ def check_interface(env: Env) -> dict[MaskSource, int]:
     """Try a step on a spare env, so that a broken one is named before a run. Return its masks' lengths."""
     recorded, spec = RecordedEnv(lambda: env), describe(env)
     observation = recorded.reset(seed=0)
-    masks = masks_of(env, recorded.info)
+    with blaming("the env's action_masks()"):
+        masks = masks_of(env, recorded.info)
     recorded.step(plain_action(spec, observation, masks))
     recorded.state_dict()
     return {source: len(mask) for source, mask in masks.items()}
@@ -76,7 +78,7 @@ class InProcessEnvs(VectorEnv):
         )
 
     def _mask(self, env: RecordedEnv, source: MaskSource) -> Array:
-        return read_mask(env.env, env.info, source, sum(self.spec.action_choices))
+        return env.action_mask(source, sum(self.spec.action_choices))
 
     def action_masks(self, source: MaskSource) -> Array:
         self._mask_source, masks = source, [self._mask(env, source) for env in self._envs]
@@ -91,7 +93,7 @@ class InProcessEnvs(VectorEnv):
         return all(env.load_state_dict(part) for env, part in zip(self._envs, state, strict=True))
 
     def render(self) -> Array:
-        return np.asarray(self._envs[0].env.render())
+        return self._envs[0].render()
 
     def close(self) -> None:
         for env in self._envs:

@@ -6,11 +6,11 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rollforge.envs.base import Array, pack, unpack
+from rollforge.envs.base import Array, MaskSource, pack, unpack
 from rollforge.envs.faults import CAUGHT, FieldError, blame, blaming, shown
 from rollforge.envs.global_generators import NO_USE, GlobalUse, OwnStreams
 from rollforge.envs.info import SUCCESS_KEYS, numbers_in
-from rollforge.envs.masks import flat_mask
+from rollforge.envs.masks import flat_mask, read_mask
 from rollforge.envs.saving import Layers, from_plain, random_state, saves_itself, set_random_state, to_plain
 from rollforge.envs.spaces import flatten_observation, shape_action
 from rollforge.envs.wrappers import layers_of
@@ -153,6 +153,16 @@ class RecordedEnv:
             for key in [key for key in SUCCESS_KEYS if self.info.get(key) is not None][:1]:
                 numbers[key] = _single(self.info[key], f"info[{key!r}]")
         return self.observation, reward, terminated, truncated, numbers
+
+    def action_mask(self, source: MaskSource, size: int) -> Array:
+        try:
+            return read_mask(self.env, self.info, source, size)
+        except CAUGHT as error:
+            raise blame(error, self._who(f"asked for its action mask after its step {self._steps}"))  # noqa: B904
+
+    def render(self) -> Array:
+        with blaming(self._who("when it was drawn")):
+            return np.asarray(self.env.render())
 
     def state_dict(self) -> dict[str, Any]:
         state = {

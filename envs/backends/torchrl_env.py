@@ -10,7 +10,7 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor
 from torchrl.data import Composite
-from torchrl.envs import SerialEnv, StepCounter, TransformedEnv, VecNorm, VecNormV2
+from torchrl.envs import ParallelEnv, SerialEnv, StepCounter, TransformedEnv, VecNorm, VecNormV2
 
 from rollforge.envs.backends.held_batch import HeldBatch
 from rollforge.envs.backends.tensors import TensorEnv, TensorStep
@@ -24,7 +24,8 @@ from rollforge.envs.torchrl_specs import encoded, space_of
 
 _NOT_OBSERVED = ("info", "success", "is_success", "step_count", "episode_reward", "is_init")
 """Entries of an observation spec that describe the episode, and not the state."""
-_NOT_LOGGED = ("reward", "done", "terminated", "truncated", "is_init")
+_OUTCOME = ("reward", "done", "terminated")
+_NOT_LOGGED = (*_OUTCOME, "truncated", "is_init")
 
 
 def _base(env: Any) -> Any:
@@ -75,7 +76,7 @@ class TorchRLEnvs(HeldBatch, TensorEnv):
             self._members = [*self._members, self._make(1)][-self.num_envs :]
             return self._members[-1]
 
-        self.env.close(raise_if_closed=False)
+        self.close()
         with self._streams:
             self.env = SerialEnv(self.num_envs, make)
             self.env.start()
@@ -108,7 +109,7 @@ class TorchRLEnvs(HeldBatch, TensorEnv):
     def offered_masks(self) -> dict[Any, Any]:
         beside = any(key in self._now.keys(True) for key in ("action_mask", ("info", "action_mask")))
         observed = any(group.is_named("action_mask") for group in self.spec.groups)
-        if not observed and (beside or hasattr(_base(self._members[0]), "action_masks")):
+        if not observed and (beside or hasattr(type(_base(self._members[0])), "action_masks")):
             raise EnvError(
                 f"{self._name} has an action mask that is not part of its observations. "
                 "A TorchRL env must have it in its observation_spec, as action_mask"
@@ -138,7 +139,7 @@ class TorchRLEnvs(HeldBatch, TensorEnv):
         with self._stepping():
             result, self._now = self.env.step_and_maybe_reset(self._now)
             after = result["next"]
-            reward, done, terminated = (after[key].reshape(self.num_envs) for key in _NOT_LOGGED[:3])
+            reward, done, terminated = (after[key].reshape(self.num_envs) for key in _OUTCOME)
             numbers = self._numbers(after)
             reached, observation = self._observe(after), self._observe(self._now)
         return TensorStep(
@@ -189,5 +190,5 @@ class TorchRLEnvs(HeldBatch, TensorEnv):
 
     def close(self) -> None:
         with self._calling("when it was closed"):
-            if not self.env.is_closed or not isinstance(_base(self.env), SerialEnv):
+            if not self.env.is_closed or not isinstance(_base(self.env), SerialEnv | ParallelEnv):
                 self.env.close()

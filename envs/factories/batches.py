@@ -49,8 +49,10 @@ def _makes_a_batch(registered: Registered) -> bool:
     if size and size.default is size.empty and "num_envs" not in registered.kwargs:
         return True
     arguments = {name: value for name, value in registered.kwargs.items() if name != "max_episode_steps"}
-    with contextlib.closing(call_with_lists(lambda given: creator(**given), arguments, creator)[0]) as env:
-        return _is_batch(type(env))
+    env = call_with_lists(lambda given: creator(**given), arguments, creator)[0]
+    with contextlib.suppress(RuntimeError):  # TorchRL's batches refuse to close before they have started
+        env.close()
+    return _is_batch(type(env))
 
 
 class BatchFactory(EnvFactory):
@@ -121,7 +123,6 @@ class BatchFactory(EnvFactory):
             else:
                 env = gym.make_vec(registered.id, num_envs, **self._env_kwargs, **further)
         if self._wrappers and _is_torchrl(type(env)):
-            env.close()
             raise EnvError(f"data.wrappers does not apply to {registered.id}: give it TorchRL's transforms")
         with blaming("one of data.wrappers"):
             return wrap(env, self._wrappers, gym.vector.VectorWrapper)

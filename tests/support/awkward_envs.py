@@ -129,6 +129,16 @@ class Faulty(Counter):
         return tuple((step | faults.get(kind, {})).values())
 
 
+class Quitter(Counter):
+    """It exits in the methods that are neither `step` nor `reset`."""
+
+    def action_masks(self):
+        return [True] if self.t < 2 else sys.exit(0)
+
+    def render(self):
+        sys.exit(0)
+
+
 class OpenOnce(Counter):
     is_open = False
 
@@ -153,6 +163,7 @@ gym.register("NoGenerator-v0", NoGenerator, max_episode_steps=3)
 gym.register("Wearing-v0", Wearing, max_episode_steps=6)
 gym.register("Saved-v0", Saved, max_episode_steps=6)
 gym.register("Faulty-v0", Faulty, max_episode_steps=5)
+gym.register("Quitter-v0", Quitter, kwargs={"discrete": True})
 gym.register("OpenOnce-v0", OpenOnce, max_episode_steps=5)
 gym.register("Typed-v0", Typed, max_episode_steps=5)
 gym.register("Normalized-v0", lambda: gym.wrappers.NormalizeObservation(Walk()), max_episode_steps=5)

@@ -10,7 +10,16 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 from tensordict import TensorDict
 from torchrl import data as specs
-from torchrl.envs import CatFrames, EnvBase, GymEnv, PendulumEnv, StepCounter, TransformedEnv, VecNormV2
+from torchrl.envs import (
+    CatFrames,
+    EnvBase,
+    GymEnv,
+    PendulumEnv,
+    SerialEnv,
+    StepCounter,
+    TransformedEnv,
+    VecNormV2,
+)
 
 
 class Clocks(gym.vector.VectorEnv):
@@ -194,4 +203,5 @@ gym.register("TorchStack-v0", stacked_clocks)
 gym.register("TorchNormalized-v0", normalized_pendulum)
 gym.register("TorchRobot-v0", TorchRobot, max_episode_steps=4)
 gym.register("TorchPendulum-v0", stacked_pendulum)
+gym.register("TorchSerial-v0", lambda num_envs=1: SerialEnv(num_envs, TorchRobot))
 gym.register("TorchCartPole-v0", lambda: GymEnv("CartPole-v1"))

@@ -18,11 +18,11 @@ from rollforge.training.callbacks.checkpoints import STOP_SIGNALS
 HANG_SECONDS = 10.0
 """How long one call of an env may take once a stop signal has come."""
 _BACK_ENDS = "rollforge.envs.backends."
-_ENV_CALLS = ("step", "reset", "step_tensors", "reset_tensors")
+_ENV_CALLS = ("step", "reset", "step_tensors", "reset_tensors", "action_masks", "render")
 
 
 def _within_env() -> list[tuple[FrameType, int]]:
-    """Return the main thread's frames from a back end's innermost step or reset inwards, if it is in one."""
+    """Return the main thread's frames from a back end's innermost call of an env inwards, if it is in one."""
     stack = list(traceback.walk_stack(sys._current_frames()[threading.main_thread().ident or 0]))
     for depth, (frame, _) in enumerate(stack):
         if frame.f_code.co_name in _ENV_CALLS and frame.f_globals.get("__name__", "").startswith(_BACK_ENDS):

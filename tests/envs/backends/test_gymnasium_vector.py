@@ -213,6 +213,12 @@ def test_a_vector_env_from_python_with_a_wrapper_is_checked_and_evaluated(comman
     assert "new episodes" in command("check --data.env_id batch_envs:Clocks-v0")
 
 
+def test_a_picture_is_that_of_the_first_env():
+    with contextlib.closing(factory_for("CartPole-v1", VECTOR).make_filmed(0)) as envs:
+        envs.reset(0)
+        assert envs.render().shape == (400, 600, 3)
+
+
 def test_ppo_learns_gymnasiums_vector_cartpole(tmp_path):
     flags = "--data.num_envs 128 --model.batch_size 512 --run.total_steps 5e4 --run.eval_every null"
     fit(tmp_path, "--config ppo/cartpole_vector --model.compile false", flags)

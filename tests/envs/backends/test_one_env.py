@@ -135,6 +135,15 @@ def test_an_env_that_raises_or_exits_shows_its_own_frames_alone(kind, workers, s
     assert all("awkward_envs.py" in each for each in frames if "File" in each)
 
 
+def test_an_exit_in_a_mask_or_a_picture_is_the_envs_fault_too():
+    envs = factory_for("awkward_envs:Quitter-v0", {}).make(1)
+    envs.reset(0), envs.step(np.zeros(1, int)), envs.step(np.zeros(1, int))
+    with pytest.raises(EnvError, match=r"action mask after its step 2, called sys.exit\(0\)"):
+        envs.action_masks("method")
+    with pytest.raises(EnvError, match=r"when it was drawn, called sys.exit\(0\)"):
+        envs.render()
+
+
 def test_a_state_that_no_checkpoint_could_hold_is_refused_at_once():
     with pytest.raises(EnvError, match="of type object in its state_dict"):
         factory_for("awkward_envs:Saved-v0", {"extra": True})

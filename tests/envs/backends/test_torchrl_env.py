@@ -92,6 +92,12 @@ def test_an_env_that_raises_shows_its_own_frames_alone():
     assert str(caught.value).count("File") == 1
 
 
+def test_a_batch_of_the_users_own_may_be_closed_before_it_has_started():
+    factory = factory_for("batch_envs:TorchSerial-v0", {})
+    factory.try_two()
+    assert factory.offered_masks == {"observation": 12}
+
+
 def test_an_env_object_is_refused_since_evaluation_needs_its_own():
     with pytest.raises(rollforge.RollforgeError, match="a function that returns a new env"):
         rollforge.fit("ppo/pendulum", {"data.env_id": batch_envs.TorchClocks(2)})
