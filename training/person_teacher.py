@@ -53,10 +53,6 @@ class PersonTeacher(Teacher):
                 curves = {name: (clip.observations, clip.actions) for name, clip in question.clips.items()}
                 plot_clips(question.folder, curves, question.envs.spec)
             write_text(path, "clip,score\n" + "".join(f"{name},\n" for name in question.clips))
-        log.info(
-            f"{len(question.clips)} clips wait in {question.folder}. Give each a score in its {RANKING}, "
-            "higher for better, and save it. The run goes on meanwhile."
-        )
         return {}
 
     def _film(self, question: Question) -> bool:
@@ -90,7 +86,7 @@ class PersonTeacher(Teacher):
             others = [x.name for x in question.folder.iterdir() if x.suffix.lower() in _OTHER_TABLES]
         except OSError:  # an editor may take the file away while it saves
             return {}
-        self._stamps[path] = stamp
+        is_new, self._stamps[path] = path not in self._stamps, stamp
         for name in (x for x in others if x != RANKING and x[0] not in ".~"):
             log.info(f"{question.folder / name} is not read: save the scores as {RANKING}, in CSV format.")
         try:
@@ -98,9 +94,14 @@ class PersonTeacher(Teacher):
         except RollforgeError as error:
             scores, problems = {}, [str(error)]
             if isinstance(error.__cause__, OSError):  # such as another program's lock, which leaves no trace
-                del self._stamps[path]
+                self._stamps[path] = []
         for problem in problems[:3]:
             log.info(f"{problem}. Mend it and save again: no score is lost.")
         if scores:
             log.info(f"{path} has scores for {len(scores)} of {len(question.clips)} clips.")
+        elif is_new and not problems:  # just asked, or still open after a resume
+            log.info(
+                f"{len(question.clips)} clips wait in {question.folder}. Give each a score in its {RANKING}, "
+                "higher for better, and save it. The run goes on meanwhile."
+            )
         return scores

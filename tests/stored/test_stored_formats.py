@@ -1,10 +1,12 @@
 """`format-1.zip` has tiny run folders as version 1 wrote them. Never change it: add the next version's."""
 
 import json
+import shutil
 import zipfile
 from pathlib import Path
 
 import pytest
+import torch
 from running import TINY, fit, last, load, summary
 
 
@@ -40,3 +42,12 @@ def test_a_stored_sweep_is_reported_and_a_newer_one_is_refused(tmp_path, command
     assert f"1: {summary(tmp_path / 'sweep/seed1')['eval_return']:,.0f}" in command("report sweep")
     (tmp_path / "sweep/sweep.json").write_text(json.dumps({"format": 2}))
     assert "upgrade rollforge" in refusal("report sweep")
+
+
+def test_a_reward_that_a_stored_run_has_yet_to_learn_is_the_one_that_it_asked_for(tmp_path):
+    stored = load(last(tmp_path / "trex"))["rollforge"] | {"stage": "reward", "env_steps": 0}
+    torch.save({"rollforge": stored}, last(tmp_path / "trex"))
+    shutil.rmtree(tmp_path / "trex/reward")
+    fit(None, "--run.total_steps 64 --ckpt_path", last(tmp_path / "trex"))
+    shape = load(tmp_path / "trex/reward/model.pt")["reward_model"]["shape"]
+    assert (shape["members"], shape["action_size"], shape["spread_penalty"]) == (1, 0, 0)

@@ -20,6 +20,7 @@ def test_answers_are_taken_as_they_come_and_outlive_their_file(tmp_path, command
     folder = tmp_path / "a/rankings/round-001"
     assert "4 clips wait in" in output and [*folder.parent.iterdir()] == [folder]
     assert (folder / "ranking.csv").read_text() == "clip,score\nclip-01,\nclip-02,\nclip-03,\nclip-04,\n"
+    assert "4 clips wait in" in resume(300)
     with av.open(folder / "clip-04.mp4") as video:
         frames = [frame.to_ndarray(format="gray") for frame in video.decode()]
     cosine, sine, _ = load(folder / "clips.pt")["round"]["clips"]["clip-04"]["observations"][0]
@@ -27,15 +28,15 @@ def test_answers_are_taken_as_they_come_and_outlive_their_file(tmp_path, command
     assert len(frames) == 3 and (-down * cosine - right * sine) / np.hypot(down, right) > 0.98
 
     (folder / "ranking.csv").write_text("clip;score\nclip-01.mp4;2,5\nclip-02;good\nclip-03;1\nclip-0")
-    output = resume(320, "a", "--trainer.callbacks.queries.labels 4")
+    output = resume(384, "a", "--trainer.callbacks.queries.labels 4")
     assert "line 3: the rank 'good' is not a number" in output and "clips wait in" not in output
     assert labels() == {"clip-01": 2.5, "clip-03": 1}
     assert summary(tmp_path / "a")["reward_revision"] == 1
 
     (folder / "ranking.csv").write_bytes(b"\xff\x00clip")
-    assert "needs a header row" in resume(384)
+    assert "needs a header row" in resume(448)
     (folder / "ranking.csv").write_text("clip,score\nclip-03,7\nclip-04,0\n")
-    resume(448, "a", "--run.dir b")
+    resume(512, "a", "--run.dir b")
     assert labels("b") == {"clip-01": 2.5, "clip-03": 7, "clip-04": 0}
     assert summary(tmp_path / "b")["reward_labels"] == 3
 

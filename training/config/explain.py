@@ -17,6 +17,9 @@ def settings_of(owner: type) -> dict[str, inspect.Parameter]:
 
 def explain(report: str, known_keys: Iterable[str]) -> str:
     """Name the setting at fault, and the nearest real one or the values that it takes."""
+    ours = report.partition("- Problem with given class_path 'lightning.Callback'")[0]
+    if "Problem with given class_path" in ours:  # the parser then tries a callback's flag on the base class
+        report = ours
     path = re.findall(r'Parser key "([^"]+)"', report)
     if flag := re.search(r"unrecognized arguments: (\S+)", report):
         return unknown_setting("", flag[1].lstrip("-").partition("=")[0], known_keys)

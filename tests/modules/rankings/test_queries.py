@@ -75,6 +75,11 @@ def test_a_teacher_of_the_users_own_may_answer_late(tmp_path, command):
     ]
 
 
+def test_a_teacher_that_cannot_be_found_is_named(refusal):
+    message = refusal("fit --config trex/pendulum --trainer.callbacks.teacher nowhere.Coach")
+    assert "trainer.callbacks.teacher cannot be nowhere.Coach: No module named 'nowhere'" in message
+
+
 def test_clips_that_end_early_teach_that_staying_alive_pays(tmp_path):
     flags = "--data.env_id CartPole-v1 --data.env_kwargs.max_episode_steps 100 --run.total_steps 64"
     queries = {"labels": 20, "per_round": 20, "clip_steps": 20, "updates_per_label": 5}
