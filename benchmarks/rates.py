@@ -1,6 +1,7 @@
 """What an option does to the env steps/s: `python benchmarks/rates.py OPTION`, on a quiet machine."""
 
 import argparse
+import multiprocessing
 import subprocess
 import sys
 import tempfile
@@ -12,8 +13,14 @@ SHARED = "--model.compile true --run.eval_every null --run.eval_episodes 1 --run
 OPTIONS = {
     "two-ranks": ("--config ppo/hopper --run.total_steps 49152", "", "--trainer.devices 2"),
     "h-term": ("--config ppo_h/hopper --run.total_steps 24000", "--model.h_term null", ""),
+    "threads": ("--config ppo_h/half_cheetah --run.total_steps 20000", "", "--run.threads null"),
 }
 """The flags of both runs, of the one without the option, and of the one with it."""
+
+
+def spin() -> None:
+    while True:
+        pass
 
 
 def rate(flags: str) -> float:
@@ -29,7 +36,11 @@ def rate(flags: str) -> float:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("option", choices=OPTIONS)
-    both, *own = OPTIONS[parser.parse_args().option]
+    parser.add_argument("--busy", type=int, default=0, help="processes that compete for the cores meanwhile")
+    options = parser.parse_args()
+    both, *own = OPTIONS[options.option]
+    for _ in range(options.busy):
+        multiprocessing.Process(target=spin, daemon=True).start()
     for _ in range(3):
         off, on = (rate(f"{both} {SHARED} {flags}") for flags in own)
         print(f"without {off:,.0f} env steps/s, with {on:,.0f}: {on / off:.2f} times", flush=True)

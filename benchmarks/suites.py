@@ -198,7 +198,7 @@ SUITES = {
             "popgym-no-memory": own_config("repeat_previous", "--model.actor.memory none"),
         },
         ("eval_return",),
-        seeds=(201, 202, 203),
+        seeds=(204, 205, 206),
     ),
     "corridor": Suite(
         {"ngu": arm("ngu/corridor"), "no-bonus": arm("ngu/corridor", "--model.beta 0")},

@@ -11,6 +11,7 @@ from rollforge.common.config_files import require_readable_configs
 from rollforge.common.errors import RollforgeError, Stopped, log
 from rollforge.common.heap import keep_freed_memory
 from rollforge.common.launch import is_first_process
+from rollforge.common.threads import wait_briefly
 from rollforge.training.console import prepare_console
 
 COMMANDS = {
@@ -84,4 +85,5 @@ def _collect_only_new_objects() -> None:
 def main() -> None:
     gc.disable()  # the libraries' objects are never garbage, and each search through them takes 0.1 s
     keep_freed_memory()
+    wait_briefly()
     sys.exit(run(sys.argv[1:], after_imports=_collect_only_new_objects))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -17,6 +18,8 @@ import rollforge
 from rollforge.cli.main import run
 
 PROBE = "--trainer.callbacks+ probes.Signal"
+FAMILIES = r"^(world|reward)_model/|_exploit$|_explore$|^(info|eval_info|eval_success)/.*"
+"""The parts of metrics' names that `docs/metrics.md` explains once for all."""
 
 
 @pytest.mark.parametrize("algorithm", TINY)
@@ -30,6 +33,9 @@ def test_one_seed_gives_one_result_however_often_it_is_evaluated(tmp_path, algor
     assert_identical(learned(tmp_path / "a"), learned(tmp_path / "b"))
     with pytest.raises(AssertionError):
         assert_identical(learned(tmp_path / "a")[0], learned(tmp_path / "c")[0])
+    if not TINY[algorithm].startswith(f"--config {ROOT}/examples"):
+        logged = {re.sub(FAMILIES, "", name) for row in metrics(tmp_path / "a") for name in row}
+        assert logged - set(re.findall(r"`(\S+)`", (ROOT / "docs/metrics.md").read_text())) <= {""}
 
 
 @pytest.mark.parametrize("algorithm", TINY)

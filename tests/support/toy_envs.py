@@ -91,7 +91,7 @@ class Spaces(gym.Env):
         self.action_space = {
             "shifted": spaces.Discrete(3, start=-1),
             "grid": spaces.MultiDiscrete([[2, 3], [4, 5]]),
-            "vast": spaces.MultiDiscrete([10] * 4),
+            "vast": spaces.MultiDiscrete([10, 5000]),
             "mixed": spaces.Tuple([spaces.Discrete(2), spaces.Box(0, 1)]),
             "text": spaces.Text(5),
         }[actions]

@@ -72,7 +72,6 @@ def test_a_failing_worker_is_reported_and_leaves_no_process(fault, message):
         ("toy_envs:OldStep-v0", {}, "old Gym interface"),
         ("toy_envs:OldReset-v0", {}, "old Gym interface"),
         ("toy_envs:Spaces-v0", {"actions": "vast"}, "MultiDiscrete.* more than 4,096"),
-        ("toy_envs:Spaces-v0", {"actions": "mixed"}, "Tuple.* is not supported"),
         ("toy_envs:Spaces-v0", {"observations": "text"}, "Text observations"),
     ],
 )

@@ -12,7 +12,7 @@ from rollforge.modules.core.compiler import has_compiler
 from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.core.updater import Updater
 
-SLOW_TO_COMPILE = ("sac", "own_networks", "ppo_h", "mbsac", "dex", "xqc", "td3")
+SLOW_TO_COMPILE = ("sac", "own_networks", "ppo_h", "ppo_mixed", "mbsac", "dex", "xqc", "td3")
 needs_compiler = pytest.mark.skipif(not has_compiler(), reason="needs a C++ compiler")
 
 
