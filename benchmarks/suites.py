@@ -194,11 +194,17 @@ SUITES = {
         {
             "pendulum": arm("ppo/pendulum_angle"),
             "pendulum-no-memory": arm("ppo/pendulum_angle", "--model.actor.memory none"),
-            "popgym": own_config("repeat_previous"),
-            "popgym-no-memory": own_config("repeat_previous", "--model.actor.memory none"),
         },
         ("eval_return",),
         seeds=(204, 205, 206),
+    ),
+    "popgym": Suite(
+        {
+            "memory": own_config("repeat_previous"),
+            "no-memory": own_config("repeat_previous", "--model.actor.memory none"),
+        },
+        ("eval_return",),
+        seeds=(201, 202, 203),
     ),
     "corridor": Suite(
         {"ngu": arm("ngu/corridor"), "no-bonus": arm("ngu/corridor", "--model.beta 0")},

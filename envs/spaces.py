@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 from rollforge.envs.base import Array, EnvError, EnvSpec
 from rollforge.envs.groups import Group
+from rollforge.envs.wrappers import layers_of
 
 Space = spaces.Space[Any]
 
@@ -115,8 +116,8 @@ def _group(name: str, leaf: Space) -> Group:
 
 
 def _stack_size(env: gym.Env[Any, Any]) -> int:
-    size = env.stack_size if isinstance(env, gym.wrappers.FrameStackObservation) else 1
-    size = _stack_size(env.env) if size == 1 and isinstance(env, gym.Wrapper) else size
+    stacks = (x.stack_size for x in layers_of(env) if isinstance(x, gym.wrappers.FrameStackObservation))
+    size = next(stacks, 1)
     return 1 if any(spaces.flatdim(leaf) % size for _, leaf in named_leaves(env.observation_space)) else size
 
 

@@ -18,7 +18,7 @@ import rollforge
 from rollforge.cli.main import run
 
 PROBE = "--trainer.callbacks+ probes.Signal"
-FAMILIES = r"^(world|reward)_model/|_exploit$|_explore$|^(info|eval_info|eval_success)/.*"
+FAMILIES = r"^(world|reward)_model/|rollout_error_\d+|_exploit$|_explore$|^(info|eval_info|eval_success)/.*"
 """The parts of metrics' names that `docs/metrics.md` explains once for all."""
 
 
