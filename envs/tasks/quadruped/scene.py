@@ -12,6 +12,7 @@ from rollforge.envs.tasks.model_file import compiled, read_model
 OWN = "rollforge_"
 """Begins the name of whatever is added to a model."""
 _ALL_BITS = 2**31 - 1
+_SKY = (0.78, 0.86, 0.94)
 
 
 def label(element: Any) -> str:
@@ -122,6 +123,9 @@ class Scene:
         spec.add_texture(
             name=f"{OWN}floor", type=mujoco.mjtTexture.mjTEXTURE_2D, width=64, height=64, **squares
         )
+        sky = {"builtin": mujoco.mjtBuiltin.mjBUILTIN_FLAT, "rgb1": _SKY, "rgb2": _SKY}
+        spec.add_texture(name=f"{OWN}sky", type=mujoco.mjtTexture.mjTEXTURE_SKYBOX, width=8, height=8, **sky)
+        spec.visual.headlight.ambient, spec.visual.headlight.diffuse = [0.4] * 3, [0.4] * 3
         material = spec.add_material(name=f"{OWN}floor", texuniform=True, texrepeat=[2, 2])
         material.textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = f"{OWN}floor"
         floor = spec.geom(self._floor)

@@ -34,7 +34,9 @@ def test_fit_and_test_film_episodes_and_training_does_not_notice(tmp_path, comma
     assert not np.array_equal(first, second)
 
 
-@pytest.mark.parametrize("env_id", ["Hopper-v5", "rollforge/Hand-v0", "PongNoFrameskip-v4"])
+@pytest.mark.parametrize(
+    "env_id", ["Hopper-v5", "rollforge/Hand-v0", "rollforge/Quadruped-v0", "PongNoFrameskip-v4"]
+)
 def test_simulators_are_filmed_without_a_display(tmp_path, monkeypatch, env_id):
     if "Pong" not in env_id and not any(map(rendering._works, ("egl", "osmesa"))):
         pytest.skip("needs EGL or OSMesa")
