@@ -2,7 +2,7 @@
 
 Each final policy is scored on 48 episodes, first as in training and then on forward commands of 0.5 to 1 m/s.
 `--robustness` also trains without randomisation, and scores both under a payload and on a slippery floor.
-Run it again to resume: finished runs are only scored.
+Any other flag, written with `=`, goes to `fit`. Run it again to resume: finished runs are only scored.
 """
 
 import argparse
@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from learning import cell, train
+from learning import train
 from suites import Arm
 
 from rollforge.cli.main import run
@@ -31,14 +31,26 @@ BURDENS: dict[str, dict[str, float]] = {
 HARD = {name: FORWARD | {"randomization": PLAIN | changes} for name, changes in BURDENS.items()}
 
 
-def score(folder: Path, settings: dict[str, Any]) -> list[float]:
+def evaluate(folder: Path, settings: dict[str, Any]) -> Any:
     flags = [f"--data.env_kwargs.{name}={json.dumps(value)}" for name, value in settings.items()]
     with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(io.StringIO()):
         if run(["test", f"--ckpt_path={folder}/checkpoints/last.ckpt", f"--run.dir={scratch}", *flags]):
             sys.exit(1)
-        scores = json.loads(Path(scratch, "summary.json").read_text())
-    info = scores["eval_info"]
-    return [info["velocity_error"], 100 * (1 - scores["eval_success"]), 100 * info["foot_lift"]]
+        return json.loads(Path(scratch, "summary.json").read_text())
+
+
+def score(folder: Path, settings: dict[str, Any]) -> list[str]:
+    """Evaluation always has the same starts, so its first second can be played alone and taken away."""
+    whole, start = (evaluate(folder, settings | limit) for limit in ({}, {"max_episode_steps": 50}))
+    error, falls = whole["eval_info"]["velocity_error"], 1 - whole["eval_success"]
+    later = error * whole["eval_length"] - start["eval_info"]["velocity_error"] * start["eval_length"]
+    later /= whole["eval_length"] - start["eval_length"]
+    return [
+        f"{error:.3f}",
+        f"{later:.3f}",
+        f"{100 * falls:.0f}",
+        f"{100 * whole['eval_info']['foot_lift']:.1f}",
+    ]
 
 
 def main() -> None:
@@ -49,7 +61,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/benchmarks/quadruped"))
     options, others = parser.parse_known_args()
     arms = {"": [], "-plain": ["--data.env_kwargs.randomization=null"]} if options.robustness else {"": []}
-    rows = ["| run | scored on | velocity error, m/s | falls, % | foot lift, cm |", "|---" * 5 + "|"]
+    rows = ["| run | scored on | error, m/s | after 1 s | falls, % | foot lift, cm |", "|---" * 6 + "|"]
     for model in options.models or [None]:
         for suffix, own in arms.items():
             name = (model.stem if model else "terrier") + suffix
@@ -59,10 +71,7 @@ def main() -> None:
                 sys.exit(1)
             for test, settings in (HARD if options.robustness else USUAL).items():
                 columns = zip(*(score(folder, settings) for folder in folders.values()), strict=True)
-                cells = (
-                    cell([f"{x:.{digits}f}" for x in c]) for c, digits in zip(columns, (3, 0, 1), strict=True)
-                )
-                rows.append(f"| {' | '.join([name, test, *cells])} |")
+                rows.append(f"| {' | '.join([name, test, *map(' / '.join, columns)])} |")
     print("", *rows, sep="\n")
 
 
