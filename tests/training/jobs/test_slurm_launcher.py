@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import submitit  # noqa: F401  It closes all log handlers. Within a test, absl's would close pytest's stderr.
 from running import ROOT, TINY
 
 from rollforge.training.jobs.launcher import Job
