@@ -36,7 +36,7 @@ trainer:
         weight_penalty: 0.003
         pairs: 6_400
         activation: silu
-        spread_penalty: 0  # the rankings of its own clips keep the policy honest
+        spread_penalty: 0  # the teacher's rankings guard against exploitation
         teacher: TrueReturnTeacher
         queries:
           labels: 300
