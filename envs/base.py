@@ -89,9 +89,15 @@ class EnvSpec:
         """The groups that hold the action mask, if it is part of the observation."""
         return [x for x in self.groups if self.action_mask == "observation" and x.is_named("action_mask")]
 
+    @property
+    def observed_mask_size(self) -> int:
+        """The length of the observation's action mask. Of a stack of masks, only the newest counts."""
+        sizes, options = [x.size for x in self.groups if x.is_named("action_mask")], sum(self.action_choices)
+        return options if sizes == [self.image_stack * options] else sum(sizes)
+
     def mask_in(self, observation: Values) -> Values:
-        first, last = (self._places[self.mask_groups[end].name] for end in (0, -1))
-        mask: Values = observation[..., first.start : last.stop] != 0
+        end = self._places[self.mask_groups[-1].name].stop
+        mask: Values = observation[..., end - self.observed_mask_size : end] != 0
         return mask
 
     @property

@@ -8,25 +8,34 @@ import gymnasium as gym
 import numpy as np
 
 from rollforge.envs.base import Array, EnvError, EnvSpec, MaskSource
+from rollforge.envs.spaces import Space
 
 
-def flat_mask(mask: Any) -> Array:
-    """Gymnasium's own masks of a `MultiDiscrete`, `Dict` or `Tuple` are nested, with None for a `Box`."""
+def _parts(mask: Any, space: Space | None) -> list[tuple[Any, Space | None]]:
+    """Return a nested mask's parts with their spaces, in the order of the space, which may sort its keys."""
     if isinstance(mask, Mapping):
-        mask = list(mask.values())
-    if mask is None or (isinstance(mask, list | tuple) and not all(map(np.isscalar, mask))):
-        return np.concatenate([np.zeros(0, bool), *map(flat_mask, mask or ())])
+        known = space.spaces if isinstance(space, gym.spaces.Dict) else {}
+        keys = [key for key in {**known, **mask} if key in mask]
+        return [(mask[key], known.get(key)) for key in keys if key in known or not str(key).startswith("_")]
+    spaces = dict(enumerate(space.spaces)) if isinstance(space, gym.spaces.Tuple) else {}
+    return [(part, spaces.get(place)) for place, part in enumerate(mask or ())]
+
+
+def flat_mask(mask: Any, space: Space | None = None) -> Array:
+    """Gymnasium's own masks of a `MultiDiscrete`, `Dict` or `Tuple` are nested, with None for a `Box`."""
+    nested = isinstance(mask, list | tuple) and not all(map(np.isscalar, mask))
+    if nested or mask is None or isinstance(mask, Mapping):
+        return np.concatenate([np.zeros(0, bool), *(flat_mask(*part) for part in _parts(mask, space))])
     return np.asarray(mask).ravel().astype(bool)
 
 
-def batch_masks(masks: Any, count: int) -> Array:
+def batch_masks(masks: Any, count: int, space: Space | None = None) -> Array:
     """Return [count, options], from an array, a dict or tuple of parts, or a list of rows."""
-    if isinstance(masks, Mapping):
-        masks = tuple(part for key, part in masks.items() if not str(key).startswith("_"))
-    if isinstance(masks, tuple):
-        return np.concatenate([batch_masks(part, count) for part in masks if part is not None], axis=1)
+    if isinstance(masks, Mapping | tuple):
+        parts = [batch_masks(part, count, own) for part, own in _parts(masks, space) if part is not None]
+        return np.concatenate(parts, axis=1)
     if isinstance(masks, list) or masks.dtype == object:
-        rows = [flat_mask(each) for each in masks]
+        rows = [flat_mask(each, space) for each in masks]
         size = max(map(len, rows))
         return np.array([row if len(row) else np.ones(size, bool) for row in rows]).reshape(count, size)
     return np.asarray(masks).astype(bool).reshape(count, -1)
@@ -42,13 +51,14 @@ def _given(env: gym.Env[Any, Any], info: Mapping[str, Any], source: MaskSource) 
 def masks_of(env: gym.Env[Any, Any], info: Mapping[str, Any]) -> dict[MaskSource, Array]:
     """Return each mask that an env has just after a reset, which returned `info`."""
     sources: tuple[MaskSource, ...] = ("info", "method")
-    return {source: mask for source in sources if len(mask := flat_mask(_given(env, info, source)))}
+    masks = {source: flat_mask(_given(env, info, source), env.action_space) for source in sources}
+    return {source: mask for source, mask in masks.items() if len(mask)}
 
 
 def read_mask(env: gym.Env[Any, Any], info: Mapping[str, Any], source: MaskSource, size: int) -> Array:
     """Return the options that are allowed now. A step whose `info` has no mask allows all."""
     given = _given(env, info, source)
-    mask = np.ones(size, bool) if given is None else flat_mask(given)
+    mask = np.ones(size, bool) if given is None else flat_mask(given, env.action_space)
     if len(mask) != size:
         raise EnvError(f"the action mask has {len(mask)} entries, but the actions have {size} options")
     return mask

@@ -58,7 +58,7 @@ class TrainedPolicy:
             given = spec.mask_in(observation)
         elif given is None:
             warnings.warn("this policy was trained with action masks: pass action_mask to act", stacklevel=3)
-        mask = flat_mask(np.ones(size) if given is None else given)[None]
+        mask = flat_mask(np.ones(size) if given is None else given, self._factory.spaces[1])[None]
         require(mask.size == size, f"action_mask must have {size} entries, but has {mask.size}")
         require_an_option(mask, spec)
         return {"action_mask": mask}

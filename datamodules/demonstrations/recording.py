@@ -27,7 +27,11 @@ class _Disturbed:
             return generator.integers(spec.action_size, size=like.shape)
         low, high = np.where(spec.bounded, spec.action_low, 0), np.where(spec.bounded, spec.action_high, 0)
         unbounded = (like + generator.standard_normal(like.shape)).clip(spec.action_low, spec.action_high)
-        return np.where(spec.bounded, generator.uniform(low, high, like.shape), unbounded)
+        action = np.where(spec.bounded, generator.uniform(low, high, like.shape), unbounded)
+        if spec.mixed:
+            chosen = action[:, spec.continuous_size :]
+            chosen[:] = generator.integers(spec.action_choices, size=chosen.shape)
+        return action
 
     def act(self, inputs: Arrays, memory: Arrays, explore: bool) -> Arrays:
         action = self._policy.act(inputs, memory, explore)["env_action"].copy()

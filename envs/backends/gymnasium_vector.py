@@ -202,7 +202,8 @@ class GymnasiumVectorEnvs(HeldBatch):
     def _mask(self, source: MaskSource, info: Mapping[str, Any]) -> Array:
         """An env that gives no mask allows all."""
         given, size = self._given_masks(source, info), sum(self.spec.action_choices)
-        masks = np.ones((self.num_envs, size), bool) if given is None else batch_masks(given, self.num_envs)
+        given = np.ones((self.num_envs, size), bool) if given is None else given
+        masks = batch_masks(given, self.num_envs, self.spaces[1])
         if masks.shape[1] != size:
             raise FieldError(f"gave an action mask of {masks.shape[1]} entries, for {size} options")
         reported = info.get("_action_mask", True) if source == "info" else True
@@ -212,7 +213,8 @@ class GymnasiumVectorEnvs(HeldBatch):
         sources: tuple[MaskSource, ...] = ("info", "method")
         with self._calling("at its first reset"):
             given = {source: self._given_masks(source, self._info) for source in sources}
-            return {name: batch_masks(x, self.num_envs) for name, x in given.items() if x is not None}
+            count, space = self.num_envs, self.spaces[1]
+            return {name: batch_masks(x, count, space) for name, x in given.items() if x is not None}
 
     def action_masks(self, source: MaskSource) -> Array:
         if self._masks is None or source != self._source:

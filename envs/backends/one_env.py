@@ -177,7 +177,7 @@ class RecordedEnv:
             with blaming(self._who("when it was saved")):
                 state["layers"] = self._layers.state_dict()
             state["now"] = to_plain([self.observation, random_state(self._np_random()), self._streams.states])
-            state["mask"] = flat_mask(self.info.get("action_mask")).tolist()
+            state["mask"] = flat_mask(self.info.get("action_mask"), self._action_space).tolist()
         return state
 
     def load_state_dict(self, state: dict[str, Any]) -> bool:

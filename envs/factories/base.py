@@ -74,7 +74,7 @@ class EnvFactory:
     @property
     def offered_masks(self) -> dict[MaskSource, int]:
         """The length of each action mask that the env has, the preferred source first."""
-        size = sum(group.size for group in self.spec.groups if group.is_named("action_mask"))
+        size = self.spec.observed_mask_size
         return {**({"observation": size} if size else {}), **self.masks_beside_observation}
 
     def flatten(self, observation: Any) -> Array:

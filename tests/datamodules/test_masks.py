@@ -100,6 +100,28 @@ def test_gymnasiums_nested_masks():
     assert flat_mask(mask).tolist() == [False, True, True, False, False]
 
 
+@pytest.mark.parametrize("flags", ["", "--data.env_kwargs.vectorization_mode sync"])
+def test_a_dict_of_masks_is_read_by_its_keys(tmp_path, flags):
+    fit(tmp_path, TINY["ppo"], "--data.env_id odd_envs:Turret-v0 --run.total_steps 64", flags)
+    policy, env = rollforge.load_policy(last(tmp_path), ["odd_envs"]), gym.make("odd_envs:Turret-v0")
+    for seed in range(5):
+        seen, info = env.reset(seed=seed)
+        assert policy.act(seen, **info) == env.action_space.sample(info["action_mask"])
+
+
+def test_the_newest_of_a_stack_of_masks_counts(tmp_path):
+    wrappers = [{"wrapper": "gymnasium.wrappers.FrameStackObservation", "stack_size": 3}]
+    fit(tmp_path, TINY["ppo"], GAME, "observation --run.total_steps 64 --data.wrappers", wrappers)
+    policy = rollforge.load_policy(last(tmp_path))
+    env = gym.wrappers.FrameStackObservation(gym.make("rollforge/TicTacToe-v0", mask="observation"), 3)
+    for seed in range(5):
+        (seen, _), ended = env.reset(seed=seed), False
+        while not ended:
+            action = policy.act(seen)
+            assert seen["action_mask"][-1, action]
+            seen, _, ended, *_ = env.step(action)
+
+
 def test_what_is_said_of_masks(command, refusal):
     assert "Only the actions that info['action_mask'] allows" in command("check", GAME, "info")
     line = f"fit {TINY['example']} --data.env_id Taxi-v4 --run.total_steps 20 --run.dir a"

@@ -76,6 +76,43 @@ class Trap(gym.Env):
         return np.full(1, self.t, "f"), 1.0, False, False, {}
 
 
+class Turret(gym.Env):
+    """Its mask is a dict whose keys are in another order than those of its action space."""
+
+    observation_space = spaces.Box(0, 1, (1,))
+    action_space = spaces.Dict([("fire", spaces.Discrete(2)), ("move", spaces.Discrete(3))])
+
+    def observe(self):
+        self.mask = {
+            key: np.eye(size, dtype=np.int8)[self.np_random.integers(size)]
+            for key, size in (("move", 3), ("fire", 2))
+        }
+        return np.zeros(1, "f"), {"action_mask": self.mask}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.observe()
+
+    def step(self, action):
+        assert action == self.action_space.sample(self.mask)
+        observation, info = self.observe()
+        return observation, 0.0, False, False, info
+
+
+class Mixed(gym.Env):
+    """It pays the option that was chosen."""
+
+    observation_space = spaces.Box(0, 1, (1,))
+    action_space = spaces.Tuple([spaces.Box(0, 1, (1,)), spaces.Discrete(3)])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.zeros(1, "f"), {}
+
+    def step(self, action):
+        return np.zeros(1, "f"), float(action[1]), False, False, {}
+
+
 class SeenGoal(Reach):
     """A goal env with a camera, all of whose pixels tell the step."""
 
@@ -95,4 +132,6 @@ class SeenGoal(Reach):
 gym.register("Gripper-v0", Gripper, max_episode_steps=7)
 gym.register("Board-v0", Board)
 gym.register("Trap-v0", Trap, max_episode_steps=3)
+gym.register("Turret-v0", Turret, max_episode_steps=5)
+gym.register("Mixed-v0", Mixed, max_episode_steps=600)
 gym.register("SeenGoal-v0", SeenGoal, max_episode_steps=4)
