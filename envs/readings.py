@@ -35,6 +35,13 @@ def _looks_like_image(shape: tuple[int, ...]) -> bool:
     return 2 <= len(shape) <= 4 and min(sides) >= least
 
 
+def _guess_channels_last(shape: tuple[int, ...]) -> bool:
+    """A square board may have more planes than its side has cells, as chess's (8, 8, 111) has."""
+    first, middle, last = (0, *shape)[-3:]
+    square = len(shape) > 2 and middle >= MIN_IMAGE_SIDE and (first == middle) != (middle == last)
+    return first == middle if square else channels_last(shape)
+
+
 def _channels_first(count: int, last: bool) -> list[int]:
     axes = list(range(count))
     return [*axes[:-3], axes[-1], *axes[-3:-1]] if last and count > 2 else axes
@@ -55,8 +62,8 @@ def _checked(name: str, setting: bool | Mapping[str, Any]) -> Mapping[str, Any]:
 
 def _as_image(group: Group, shape: tuple[int, ...], given: Mapping[str, Any]) -> Group:
     require(2 <= len(shape) <= 4, f"{group.name} has the shape {list(shape)}, and an image has 2 to 4 axes")
-    guess = channels_last(shape)
-    stored = _channels_first(len(shape), guess and group.dtype == "uint8")  # as the flat vector has it
+    guess = _guess_channels_last(shape)
+    stored = _channels_first(len(shape), channels_last(shape) and group.dtype == "uint8")  # in the vector
     wanted = _channels_first(len(shape), given["channels"] == "last" if "channels" in given else guess)
     *channels, height, width = (shape[axis] for axis in wanted)
     bounded = -1e30 < group.low < group.high < 1e30
