@@ -37,6 +37,7 @@ def test_learns_the_point_mass_where_its_controls_do_not(tmp_path):
         demos = from_files(write_point_demos(tmp_path / f"demos{seed}", seed))
         for arm, scores in returns.items():
             settings = read_config("trex/point_mass")["trainer"]["callbacks"][0]["init_args"]
+            settings |= {"spread_penalty": 0}  # it draws a policy to the demonstrations, whatever their ranks
             settings |= {"pairs": 64} if "Constant" in arm else {}
             callbacks = ["--trainer.callbacks", [{"class_path": arm, "init_args": settings}], *demos]
             fit(
