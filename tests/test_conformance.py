@@ -20,6 +20,8 @@ from rollforge.cli.main import run
 PROBE = "--trainer.callbacks+ probes.Signal"
 FAMILIES = r"^(world|reward)_model/|rollout_error_\d+|_exploit$|_explore$|^(info|eval_info|eval_success)/.*"
 """The parts of metrics' names that `docs/metrics.md` explains once for all."""
+SYNCHRONISED_AS_OTHERS = {"ppo", "sac", "r2d2", "ppo_rnd", "her", "her_sac", "her_xqc", "td3", "example"}
+"""Other entries have all their parts, so only the slow tests run these on two nodes."""
 
 
 @pytest.mark.parametrize("algorithm", TINY)
@@ -91,11 +93,12 @@ def test_a_loaded_policy_earns_in_a_plain_env_what_was_logged(tmp_path, algorith
 
 
 @pytest.fixture(scope="module")
-def two_nodes(tmp_path_factory):
-    """Two processes, as a cluster would start them, that run every algorithm whole, and with a stop."""
+def two_nodes(tmp_path_factory, request):
+    """Two processes, as a cluster would start them, that run each chosen algorithm whole and with a stop."""
     folder, jobs = tmp_path_factory.mktemp("nodes"), []
-    for name, flags in TINY.items():
-        line = f"fit {flags} {PROBE} --trainer.callbacks+ probes.DumpRank --trainer.num_nodes 2"
+    tests = [each for each in request.session.items if "two_nodes" in each.fixturenames]
+    for name in (each.callspec.params["algorithm"] for each in tests):
+        line = f"fit {TINY[name]} {PROBE} --trainer.callbacks+ probes.DumpRank --trainer.num_nodes 2"
         line += " --run.total_steps 260 --run.resume auto --run.dir"
         for run_name, stop in (("whole", "NONE:0:-1"), ("cut", "SIGTERM:100:1"), ("cut", "NONE:0:-1")):
             dump = folder / f"{name}-{run_name}-dump"
@@ -117,7 +120,9 @@ def two_nodes(tmp_path_factory):
 
 
 @pytest.mark.xdist_group("ranks")
-@pytest.mark.parametrize("algorithm", TINY)
+@pytest.mark.parametrize(
+    "algorithm", [pytest.param(x, marks=[pytest.mark.slow] * (x in SYNCHRONISED_AS_OTHERS)) for x in TINY]
+)
 def test_two_nodes_see_different_data_stay_identical_and_resume_exactly(two_nodes, algorithm):
     whole, cut = (
         [load(two_nodes / f"{algorithm}-{name}-dump/rank{rank}.pt") for rank in (0, 1)]

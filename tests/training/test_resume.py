@@ -9,7 +9,7 @@ from rollforge.common.errors import require
 PROBE = "--trainer.callbacks+ probes.Signal"
 
 
-@pytest.mark.parametrize("task", ["Hopper-v5", "Ant-v5"])
+@pytest.mark.parametrize("task", ["Hopper-v5", pytest.param("Ant-v5", marks=pytest.mark.slow)])
 def test_a_killed_run_resumed_in_a_new_process_ends_bit_for_bit_the_same(tmp_path, task):
     flags = [
         f"--config ppo/hopper --data.env_id {task} {TINY_PPO} {PROBE} --run.total_steps 1024",
