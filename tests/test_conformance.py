@@ -109,6 +109,7 @@ def two_nodes(tmp_path_factory, request):
             jobs.append([words(line, folder / f"{name}-{run_name}"), variables])
     (folder / "jobs.json").write_text(json.dumps(jobs))
     shared = os.environ | {"MASTER_ADDR": "127.0.0.1", "LOCAL_RANK": "0", "WORLD_SIZE": "2"}
+    shared["PYTHONPATH"] = str(ROOT / "examples")
     command = [sys.executable, ROOT / "tests/support/node.py", folder / "jobs.json"]
     nodes = [subprocess.Popen(command, env=shared | {"NODE_RANK": rank}) for rank in "01"]
     try:
