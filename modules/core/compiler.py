@@ -6,6 +6,7 @@ AOTInductor, and cached on disk under a hash of the trace. Unlike `torch.compile
 """
 
 import contextlib
+import ctypes
 import functools
 import hashlib
 import os
@@ -14,7 +15,7 @@ import shutil
 import signal
 import subprocess
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import torch
@@ -26,6 +27,7 @@ from torch.fx.graph import CodeGen
 
 from rollforge.common.devices import CPU
 from rollforge.common.errors import log
+from rollforge.modules.core import products
 from rollforge.modules.core.trial_steps import (
     HIDDEN_TENSOR,
     RANDOM_NUMBERS,
@@ -35,8 +37,15 @@ from rollforge.modules.core.trial_steps import (
     trial,
 )
 
-_INDUCTOR_OPTIONS = {"cpp.use_decompose_tanh": True, "aot_inductor.compile_wrapper_opt_level": "O1"}
-_NARROW = 16
+_INDUCTOR_OPTIONS = {
+    "cpp.use_decompose_tanh": True,
+    # The rest halve the time to build. A run builds too few libraries to repay precompiled headers,
+    # the wrapper only passes tensors on, and a compiler that lacks an instruction fails the build anyway.
+    "aot_inductor.precompile_headers": False,
+    "aot_inductor.compile_wrapper_opt_level": "O0",
+    "aot_inductor.enable_line_tables": False,
+    "cpp.vec_isa_ok": True,
+}
 
 
 def _compiler() -> str | None:
@@ -67,7 +76,7 @@ def compile_graph(name: str, step: Graph, state: list[Tensor], arguments: list[T
         traced = make_fx(lambda *inputs: step(list(inputs[len(state) :])))(*state, *arguments)
     _check_self_contained(traced)
     inputs = _drop_unused(traced, state)
-    _turn_narrow_products(traced)
+    products.speed_up_products(traced.graph)
     traced.recompile()
     library = _load_library(name, traced, inputs + arguments)
     return lambda tensors: library(inputs + tensors)
@@ -85,21 +94,6 @@ def _drop_unused(traced: GraphModule, state: list[Tensor]) -> list[Tensor]:
     return used
 
 
-def _turn_narrow_products(traced: GraphModule) -> None:
-    """Compute a product with few columns as its transpose, which MKL does two to four times faster."""
-    graph, aten = traced.graph, torch.ops.aten
-    for node in list(graph.nodes):
-        if node.target in (aten.mm.default, aten.bmm.default):
-            rows, columns = node.meta["val"].shape[-2:]
-            if 1 < columns < _NARROW < rows:
-                with graph.inserting_before(node):
-                    left, right = (graph.call_function(aten.transpose.int, (x, -1, -2)) for x in node.args)
-                    product = graph.call_function(node.target, (right, left))
-                    turned = graph.call_function(aten.transpose.int, (product, -1, -2))
-                    node.replace_all_uses_with(graph.call_function(aten.contiguous.default, (turned,)))
-                graph.erase_node(node)
-
-
 def _check_self_contained(traced: GraphModule) -> None:
     for node in traced.graph.nodes:
         if node.op == "get_attr" and any("lift_fresh" not in str(user.target) for user in node.users):
@@ -108,43 +102,51 @@ def _check_self_contained(traced: GraphModule) -> None:
             raise CompileError(RANDOM_NUMBERS)
 
 
-def _fingerprint(traced: GraphModule, inputs: list[Tensor]) -> str:
+def _cached(contents: object, suffix: str, build: Callable[[Path], None]) -> Path:
+    """Return the file that `build` writes, which is built once for these contents and this machine."""
     cpuinfo = Path("/proc/cpuinfo")  # libraries are built for this processor, and caches may be shared
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
-    parts = [
-        traced.code,
-        [getattr(traced, node.target).tolist() for node in traced.graph.nodes if node.op == "get_attr"],
-        [(tensor.shape, tensor.stride(), tensor.dtype) for tensor in inputs],
-        (torch.__version__, torch.get_num_threads(), _INDUCTOR_OPTIONS),
-        (_version_of(_compiler()), platform.libc_ver()),
-        next((line for line in lines if line.startswith(("flags", "Features"))), platform.processor()),
-    ]
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+    processor = next((line for line in lines if line.startswith(("flags", "Features"))), platform.processor())
+    parts = (contents, torch.__version__, _version_of(_compiler()), platform.libc_ver(), processor)
+    path = cache_folder() / f"{hashlib.sha256(repr(parts).encode()).hexdigest()[:32]}{suffix}"
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(path.with_suffix(".lock")):  # ranks and sweeps ask for one graph at once
+            if not path.exists():
+                with _undisturbed():
+                    build(partial := path.with_suffix(f".partial{suffix}"))
+                partial.replace(path)
+    return path
 
 
 def _load_library(name: str, traced: GraphModule, inputs: list[Tensor]) -> Graph:
-    path = cache_folder() / f"{_fingerprint(traced, inputs)}.pt2"
+    contents = [
+        traced.code,
+        [getattr(traced, node.target).tolist() for node in traced.graph.nodes if node.op == "get_attr"],
+        [(tensor.shape, tensor.stride(), tensor.dtype) for tensor in inputs],
+        (torch.get_num_threads(), _INDUCTOR_OPTIONS),
+    ]
+    path = cache_folder()
     try:
-        if not path.exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(path.with_suffix(".lock")):  # ranks and sweeps ask for one graph at once
-                if not path.exists():
-                    log.info(f"Compiling the {name}. This takes up to a minute, once; later runs reuse it.")
-                    _build(traced, inputs, path)
+        if products.has_kernel():
+            build = functools.partial(products.build_kernel, str(_compiler()))
+            path = _cached(products.SOURCE.read_text(), ".so", build)
+            ctypes.CDLL(path, ctypes.RTLD_GLOBAL)  # where the step's library will find it
+        path = _cached(contents, ".pt2", functools.partial(_build, name, traced, inputs))
         loader = torch._C._aoti.AOTIModelPackageLoader(str(path), "model", True, 1, -1)
     except Exception as error:
         raise CompileError(f"{first_line(error)} ({path})") from error
     return loader.run  # type: ignore[no-any-return, unused-ignore]
 
 
-def _build(traced: GraphModule, inputs: list[Tensor], path: Path) -> None:
+def _build(name: str, traced: GraphModule, inputs: list[Tensor], path: Path) -> None:
     from torch._inductor import aoti_compile_and_package
 
-    partial = path.with_suffix(".partial.pt2")
-    with _undisturbed(), torch.no_grad(), torch.autocast("cpu", enabled=False):  # casts are in the trace
+    log.info(f"Compiling the {name}. This takes up to a minute, once; later runs reuse it.")
+    options = _INDUCTOR_OPTIONS | {"aot_inductor.custom_ops_to_c_shims": products.DECLARATIONS}
+    with torch.no_grad(), torch.autocast("cpu", enabled=False):  # casts are in the trace
         program = torch.export.export(traced, tuple(inputs))
-        aoti_compile_and_package(program, package_path=str(partial), inductor_configs=dict(_INDUCTOR_OPTIONS))
-    partial.replace(path)
+        aoti_compile_and_package(program, package_path=str(path), inductor_configs=options)
 
 
 @contextlib.contextmanager
