@@ -15,6 +15,10 @@ gym.register("rollforge/TicTacToe-v0", "rollforge.envs.tasks.spaces:TicTacToe")
 gym.register("rollforge/PendulumAngle-v0", "rollforge.envs.tasks.spaces:PendulumAngle", max_episode_steps=200)
 gym.register("rollforge/Reach-v0", "rollforge.envs.tasks.small:Reach", max_episode_steps=20)
 gym.register("rollforge/Hand-v0", ROTATION_ENV, max_episode_steps=100, kwargs={"kind": "hand"})
+gym.register("rollforge/Bars-v0", ROTATION_ENV, max_episode_steps=40, kwargs={"kind": "bars"})
+gym.register(
+    "rollforge/MeasuredBars-v0", ROTATION_ENV, max_episode_steps=40, kwargs={"kind": "measured bars"}
+)
 gym.register("rollforge/Spin-v0", ROTATION_ENV, max_episode_steps=20, kwargs={"kind": "spin"})
 gym.register("rollforge/RandomPoses-v0", ROTATION_ENV, max_episode_steps=1, kwargs={"kind": "poses"})
 gym.register(

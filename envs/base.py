@@ -64,6 +64,8 @@ class EnvSpec:
     """Whether the policy makes each of several choices by itself."""
     action_mask: MaskSource | None = None
     """Where the env says which options are allowed."""
+    pose_group: str = "achieved_goal"
+    """The group that ends in an object's orientation, as far as a policy may know it."""
 
     def __post_init__(self) -> None:
         if not self.groups:

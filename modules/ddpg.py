@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import torch
 from tensordict import TensorDict
@@ -23,11 +23,11 @@ from rollforge.modules.core.off_policy import OffPolicyAlgorithm, move_target, r
 from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.losses.returns import td_target
 from rollforge.modules.networks.encoder import unread_groups
+from rollforge.modules.networks.goal_inputs import clouds_of
 from rollforge.modules.networks.goal_networks import FusedNetwork, GoalNormalizer
 from rollforge.modules.networks.point_cloud import PointCloud
-from rollforge.modules.networks.pointnet import PointNet, posed_clouds
+from rollforge.modules.networks.pointnet import PointNet
 from rollforge.modules.networks.settings import NetworkSettings, actor_and_critic, require_no_memory
-from rollforge.modules.stages.pointnet import PointNetStage
 
 
 class DDPG(OffPolicyAlgorithm):
@@ -158,10 +158,6 @@ class DDPG(OffPolicyAlgorithm):
 
     def build(self, spec: EnvSpec) -> None:
         require_bounded_actions(spec, "DDPG")
-        require(
-            spec.goal_size >= 4 or not (self.align_quaternions or self.goal_as_turn),
-            "align_quaternions and goal_as_turn need goals that end in a quaternion",
-        )
         limits = self.observation_limit, self.normalized_limit
         self.normalizer = GoalNormalizer(spec, *limits, self.align_quaternions, self.goal_as_turn)
         groups, cloud, actions = self.normalizer.groups, self.point_cloud, spec.action_size
@@ -178,14 +174,6 @@ class DDPG(OffPolicyAlgorithm):
         self.target_actor = self.make_target(self.actor)
         self.target_critic = self.make_target(self.critic)
 
-    def earlier_stages(self) -> list[PointNetStage]:
-        return [PointNetStage(self.point_cloud, self.load_encoder)] if self.point_cloud else []
-
-    def load_encoder(self, state: dict[str, Any]) -> None:
-        for module in self.modules():
-            if isinstance(module, PointNet):
-                module.load_state_dict(state)
-
     def configure_optimizers(self) -> list[Adam]:
         self.actor_optimizer = Adam(self.actor.parameters(), self.learning_rate)
         self.critic_optimizer = Adam(self.critic.parameters(), self.critic_learning_rate)
@@ -200,10 +188,7 @@ class DDPG(OffPolicyAlgorithm):
         surfaces = (
             self.surfaces[:, : self.point_cloud.num_points] if points is None else self.surfaces[:, points]
         )
-        current, goal, task = (
-            self.spec.group(observation, name) for name in ("achieved_goal", "desired_goal", "task")
-        )
-        clouds = posed_clouds(surfaces[task[:, 0].long()], current[:, -4:], goal[:, -4:])
+        clouds = clouds_of(self.spec, observation, surfaces, self.point_cloud.unit)
         if not self.encoder:
             return clouds
         return self.encoder.forward(clouds) if points is None else self.encoder.in_blocks(clouds)

@@ -32,6 +32,10 @@ class MBSAC(SAC):
         """
         super().__init__(**kwargs)
         require(self.n_step == 1, "n_step does not apply to MBSAC, whose returns follow the model's horizon")
+        require(
+            not (self.goal_as_turn or self.point_cloud),
+            "goal_as_turn and point_cloud do not apply to MBSAC, whose model predicts raw observations",
+        )
         require_fraction(return_lambda=return_lambda)
         self.return_lambda, self.critic_targets = return_lambda, critic_targets
 

@@ -29,7 +29,7 @@ POSES = "rollforge/RandomPoses-v0"
 class PointNetPretraining(Algorithm):
     """Supervised learning, where one env step of `rollforge/RandomPoses-v0` is one sample."""
 
-    fixed_settings = ("feature_size",)
+    fixed_settings = ("feature_size", "unit")
     compiles_update = "gpu"  # a CPU spends all of its time on arithmetic
     surfaces: Tensor
 
@@ -43,6 +43,7 @@ class PointNetPretraining(Algorithm):
         num_points: int = 128,
         feature_size: int = 512,
         compile: bool | Literal["auto"] = "auto",
+        unit: float | None = None,
     ) -> None:
         """
         Args:
@@ -50,19 +51,21 @@ class PointNetPretraining(Algorithm):
             halve_every: Samples after which the rate halves. Null keeps it constant.
             batch_size: Samples in a gradient step, on each rank.
             class_weight: Weight of the object's class in the loss. The rotation has the rest.
-            jitter: Standard deviation of the noise on each point, where a cloud's radius is 1.
+            jitter: Standard deviation of the noise on each point, in the cloud's own units.
             num_points: Points in a cloud.
             feature_size: The PointNet's outputs.
             compile: Capture the gradient step on a GPU. `auto` does so on runs long enough to repay it.
+            unit: The length, in metres, that is 1 in a cloud. Null scales each cloud to a radius of 1.
         """
         super().__init__(compile)
         require_positive(learning_rate=learning_rate, halve_every=halve_every, feature_size=feature_size)
         require(min(batch_size, num_points) > 1, "batch_size and num_points must be at least 2")
+        require_positive(unit=unit)
         require_fraction(class_weight=class_weight)
         require_non_negative(jitter=jitter)
         self.learning_rate, self.halve_every, self.batch_size = learning_rate, halve_every, batch_size
         self.class_weight, self.jitter = class_weight, jitter
-        self.num_points, self.feature_size = num_points, feature_size
+        self.num_points, self.feature_size, self.unit = num_points, feature_size, unit
 
     def check(self, data: RolloutDataModule) -> None:
         require(data.env_id == POSES, f"pre-training needs data.env_id {POSES}")
@@ -100,7 +103,7 @@ class PointNetPretraining(Algorithm):
         points = torch.randint(
             self.surfaces.shape[1], (len(task), self.num_points), **drawn_on(self.device, generator)
         )
-        return posed_clouds(self.surfaces[task[:, None], points], first, second)
+        return posed_clouds(self.surfaces[task[:, None], points], first, second, self.unit)
 
     def learn(self, chunk: TensorDict) -> None:
         halvings = self.data.steps_before_chunk // self.halve_every if self.halve_every else 0

@@ -19,6 +19,7 @@ from rollforge.modules.losses.returns import td_target
 from rollforge.modules.networks.builder import build_network
 from rollforge.modules.networks.encoder import unread_groups
 from rollforge.modules.networks.normalizer import ObservationNormalizer, observation_normalizer
+from rollforge.modules.networks.point_cloud import PointCloud
 from rollforge.modules.networks.settings import NetworkSettings, actor_and_critic, require_no_memory
 from rollforge.modules.networks.squashed import SquashedActor, from_gaussian
 
@@ -27,8 +28,20 @@ class SAC(OffPolicyAlgorithm):
     """Off-policy learning of a maximum-entropy policy, for bounded continuous actions."""
 
     abilities = frozenset(["float images"])
-    initial_settings: ClassVar[dict[str, str | None]] = {"temperature": "log_temperature"}
-    fixed_settings = ("hidden_sizes", "layer_norm", "normalize_observations", "actor", "critic")
+    initial_settings: ClassVar[dict[str, str | None]] = {
+        "temperature": "log_temperature",
+        "point_cloud.encoder": None,
+        "point_cloud.pretraining": None,
+    }
+    fixed_settings = (
+        "hidden_sizes",
+        "layer_norm",
+        "normalize_observations",
+        "actor",
+        "critic",
+        "goal_as_turn",
+        "point_cloud",
+    )
 
     def __init__(
         self,
@@ -51,6 +64,8 @@ class SAC(OffPolicyAlgorithm):
         n_step: int = 1,
         actor: NetworkSettings | None = None,
         critic: NetworkSettings | None = None,
+        goal_as_turn: bool = False,
+        point_cloud: PointCloud | None = None,
     ) -> None:
         """
         Args:
@@ -73,6 +88,8 @@ class SAC(OffPolicyAlgorithm):
             n_step: Rewards in a target, before it bootstraps. An episode's end cuts the sum short.
             actor: The actor's inputs, encoders and body, where they are not the defaults.
             critic: The same for the critics, which share their encoders.
+            goal_as_turn: Goals end in a quaternion: show only the turn that is left to it, the shorter way.
+            point_cloud: Settings of a frozen PointNet, whose features are one more input. Null has none.
         """
         super().__init__(batch_size, updates_per_step, compile, gamma, n_step)
         require_positive(learning_rate=learning_rate, critic_learning_rate=critic_learning_rate)
@@ -86,6 +103,7 @@ class SAC(OffPolicyAlgorithm):
         self.target_entropy, self.uniform_warmup = target_entropy, uniform_warmup
         self.hidden_sizes, self.layer_norm = hidden_sizes, layer_norm
         self.normalize_observations = normalize_observations
+        self.goal_as_turn, self.point_cloud = goal_as_turn, point_cloud
         self.actor_settings, self.critic_settings = actor_and_critic(actor, critic)
         require_no_memory(self, self.actor_settings, self.critic_settings)
 
@@ -95,10 +113,10 @@ class SAC(OffPolicyAlgorithm):
 
     def build(self, spec: EnvSpec) -> None:
         require_bounded_actions(spec, type(self).__name__)
-        groups, actions = spec.groups, spec.action_size
+        groups, actions = self.use_goal_inputs(spec, self.goal_as_turn), spec.action_size
         self.normalizer = observation_normalizer(groups, self.normalize_observations)
         self.actor = SquashedActor(groups, self.actor_settings, self.hidden_sizes, actions)
-        self.unread_groups = unread_groups(groups, self.actor_settings)
+        self.unread_groups = () if self.goal_inputs else unread_groups(groups, self.actor_settings)
         self.critics = build_network(
             groups,
             self.critic_settings,
@@ -141,10 +159,10 @@ class SAC(OffPolicyAlgorithm):
         super().take_weights(checkpoint, path)
 
     def greedy(self, observation: Tensor) -> Tensor:
-        return self.actor.forward(self.normalizer(observation))[0].tanh()
+        return self.actor.forward(self.normalizer(self.network_inputs(observation)))[0].tanh()
 
     def explore(self, observation: Tensor, noise: Tensor) -> dict[str, Tensor]:
-        mean, log_std = self.actor(self.normalizer(observation))
+        mean, log_std = self.actor(self.normalizer(self.network_inputs(observation)))
         return {"action": (mean + log_std.exp() * noise).tanh()}
 
     def act(self, inputs: Arrays, memory: Arrays, explore: bool) -> Arrays:
@@ -159,7 +177,7 @@ class SAC(OffPolicyAlgorithm):
 
     def learn(self, chunk: TensorDict) -> None:
         if isinstance(self.normalizer, ObservationNormalizer):
-            self.normalizer.update(chunk["observation"])
+            self.normalizer.update(self.network_inputs(chunk["observation"], in_blocks=True))
         decay = scheduled(1.0, self.learning_rate_schedule, self.progress)
         self.actor_optimizer.set_learning_rate(decay * self.learning_rate)
         self.critic_optimizer.set_learning_rate(decay * self.critic_learning_rate)

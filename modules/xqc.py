@@ -16,6 +16,7 @@ from rollforge.modules.core.off_policy import OffPolicyAlgorithm, move_target, r
 from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.losses.categorical import cross_entropy, mean_of, project_onto
 from rollforge.modules.losses.returns import td_target
+from rollforge.modules.networks.point_cloud import PointCloud
 from rollforge.modules.networks.return_scale import ReturnScale
 from rollforge.modules.networks.squashed import squashed_sample
 from rollforge.modules.networks.unit_mlp import UnitMLP
@@ -26,8 +27,12 @@ _ATOMS, _LIMIT, _MOMENTUM = 101, 5.0, 0.01
 class XQC(OffPolicyAlgorithm):
     """SAC with batch normalisation, weights of unit length and categorical critics, for few env steps."""
 
-    initial_settings: ClassVar[dict[str, str | None]] = {"temperature": "log_temperature"}
-    fixed_settings = ("hidden_sizes", "temperature")
+    initial_settings: ClassVar[dict[str, str | None]] = {
+        "temperature": "log_temperature",
+        "point_cloud.encoder": None,
+        "point_cloud.pretraining": None,
+    }
+    fixed_settings = ("hidden_sizes", "temperature", "goal_as_turn", "point_cloud")
     atoms: Tensor
 
     def __init__(
@@ -44,6 +49,8 @@ class XQC(OffPolicyAlgorithm):
         target_entropy: float | None = None,
         hidden_sizes: tuple[int, ...] = (512, 512, 512, 512),
         compile: bool | Literal["auto"] = "auto",
+        goal_as_turn: bool = False,
+        point_cloud: PointCloud | None = None,
     ) -> None:
         """
         Args:
@@ -59,6 +66,8 @@ class XQC(OffPolicyAlgorithm):
             target_entropy: In nats, for actions from -1 to 1. Null takes minus half the action size.
             hidden_sizes: Hidden layers of each critic. The actor's are half as wide.
             compile: Compile the gradient steps. `auto` does so on runs long enough to repay it.
+            goal_as_turn: Goals end in a quaternion: show only the turn that is left to it, the shorter way.
+            point_cloud: Settings of a frozen PointNet, whose features are one more input. Null has none.
         """
         super().__init__(batch_size, updates_per_step, compile)
         require_positive(learning_rate=learning_rate, decay_steps=decay_steps, actor_every=actor_every)
@@ -70,6 +79,7 @@ class XQC(OffPolicyAlgorithm):
         self.learning_rate, self.final_learning_rate = learning_rate, final_learning_rate
         self.decay_steps, self.actor_every, self.target_rate = decay_steps, actor_every, target_rate
         self.temperature, self.target_entropy, self.hidden_sizes = temperature, target_entropy, hidden_sizes
+        self.goal_as_turn, self.point_cloud = goal_as_turn, point_cloud
         self._gamma, self._updates = gamma, 0
         self._running_returns: Tensor | None = None
 
@@ -78,7 +88,8 @@ class XQC(OffPolicyAlgorithm):
         require(not spec.has_images, "XQC does not take image observations: use SAC")
         by_time_limit = min(max(1 - 5 / (spec.max_episode_steps or math.inf), 0.95), 0.995)
         self.gamma = by_time_limit if self._gamma is None else self._gamma
-        size, halves = spec.observation_size, [math.ceil(width / 2) for width in self.hidden_sizes]
+        size = sum(group.size for group in self.use_goal_inputs(spec, self.goal_as_turn))
+        halves = [math.ceil(width / 2) for width in self.hidden_sizes]
         # The actor's statistics move only in its own steps, so each of those counts for several.
         momentum = 1 - (1 - _MOMENTUM) ** self.actor_every
         self.actor = UnitMLP(1, [size, *halves, 2 * spec.action_size], momentum)
@@ -112,10 +123,10 @@ class XQC(OffPolicyAlgorithm):
         return mean, log_std.clamp(-10.0, 2.0)
 
     def greedy(self, observation: Tensor) -> Tensor:
-        return self.gaussian(observation)[0].tanh()
+        return self.gaussian(self.network_inputs(observation))[0].tanh()
 
     def explore(self, observation: Tensor, noise: Tensor) -> dict[str, Tensor]:
-        return {"action": squashed_sample(*self.gaussian(observation), noise)[0]}
+        return {"action": squashed_sample(*self.gaussian(self.network_inputs(observation)), noise)[0]}
 
     def act(self, inputs: Arrays, memory: Arrays, explore: bool) -> Arrays:
         if explore and self.data.warming_up:

@@ -1,8 +1,8 @@
 """What algorithms that learn from a replay share."""
 
 import copy
-from collections.abc import Iterable, Iterator
-from typing import ClassVar, Literal, TypeVar, cast
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, ClassVar, Literal, TypeVar, cast
 
 import torch
 from tensordict import TensorDict
@@ -14,11 +14,17 @@ from rollforge.datamodules.protocols import TRANSITION, Arrays, Tensors, Transit
 from rollforge.datamodules.replay import ReplayDataModule
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
+from rollforge.envs.groups import Group
 from rollforge.modules.core.algorithm import Algorithm
 from rollforge.modules.core.protocols import SampleHook
 from rollforge.modules.losses.returns import fold_window
+from rollforge.modules.networks.goal_inputs import GoalInputs
+from rollforge.modules.networks.point_cloud import PointCloud
+from rollforge.modules.networks.pointnet import PointNet
+from rollforge.modules.stages.pointnet import PointNetStage
 
 _BATCHES_PER_DRAW, _ROWS_PER_DRAW = 64, 65_536
+_OBSERVED = {"observation", "next_observation"}
 
 Network = TypeVar("Network", bound=nn.Module)
 
@@ -54,6 +60,8 @@ class OffPolicyAlgorithm(Algorithm):
     explores_in_eval_mode: ClassVar[bool] = True
     update_credit: Tensor
     """The fraction of an update that has been earned and not yet made."""
+    point_cloud: PointCloud | None = None
+    """A PointNet that is pre-trained before the run, and loaded wherever the networks have one."""
 
     def __init__(
         self,
@@ -78,6 +86,27 @@ class OffPolicyAlgorithm(Algorithm):
         self.batch_size, self.updates_per_step = batch_size, updates_per_step
         self.register_buffer("update_credit", torch.zeros((), dtype=torch.float64))
         self._target_parts: list[nn.Module] = []
+        self.goal_inputs: GoalInputs | None = None
+
+    def use_goal_inputs(self, spec: EnvSpec, goal_as_turn: bool) -> Sequence[Group]:
+        """Return the groups that `network_inputs` and `batches` then give. Call it in `build`."""
+        if not (goal_as_turn or self.point_cloud):
+            return spec.groups
+        surfaces = self.data.factory.surfaces if self.point_cloud else None
+        self.goal_inputs = GoalInputs(spec, goal_as_turn, self.point_cloud, surfaces)
+        return self.goal_inputs.groups
+
+    def network_inputs(self, observation: Tensor, in_blocks: bool = False) -> Tensor:
+        """Return what the networks read of observations. `in_blocks` bounds the memory of many rows."""
+        return self.goal_inputs.forward(observation, in_blocks) if self.goal_inputs else observation
+
+    def earlier_stages(self) -> list[PointNetStage]:
+        return [PointNetStage(self.point_cloud, self.load_encoder)] if self.point_cloud else []
+
+    def load_encoder(self, state: dict[str, Any]) -> None:
+        for module in self.modules():
+            if isinstance(module, PointNet):
+                module.load_state_dict(state)
 
     def make_target(self, network: Network, shared: Iterable[nn.Module] = ()) -> Network:
         """Return a frozen copy of a network, which trains in eval mode. It keeps the `shared` parts."""
@@ -153,7 +182,11 @@ class OffPolicyAlgorithm(Algorithm):
             shape = (min(at_once, count - done), rows)
             fields = self._transitions(shape)
             for index in range(shape[0]):
-                yield {name: values[index] for name, values in fields.items()}
+                batch = {name: values[index] for name, values in fields.items()}
+                yield batch | {
+                    name: self.network_inputs(batch[name], in_blocks=True)
+                    for name in _OBSERVED & batch.keys()
+                }
 
     def _transitions(self, shape: tuple[int, int]) -> dict[str, Tensor]:
         replay: TransitionReplay = self.data.replay

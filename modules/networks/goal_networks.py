@@ -9,22 +9,15 @@ from torch.nn import functional
 from rollforge.envs.base import EnvSpec
 from rollforge.envs.groups import Group, vector_size
 from rollforge.modules.networks.builder import build_network
+from rollforge.modules.networks.goal_inputs import GoalView
 from rollforge.modules.networks.normalizer import RunningMoments
 from rollforge.modules.networks.point_cloud import PointCloud
 from rollforge.modules.networks.pointnet import PointNet
 from rollforge.modules.networks.settings import NetworkSettings
 
 
-def turn_between(start: Tensor, end: Tensor) -> Tensor:
-    """Return the shorter turn from one quaternion to another, in the world's frame. All have w first."""
-    w = (start * end).sum(-1, keepdim=True)
-    axis = start[..., :1] * end[..., 1:] - end[..., :1] * start[..., 1:]
-    turn = torch.cat([w, axis + torch.linalg.cross(start[..., 1:], end[..., 1:])], dim=-1)
-    return torch.where(w < 0, -turn, turn)
-
-
 class GoalNormalizer(RunningMoments):
-    """Drops the achieved goal and the task from an observation, then clips, standardises and clips again.
+    """Takes a `GoalView` of an observation, then clips, standardises and clips again.
 
     `groups` are those of its result. Images pass unchanged, and come last.
     """
@@ -32,29 +25,14 @@ class GoalNormalizer(RunningMoments):
     def __init__(
         self, spec: EnvSpec, raw_limit: float, limit: float, align: bool = False, as_turn: bool = False
     ) -> None:
-        dropped = ["achieved_goal"] * bool(spec.goal_size) + ["task"] * bool(spec.tasks)
-        self.groups = [
-            Group(each.name, (4,)) if as_turn and each.name == "desired_goal" else each
-            for each in sorted(spec.groups, key=lambda group: group.is_image)
-            if each.name not in dropped
-        ]
+        self._view = GoalView(spec, align, as_turn)
+        self.groups = self._view.groups
         super().__init__(vector_size(self.groups))
         self._spec, self._raw_limit, self._limit = spec, raw_limit, limit
-        self._align, self._as_turn = align, as_turn
-
-    def _part(self, observation: Tensor, name: str) -> Tensor:
-        part = self._spec.group(observation, name)
-        if name != "desired_goal" or not (self._as_turn or self._align):
-            return part
-        achieved, desired = self._spec.group(observation, "achieved_goal")[..., -4:], part[..., -4:]
-        if self._as_turn:
-            return turn_between(achieved, desired)
-        opposed = (achieved * desired).sum(-1, keepdim=True) < 0  # q and -q are one orientation
-        return torch.cat([part[..., :-4], torch.where(opposed, -desired, desired)], dim=-1)
 
     def select(self, observation: Tensor) -> Tensor:
         """Return the entries that are standardised."""
-        parts = [self._part(observation, each.name) for each in self.groups if not each.is_image]
+        parts = [self._view.part(observation, each.name) for each in self.groups if not each.is_image]
         return (
             torch.cat(parts, dim=-1).clamp(-self._raw_limit, self._raw_limit)
             if parts

@@ -15,6 +15,8 @@ class PointCloud:
         num_points: Points in a cloud.
         feature_size: The PointNet's outputs.
         finetune: Give the actor and the critic a copy each, and train its weights. Else it is frozen.
+        unit: The length, in metres, that is 1 in a cloud, so that objects keep their sizes. Null scales each
+            cloud to a radius of 1, as geometry-dex does.
     """
 
     encoder: str | None = None
@@ -23,7 +25,8 @@ class PointCloud:
     num_points: int = 128
     feature_size: int = 512
     finetune: bool = False
+    unit: float | None = None
 
     def __post_init__(self) -> None:
-        require_positive(**{"point_cloud.feature_size": self.feature_size})
+        require_positive(**{"point_cloud.feature_size": self.feature_size, "point_cloud.unit": self.unit})
         require(2 <= self.num_points <= 2048, f"num_points must be 2 to 2,048, but is {self.num_points}")

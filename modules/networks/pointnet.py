@@ -25,13 +25,13 @@ def rotation_matrix(quaternion: Tensor) -> Tensor:
     return 2 * torch.stack(entries, dim=-1).reshape(*w.shape, 3, 3)
 
 
-def posed_clouds(surface: Tensor, current: Tensor, goal: Tensor) -> Tensor:
+def posed_clouds(surface: Tensor, current: Tensor, goal: Tensor, unit: float | None = None) -> Tensor:
     """Return points and normals [N, P, 6] under two quaternions [N, 4], side by side: [N, P, 12].
 
-    The points are centred, and the farthest is scaled to radius 1.
+    The points are centred, and measured in `unit` metres. Without it, the farthest is scaled to radius 1.
     """
     points = surface[..., :3] - surface[..., :3].mean(1, keepdim=True)
-    points = points / points.square().sum(-1, keepdim=True).amax(1, keepdim=True).sqrt()
+    points = points / (unit or points.square().sum(-1, keepdim=True).amax(1, keepdim=True).sqrt())
     turns = [rotation_matrix(quaternion).mT for quaternion in (current, goal)]
     return torch.cat([part @ turn for turn in turns for part in (points, surface[..., 3:])], dim=-1)
 

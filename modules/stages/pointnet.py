@@ -29,6 +29,7 @@ class PointNetStage:
         else:
             self.pretraining = host.side_run(_NAME, self._pretraining_config(), self._settings.pretraining)
             self._require_size(self.pretraining.model.feature_size, "the pre-training")
+            self._require_unit(self.pretraining.model.unit, "the pre-training")
 
     def run(self) -> None:
         if self.pretraining:
@@ -42,7 +43,11 @@ class PointNetStage:
             "train": [*spec.tasks[: spec.training_tasks]],
             "test": [*spec.tasks[spec.training_tasks :]],
         }
-        sizes = {"num_points": settings.num_points, "feature_size": settings.feature_size}
+        sizes = {
+            "num_points": settings.num_points,
+            "feature_size": settings.feature_size,
+            "unit": settings.unit,
+        }
         data = {"env_id": POSES, "env_kwargs": objects, "num_envs": spec.training_tasks, "chunk_steps": 256}
         return {
             "model": {"class_path": "rollforge.PointNetPretraining", "init_args": sizes},
@@ -54,12 +59,18 @@ class PointNetStage:
         wanted = self._settings.feature_size
         require(size == wanted, f"{origin} has {size} features, but point_cloud.feature_size is {wanted}")
 
+    def _require_unit(self, unit: float | None, origin: object) -> None:
+        theirs, ours = unit or "null", self._settings.unit or "null"
+        require(theirs == ours, f"{origin} has the unit {theirs}, but point_cloud.unit is {ours}")
+
     def _load(self, path: Path) -> None:
         checkpoint = stored_file.load(path, "encoder checkpoint")
         weights = checkpoint.get("state_dict", {})
         state = {k.removeprefix("encoder."): v for k, v in weights.items() if k.startswith("encoder.")}
         require("outputs.shift" in state, f"{path} holds no PointNet: give a checkpoint of its pre-training")
         self._require_size(len(state["outputs.shift"]), path)
+        config = stored_file.header(checkpoint).get("config", {})
+        self._require_unit(config.get("model", {}).get("init_args", {}).get("unit"), path)
         theirs, ours = stored_file.header(checkpoint)["spec"], self._host.data.spec
         seen = theirs["tasks"][: len(theirs["tasks"]) - theirs["held_out_tasks"]]
         leaked = [name for name in ours.tasks[ours.training_tasks :] if name in seen]

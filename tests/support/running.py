@@ -82,7 +82,7 @@ TINY = {
     "her_sac": f"--config sac/pendulum {TINY_SAC} --data HindsightDataModule "
     "--data.env_id rollforge/Reach-v0",
     "her_xqc": f"--config xqc/pendulum {TINY_SAC} --model.updates_per_step 0.5 --data HindsightDataModule "
-    "--data.env_id rollforge/Reach-v0",
+    "--data.env_id rollforge/Spin-v0 --model.goal_as_turn true",
     "dex": f"--config dex/shapes {TINY_DEX} --model.point_cloud.finetune true",
     "pointnet": f"--config pointnet/shapes {TINY_POINTNET}",
     "td3": f"--config {ROOT}/examples/td3.yaml {QUICK} --data.warmup_steps 40 --model.batch_size 16 "

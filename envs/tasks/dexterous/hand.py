@@ -99,13 +99,17 @@ class HandEnvs(RotationEnvs):
         position = np.stack(self._qpos)
         return np.concatenate([position[:, :_JOINTS], np.stack(self._qvel), position[:, _JOINTS:]], axis=1)
 
+    def ghost(self) -> Array:
+        """Return the pose of the first env's object at its goal."""
+        return np.asarray(self.goals[0])
+
     def render(self) -> Array:
         """Draw the hand, and beside it a ghost of the object at its goal."""
         if self._renderer is None:
             choose_opengl()
             model = compile_hand(self.task.objects, int(self.objects[0]), visual=True)
             self._renderer = MujocoRenderer(model, mujoco.MjData(model), _CAMERA, 320, 320)
-        model, data, goal = self._renderer.model, self._renderer.data, self.goals[0]
+        model, data, goal = self._renderer.model, self._renderer.data, self.ghost()
         data.qpos[:] = [*self._qpos[0], goal[0] + 0.15, *goal[1:]]
         mujoco.mj_kinematics(model, data)
         mujoco.mj_camlight(model, data)

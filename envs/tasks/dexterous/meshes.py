@@ -17,7 +17,7 @@ from rollforge.envs.tasks.dexterous.reference import Entry
 SHORTEST, LONGEST = 0.005, 0.25
 """The limits of an object's longest side."""
 MAX_MEGABYTES = 200
-BUILT_IN_NAME = re.compile(r"block|(shape|tall|flat)-(\d+)")
+BUILT_IN_NAME = re.compile(r"block|(shape|tall|flat|xbar|ybar)-(\d+)")
 _HEIGHTS = {"tall": (1.5, 2.0), "flat": (0.4, 0.65)}
 
 
@@ -107,12 +107,17 @@ def read_mesh(path: Path, scale: float, entry: Entry | None = None) -> Trimesh:
 
 
 def built_in_mesh(name: str) -> Trimesh:
-    """Return the 50 mm block, or the superellipsoid that a name's number seeds."""
+    """Return the 50 mm block, or the bar or superellipsoid that a name's number seeds."""
     found = BUILT_IN_NAME.fullmatch(name)
     assert found
     if name == "block":
         return trimesh.creation.box([0.05] * 3)
     generator = np.random.default_rng(int(found[2]))
+    if found[1] in ("xbar", "ybar"):  # wider than high, so that it does not roll
+        length, width, height = generator.uniform([0.075, 0.04, 0.03], [0.095, 0.048, 0.038])
+        return trimesh.creation.box(
+            [length, width, height] if found[1] == "xbar" else [width, length, height]
+        )
     p, q = np.exp(generator.uniform(np.log(2), np.log(8), 2))
     if found[1] == "shape":
         half_extents = generator.uniform(0.02, [0.035, 0.055, 0.035])

@@ -67,6 +67,7 @@ class RotationTask:
             tasks=tuple(self.objects.names),
             held_out_tasks=len(self.objects.test),
             task_origin=self.objects.origin,
+            pose_group=kind.pose_group,
         )
 
     def compute_reward(self, achieved: Array, desired: Array) -> Array:
@@ -82,6 +83,7 @@ class RotationEnvs(VectorEnv):
     action_size: ClassVar[int] = 1
     shapes: ClassVar[tuple[str, ...]] = ("shape",)
     """The built-in family that a count of objects draws from."""
+    pose_group: ClassVar[str] = "achieved_goal"
 
     states: list[Array]
     """Each env's whole physical state, as a writable view."""
@@ -103,11 +105,14 @@ class RotationEnvs(VectorEnv):
 
     @abstractmethod
     def sense(self) -> Array:
-        """Return [B, observation_size], which ends in the achieved goal."""
+        """Return [B, observation_size], which ends in the object's pose."""
+
+    def achieved(self, sensed: Array) -> Array:
+        return sensed[:, -self.goal_size :]
 
     def observe(self) -> Array:
         sensed = self.sense()
-        return np.concatenate([sensed, sensed[:, -self.goal_size :], self.goals, self.objects[:, None]], 1)
+        return np.concatenate([sensed, self.achieved(sensed), self.goals, self.objects[:, None]], 1)
 
     def restart(self, ids: Array) -> None:
         self.elapsed[ids] = 0
@@ -121,7 +126,8 @@ class RotationEnvs(VectorEnv):
     def step_without_reset(self, action: Array) -> Step:
         self.advance(np.clip(np.asarray(action, dtype=np.float64), -1, 1))
         self.elapsed += 1
-        observation, reward = self.observe(), self.task.compute_reward(self.sense(), self.goals)
+        observation = self.observe()
+        reward = self.task.compute_reward(self.spec.group(observation, "achieved_goal"), self.goals)
         truncated = self.elapsed >= self.task.settings.max_episode_steps
         info = {"success": reward + 1}
         return Step(observation, reward, np.zeros_like(truncated), truncated, observation, info)

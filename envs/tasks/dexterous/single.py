@@ -6,6 +6,7 @@ import gymnasium as gym
 import numpy as np
 
 from rollforge.envs.base import Array, EnvSpec
+from rollforge.envs.tasks.dexterous.bars import BarEnvs, MeasuredBarEnvs
 from rollforge.envs.tasks.dexterous.hand import HandEnvs
 from rollforge.envs.tasks.dexterous.hand_model import scene_path
 from rollforge.envs.tasks.dexterous.rotation import RotationEnvs, RotationTask, Settings
@@ -13,11 +14,17 @@ from rollforge.envs.tasks.dexterous.stand_ins import RandomPoses, SpinEnvs
 
 Observation = dict[str, Any]
 
-_KINDS: dict[str, type[RotationEnvs]] = {"hand": HandEnvs, "spin": SpinEnvs, "poses": RandomPoses}
+_KINDS: dict[str, type[RotationEnvs]] = {
+    "hand": HandEnvs,
+    "bars": BarEnvs,
+    "measured bars": MeasuredBarEnvs,
+    "spin": SpinEnvs,
+    "poses": RandomPoses,
+}
 
 
 def make_task(kind: str, options: dict[str, Any]) -> RotationTask:
-    if kind == "hand":
+    if issubclass(_KINDS[kind], HandEnvs):
         scene_path()
     return RotationTask(_KINDS[kind], Settings.of(options))
 
