@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from rollforge.modules.core.optimizer import Adam as Adam
     from rollforge.modules.ddpg import DDPG as DDPG
     from rollforge.modules.mbsac import MBSAC as MBSAC
+    from rollforge.modules.networks.point_cloud import PointCloud as PointCloud
     from rollforge.modules.networks.settings import NetworkSettings as NetworkSettings
     from rollforge.modules.pointnet_pretraining import PointNetPretraining as PointNetPretraining
     from rollforge.modules.ppo import PPO as PPO
@@ -73,6 +74,7 @@ _HOMES = _CLASSES | {
     "MujocoTask": "envs.tasks.mujoco_task",
     "NetworkSettings": "modules.networks.settings",
     "OffPolicyAlgorithm": "modules.core.off_policy",
+    "PointCloud": "modules.networks.point_cloud",
     "Quadruped": "envs.tasks.quadruped.task",
     "RollforgeError": "common.errors",
     "Teacher": "modules.rankings.teachers",

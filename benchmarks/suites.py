@@ -50,6 +50,12 @@ def control(preset: str, callback: str, target: float | None = None, **changes: 
     return Arm(["--config", preset, "--trainer.callbacks", callbacks], target)
 
 
+def only_callback(preset: str, index: int, **changes: Any) -> Arm:
+    callback = read_config(preset)["trainer"]["callbacks"][index]
+    callbacks = json.dumps([callback | {"init_args": callback["init_args"] | changes}])
+    return Arm(["--config", preset, "--trainer.callbacks", callbacks])
+
+
 MBSAC_ONLY = ("return_lambda", "critic_targets")
 
 
@@ -84,6 +90,7 @@ CURVE = ("eval_return", "steps_to_target", "mean_of_curve", "wall_seconds")
 STEADY = ("last_three", *CURVE)
 """For tasks whose returns swing. The score is the mean of the last three evaluations."""
 HALF_AS_LONG = "--run.total_steps 50000 --run.eval_every 5000"
+BF16 = "--trainer.precision bf16-mixed"
 ON_REACH = (
     "--data HindsightDataModule --data.env_id rollforge/Reach-v0 --data.num_envs 16 --data.warmup_steps 1600 "
     "--model.updates_per_step 0.2 --run.total_steps 25600 --run.eval_every 3200 --run.eval_episodes 100"
@@ -132,7 +139,7 @@ SUITES = {
         seeds=(201, 202, 203, 204),
     ),
     "mbpo-hopper": Suite(
-        {"mbpo": arm("mbpo/hopper", target=2000), "sac": without_model("mbpo/hopper", 10, 2000)},
+        {"mbpo": arm("mbpo/hopper", target=2000), "sac": without_model("mbpo/hopper", 5, 2000)},
         STEADY,
         seeds=(201, 202, 203),
     ),
@@ -149,6 +156,8 @@ SUITES = {
         {
             "hopper": arm("xqc/hopper", HALF_AS_LONG, 2000),
             "half_cheetah": arm("xqc/half_cheetah", HALF_AS_LONG, 5000),
+            "hopper-bf16": arm("xqc/hopper", f"{HALF_AS_LONG} {BF16}", 2000),
+            "half_cheetah-bf16": arm("xqc/half_cheetah", f"{HALF_AS_LONG} {BF16}", 5000),
             "sac-hopper": arm("sac/hopper", HALF_AS_LONG, 2000),
             "sac-half_cheetah": arm("sac/half_cheetah", HALF_AS_LONG, 5000),
         },
@@ -207,11 +216,21 @@ SUITES = {
         seeds=(201, 202, 203),
     ),
     "corridor": Suite(
-        {"ngu": arm("ngu/corridor"), "no-bonus": arm("ngu/corridor", "--model.beta 0")},
-        ("eval_success_explore", "eval_success_exploit"),
+        {
+            "ngu": arm("ngu/corridor"),
+            "no-bonus": arm("ngu/corridor", "--model.beta 0"),
+            "ppo": arm("ppo/corridor"),
+            "ppo-no-bonus": arm("ppo/corridor", "--trainer.callbacks.reward_weight 0"),
+        },
+        ("eval_return", "eval_success_explore", "eval_success_exploit"),
     ),
     "minigrid": Suite(
-        {"ngu": arm("ngu/minigrid"), "no-bonus": arm("ngu/minigrid", "--model.beta 0")},
+        {
+            "ngu": arm("ngu/minigrid"),
+            "episodic-only": only_callback("ngu/minigrid", 0),
+            "rnd-only": only_callback("ngu/minigrid", 1, form="excess"),  # a lone multiplier pays every step
+            "no-bonus": arm("ngu/minigrid", "--model.beta 0"),
+        },
         ("eval_success", "eval_success_explore", "wall_seconds"),
     ),
     "montezuma": Suite(
@@ -240,6 +259,16 @@ SUITES = {
     "block": Suite(
         {"hindsight": arm("dex/block_z"), "no-hindsight": arm("dex/block_z", "--data.strategy none")},
         ("eval_success", "eval_return", "wall_seconds"),
+        seeds=(201, 202),
+    ),
+    "bars": Suite(
+        {
+            "cloud": arm("dex/bars"),
+            "no-cloud": arm("dex/bars", "--model.point_cloud null"),
+            "extents": arm("dex/bars", "--model.point_cloud null --data.env_id rollforge/MeasuredBars-v0"),
+        },
+        ("eval_success", "eval_success_held_out", "wall_seconds"),
+        seeds=(201, 202),
     ),
     "ycb-pointnet": Suite(
         {"pointnet": on_meshes("ycb_pointnet")}, ("eval_accuracy", "eval_degrees", "eval_degrees_held_out")

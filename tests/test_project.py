@@ -82,7 +82,7 @@ def test_the_wheel_claims_one_name_and_trains_outside_the_checkout(tmp_path):
             {
                 path.relative_to(base)
                 for path in (base / folder).rglob("*")
-                if path.suffix in (".py", ".yaml", ".xml")
+                if path.suffix in (".py", ".yaml", ".xml", ".cpp")
             }
             for base in (ROOT, site / "rollforge")
         )

@@ -4,7 +4,7 @@ model:
   class_path: rollforge.DDPG
   init_args:
     batch_size: 256
-    samples_per_step: 12.8
+    samples_per_step: 64
     reward_range: [-1, 0]
     action_penalty: 1
     hidden_sizes: [256, 256, 256]
@@ -15,13 +15,13 @@ data:
     env_id: rollforge/Hand-v0
     env_kwargs: {train: block}
     num_envs: 8
-    chunk_steps: 100
+    chunk_steps: 20  # the target networks move after each chunk
     capacity: 1e6
     warmup_steps: 0
     num_eval_envs: 50
 run:
-  total_steps: 600_000
-  eval_every: 100_000
+  total_steps: 300_000
+  eval_every: 50_000
   eval_episodes: 100
   log_every: 20_000
   threads: null

@@ -6,8 +6,8 @@ model:
     learning_rate: 1e-3
     learning_rate_schedule: cosine
     batch_size: 120
-    updates_per_step: 10
-    target_rate: 0.005
+    updates_per_step: 5
+    target_rate: 0.01
     gamma: 0.99
     target_entropy: -1.5
     max_grad_norm: 100
@@ -30,12 +30,14 @@ trainer:
   callbacks:
     - class_path: rollforge.EnsembleWorldModel
       init_args:
+        members: 4
+        elites: 3
         hidden_sizes: [128, 128, 128]
         batch_size: 128
         fit_every: 250
-        patience: 2
-        max_epochs: 10
-        max_epoch_batches: 100
+        patience: 1
+        max_epochs: 6
+        max_epoch_batches: 75
         mean_loss: squared_error
         horizons: [1, 5]
         horizon_steps: [20_000, 100_000]

@@ -69,7 +69,7 @@ def test_every_preset_makes_updates(tmp_path, preset):
         flags = TINY_POINTNET if preset.startswith("pointnet") else flags
     elif "Sequence" in config["data"]["class_path"]:
         flags = f"{TINY_R2D2} --model.conv_channels [4,4] --trainer.precision 32-true"
-    elif "callbacks" in config.get("trainer", {}):
+    elif preset.startswith(("mbpo", "mbsac")):
         flags += f" {TINY_WORLD}" + " --trainer.callbacks.imagination.rollouts 50" * ("mbpo" in preset)
     short = ["--data.env_kwargs", {"max_episode_steps": 20}]
     fit(tmp_path, "--config", preset, *short, flags, "--run.total_steps 60")

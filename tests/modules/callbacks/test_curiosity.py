@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from running import TINY, fit
+from running import TINY, fit, summary
 from tensordict import TensorDict
 
 from rollforge import R2D2, RND, EpisodicNovelty, SequenceDataModule
@@ -106,6 +106,12 @@ def test_rnd_adds_its_bonus_to_ppos_reward(tmp_path, refusal):
     assert (chunk["bonus"] > 0).all()
     torch.testing.assert_close(chunk["reward"], 1 + 0.1 * chunk["bonus"])
     assert "needs a reward_weight" in refusal("fit", TINY["ppo"], "--trainer.callbacks+ RND")
+
+
+@pytest.mark.parametrize(("weight", "arrives"), [(0.1, 1), (0, 0)])
+def test_only_with_the_episodic_bonus_does_ppo_cross_the_corridor(tmp_path, weight, arrives):
+    fit(tmp_path, f"--config ppo/corridor --trainer.callbacks.reward_weight {weight} --run.stop_return 20")
+    assert summary(tmp_path)["eval_success"] == arrives
 
 
 def test_rnds_statistics_can_forget_the_errors_of_the_start():
