@@ -139,7 +139,7 @@ SUITES = {
         seeds=(201, 202, 203, 204),
     ),
     "mbpo-hopper": Suite(
-        {"mbpo": arm("mbpo/hopper", target=2000), "sac": without_model("mbpo/hopper", 5, 2000)},
+        {"mbpo": arm("mbpo/hopper", target=2000), "sac": without_model("mbpo/hopper", 4, 2000)},
         STEADY,
         seeds=(201, 202, 203),
     ),

@@ -1,4 +1,4 @@
-# MBPO on Hopper in 60k steps: SAC, fed mostly by rollouts of a learned model. It is sized for a CPU.
+# MBPO on Hopper in 60k steps: SAC, fed half by rollouts of a learned model. It is sized for a CPU.
 seed_everything: 1
 model:
   class_path: rollforge.SAC
@@ -6,9 +6,9 @@ model:
     learning_rate: 1e-3
     learning_rate_schedule: cosine
     batch_size: 120
-    updates_per_step: 5
+    updates_per_step: 4
     target_rate: 0.01
-    gamma: 0.99
+    gamma: 0.995
     target_entropy: -1.5
     max_grad_norm: 100
     hidden_sizes: [64, 64]
@@ -37,10 +37,11 @@ trainer:
         fit_every: 250
         patience: 1
         max_epochs: 6
-        max_epoch_batches: 75
+        max_epoch_batches: 50
         mean_loss: squared_error
         horizons: [1, 5]
-        horizon_steps: [20_000, 100_000]
+        horizon_steps: [10_000, 30_000]
         imagination:
           sample_noise: true
-          rollouts: 25_000
+          rollouts: 10_000
+          real_ratio: 0.5
