@@ -131,7 +131,7 @@ def _load_library(name: str, traced: GraphModule, inputs: list[Tensor]) -> Graph
         if products.has_kernel():
             build = functools.partial(products.build_kernel, str(_compiler()))
             path = _cached(products.SOURCE.read_text(), ".so", build)
-            ctypes.CDLL(path, ctypes.RTLD_GLOBAL)  # where the step's library will find it
+            ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)  # where the step's library will find it
         path = _cached(contents, ".pt2", functools.partial(_build, name, traced, inputs))
         loader = torch._C._aoti.AOTIModelPackageLoader(str(path), "model", True, 1, -1)
     except Exception as error:

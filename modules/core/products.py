@@ -77,9 +77,8 @@ def _as_transpose(graph: Graph, node: Node) -> Node | None:
     if node.target == aten.addmm.default or not 1 < columns < _NARROW < rows:
         return None
     left, right = (graph.call_function(aten.transpose.int, (x, -1, -2)) for x in node.args)
-    turned = graph.call_function(
-        aten.transpose.int, (graph.call_function(node.target, (right, left)), -1, -2)
-    )
+    turned = graph.create_node("call_function", node.target, (right, left))
+    turned = graph.call_function(aten.transpose.int, (turned, -1, -2))
     product = graph.call_function(aten.contiguous.default, (turned,))
     product.meta["val"] = node.meta["val"]
     return product

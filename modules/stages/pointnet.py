@@ -59,7 +59,7 @@ class PointNetStage:
         wanted = self._settings.feature_size
         require(size == wanted, f"{origin} has {size} features, but point_cloud.feature_size is {wanted}")
 
-    def _require_unit(self, unit: float | None, origin: object) -> None:
+    def _require_unit(self, unit: object, origin: object) -> None:
         theirs, ours = unit or "null", self._settings.unit or "null"
         require(theirs == ours, f"{origin} has the unit {theirs}, but point_cloud.unit is {ours}")
 
