@@ -1,20 +1,30 @@
-"""MuJoCo's warnings."""
+"""MuJoCo's warnings and timers."""
 
 import contextlib
+import ctypes
 import logging
 from collections.abc import Iterator
 
 import mujoco
 
 _log = logging.getLogger("rollforge")
+_clock = ctypes.c_void_p()
+"""MuJoCo's `mjcb_time`. Python's `set_mjcb_time` can replace that clock, but cannot remove it."""
+with contextlib.suppress(ValueError):  # Windows does not look for it in the libraries that this one loads
+    _clock = ctypes.c_void_p.in_dll(ctypes.CDLL(mujoco._callbacks.__file__), "mjcb_time")
 
 
 @contextlib.contextmanager
 def quiet_mujoco() -> Iterator[None]:
-    """Keep warnings, such as those of deprecated attributes, out of a log file in the user's folder."""
-    previous = mujoco.get_mju_user_warning()
+    """Keep warnings out of a log file in the user's folder, and stop MuJoCo from timing its own stages.
+
+    Reading the clock for those timers takes a quarter of a small model's step.
+    """
+    previous, clock = mujoco.get_mju_user_warning(), _clock.value
     mujoco.set_mju_user_warning(_log.debug)
+    _clock.value = None
     try:
         yield
     finally:
+        _clock.value = clock
         mujoco.set_mju_user_warning(previous)
