@@ -16,7 +16,9 @@ import signal
 import subprocess
 import warnings
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import torch
 from filelock import FileLock
@@ -39,7 +41,7 @@ from rollforge.modules.core.trial_steps import (
 
 _INDUCTOR_OPTIONS = {
     "cpp.use_decompose_tanh": True,
-    # The rest halve the time to build. A run builds too few libraries to repay precompiled headers,
+    # The rest shorten the build. A run builds too few libraries to repay precompiled headers,
     # the wrapper only passes tensors on, and a compiler that lacks an instruction fails the build anyway.
     "aot_inductor.precompile_headers": False,
     "aot_inductor.compile_wrapper_opt_level": "O0",
@@ -144,9 +146,28 @@ def _build(name: str, traced: GraphModule, inputs: list[Tensor], path: Path) -> 
 
     log.info(f"Compiling the {name}. This takes up to a minute, once; later runs reuse it.")
     options = _INDUCTOR_OPTIONS | {"aot_inductor.custom_ops_to_c_shims": products.DECLARATIONS}
-    with torch.no_grad(), torch.autocast("cpu", enabled=False):  # casts are in the trace
+    with torch.no_grad(), torch.autocast("cpu", enabled=False), _side_by_side():  # casts are in the trace
         program = torch.export.export(traced, tuple(inputs))
         aoti_compile_and_package(program, package_path=str(path), inductor_configs=options)
+
+
+@contextlib.contextmanager
+def _side_by_side() -> Iterator[None]:
+    """Compile a library's object files at once, and link when all are there. Inductor takes them in turn."""
+    from torch._inductor.cpp_builder import CppBuilder
+
+    build, started = CppBuilder.build, list[Future[None]]()
+
+    def start(builder: CppBuilder) -> None:
+        if builder.get_target_file_path().endswith((".wrapper.o", ".kernel.o")):
+            started.append(pool.submit(build, builder))
+            return
+        while started:
+            started.pop().result()
+        build(builder)
+
+    with ThreadPoolExecutor() as pool, mock.patch.object(CppBuilder, "build", start):
+        yield
 
 
 @contextlib.contextmanager

@@ -15,7 +15,7 @@ from torch.fx import Graph, Node
 SOURCE = Path(__file__).with_suffix(".cpp")
 _LARGEST = 2**20
 """Entries in an operand. Beyond them, it does not stay in the cache, and MKL's blocking wins."""
-_FEW_ROWS, _NARROW = 32, 16
+_FEW_ROWS, _FEW_WEIGHTS, _NARROW = 32, 2**13, 16
 aten = torch.ops.aten
 
 
@@ -61,7 +61,7 @@ def speed_up_products(graph: Graph) -> None:
 def _by_kernel(graph: Graph, node: Node) -> Node | None:
     left, right = (each.meta["val"] for each in node.args[-2:])  # type: ignore[union-attr]
     fits = all(x.dtype == torch.float32 and 0 < x.shape[-2] * x.shape[-1] <= _LARGEST for x in (left, right))
-    repays_turning = left.shape[-2] >= _FEW_ROWS or right.stride(-1) == 1
+    repays_turning = left.shape[-2] >= _FEW_ROWS or right.stride(-1) == 1 or right.numel() <= _FEW_WEIGHTS
     if not (has_kernel() and fits and repays_turning):
         return None
     product = graph.call_function(torch.ops.rollforge.small_product.default, node.args[-2:])

@@ -57,7 +57,8 @@ def test_the_kernel_agrees_with_float64_on_any_threads(kernel, stack, rows, dept
 def test_a_trace_keeps_its_results_and_leaves_large_products_and_other_types_to_pytorch():
     def step(x, weight, bias, long):
         hidden = torch.nn.functional.linear(x, weight, bias)
-        return (hidden @ weight) @ x.T, x.double() @ weight.double().T, long.T @ long[:, :3], x[:1] @ weight.T
+        others = x.double() @ weight.double().T, long.T @ long[:, :3], long[:1] @ long[:300].T
+        return (hidden @ weight) @ x.T, *others
 
     inputs = [torch.randn(shape) for shape in ((40, 5), (7, 5), (7,), (2**15, 33))]
     traced = make_fx(step)(*inputs)
