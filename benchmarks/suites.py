@@ -127,6 +127,7 @@ SUITES = {
     "model-reacher": Suite(
         {
             "mbsac": arm("mbsac/reacher"),
+            "mbsac-real-targets": arm("mbsac/reacher", "--model.critic_targets real"),
             "sac": arm("sac/reacher"),
             "sac-10-updates": arm("sac/reacher", "--model.updates_per_step 10"),
         },
@@ -150,6 +151,16 @@ SUITES = {
             "reach-no-hindsight": arm("xqc/pendulum", f"{ON_REACH} --data.strategy none"),
         },
         ("last_three", "steps_to_target", "eval_success"),
+        seeds=(201, 202, 203),
+    ),
+    "bf16": Suite(
+        {
+            "sac": arm("sac/reacher"),
+            "sac-bf16": arm("sac/reacher", BF16),
+            "xqc": arm("xqc/pendulum"),
+            "xqc-bf16": arm("xqc/pendulum", BF16),
+        },
+        ("eval_return", "last_three"),
         seeds=(201, 202, 203),
     ),
     "xqc": Suite(
@@ -236,6 +247,7 @@ SUITES = {
     "montezuma": Suite(
         {"ngu": arm("ngu/montezuma_cpu"), "no-bonus": arm("ngu/montezuma_cpu", "--model.beta 0")},
         ("rooms_visited", "cells_visited", "positions_visited", "eval_return", "eval_return_explore"),
+        seeds=(201, 202, 203, 204),
     ),
     "reach": Suite(
         {"hindsight": arm("her/reach"), "no-hindsight": arm("her/reach", "--data.strategy none")},
