@@ -16,7 +16,7 @@ data:
     num_envs: 16
     chunk_steps: 128
 run:
-  total_steps: 500_000
+  total_steps: 1e6  # a policy that has learned to dive or to stand needs the second half to get out of that
   eval_every: 100_000
 trainer:
   accelerator: cpu
@@ -47,5 +47,5 @@ trainer:
         teacher: TrueReturnTeacher
         queries:
           labels: 300
-          every: 32_768
+          every: 65_536
           clip_steps: 50
