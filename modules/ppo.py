@@ -243,8 +243,8 @@ class PPO(Algorithm):
         super().setup(stage)
         if varies_with_mode(self.trunk, self.actor):
             log.info(
-                "The actor has Dropout or BatchNorm, which rest while it acts. That alone moves PPO's "
-                "probability ratio away from 1, so watch clip_fraction. LayerNorm has no such effect."
+                "The actor has Dropout or BatchNorm, which are in eval mode while it acts. That alone moves "
+                "PPO's probability ratio away from 1, so watch clip_fraction. LayerNorm has no such effect."
             )
         if term := self.h_term:
             generator = generator_for("h-term", ranks.rank())

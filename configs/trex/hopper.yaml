@@ -41,7 +41,7 @@ trainer:
         activation: silu
         learning_rate: 3e-3
         pairs: 19_200
-        # With both of these at their defaults, one seed was stuck at its first dive.
+        # With both of these at their defaults, a policy can get stuck at its first dive.
         sees_actions: false
         spread_penalty: 0
         teacher: TrueReturnTeacher

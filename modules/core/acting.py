@@ -23,7 +23,7 @@ class Acting(Resumable):
     """A policy without a memory needs only `explore` and `greedy`."""
 
     explores_in_eval_mode: ClassVar[bool] = False
-    """Whether Dropout and BatchNorm rest while experience is collected, as they always do in evaluation."""
+    """Whether Dropout and BatchNorm are in eval mode while experience is collected."""
     abilities: ClassVar[frozenset[Ability]] = frozenset()
     """The readings of an env that it can use. A subclass that builds or acts in its own way has none,
     unless it names them again. With `masks`, the methods that act also get `action_mask`."""
