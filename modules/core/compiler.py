@@ -115,10 +115,17 @@ def _cached(contents: object, suffix: str, build: Callable[[Path], None]) -> Pat
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_suffix(".lock")):  # ranks and sweeps ask for one graph at once
             if not path.exists():
-                with _undisturbed():
+                with _uninterrupted():
                     build(partial := path.with_suffix(f".partial{suffix}"))
                 partial.replace(path)
     return path
+
+
+def _load_kernel() -> None:
+    """Load our matrix product where a step's library will find it."""
+    if products.has_kernel():
+        build = functools.partial(products.build_kernel, str(_compiler()))
+        ctypes.CDLL(str(_cached(products.SOURCE.read_text(), ".so", build)), ctypes.RTLD_GLOBAL)
 
 
 def _load_library(name: str, traced: GraphModule, inputs: list[Tensor]) -> Graph:
@@ -130,11 +137,10 @@ def _load_library(name: str, traced: GraphModule, inputs: list[Tensor]) -> Graph
     ]
     path = cache_folder()
     try:
-        if products.has_kernel():
-            build = functools.partial(products.build_kernel, str(_compiler()))
-            path = _cached(products.SOURCE.read_text(), ".so", build)
-            ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)  # where the step's library will find it
-        path = _cached(contents, ".pt2", functools.partial(_build, name, traced, inputs))
+        with ThreadPoolExecutor(1) as pool:
+            kernel = pool.submit(_load_kernel)
+            path = _cached(contents, ".pt2", functools.partial(_build, name, traced, inputs))
+            kernel.result()
         loader = torch._C._aoti.AOTIModelPackageLoader(str(path), "model", True, 1, -1)
     except Exception as error:
         raise CompileError(f"{first_line(error)} ({path})") from error
@@ -146,7 +152,14 @@ def _build(name: str, traced: GraphModule, inputs: list[Tensor], path: Path) -> 
 
     log.info(f"Compiling the {name}. This takes up to a minute, once; later runs reuse it.")
     options = _INDUCTOR_OPTIONS | {"aot_inductor.custom_ops_to_c_shims": products.DECLARATIONS}
-    with torch.no_grad(), torch.autocast("cpu", enabled=False), _side_by_side():  # casts are in the trace
+    no_casts = torch.autocast("cpu", enabled=False)  # they are in the trace
+    with (
+        torch.no_grad(),
+        no_casts,
+        warnings.catch_warnings(action="ignore"),
+        _deterministic(),
+        _side_by_side(),
+    ):
         program = torch.export.export(traced, tuple(inputs))
         aoti_compile_and_package(program, package_path=str(path), inductor_configs=options)
 
@@ -171,13 +184,20 @@ def _side_by_side() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _undisturbed() -> Iterator[None]:
-    """Build deterministic kernels, quietly, and keep Ctrl-C from reaching the C++ compiler."""
+def _deterministic() -> Iterator[None]:
+    before = torch.are_deterministic_algorithms_enabled()
+    torch.use_deterministic_algorithms(True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(before)
+
+
+@contextlib.contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Keep Ctrl-C from reaching the C++ compiler, which inherits this thread's signal mask."""
     with contextlib.ExitStack() as stack:
-        stack.enter_context(warnings.catch_warnings(action="ignore"))
-        stack.callback(torch.use_deterministic_algorithms, torch.are_deterministic_algorithms_enabled())
-        torch.use_deterministic_algorithms(True)
-        if hasattr(signal, "pthread_sigmask"):  # child processes inherit the mask
+        if hasattr(signal, "pthread_sigmask"):
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
             stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
         yield
