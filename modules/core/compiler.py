@@ -41,6 +41,7 @@ from rollforge.modules.core.trial_steps import (
 
 _INDUCTOR_OPTIONS = {
     "cpp.use_decompose_tanh": True,
+    "cpp.min_chunk_size": 2**16,  # entries for each thread. Fewer do not repay the wait for a busy core.
     # The rest shorten the build. A run builds too few libraries to repay precompiled headers,
     # the wrapper only passes tensors on, and a compiler that lacks an instruction fails the build anyway.
     "aot_inductor.precompile_headers": False,

@@ -18,6 +18,8 @@ constexpr int64_t LANES = 8, TILE_VECTORS = 2;
 constexpr int64_t TILE_ROWS = 6, TILE_COLUMNS = TILE_VECTORS * LANES;
 constexpr int64_t DEPTH = 256;                // terms of each sum in one pass, so that a panel stays in cache
 constexpr int64_t WORTH_THREADS = 1'000'000;  // multiplications
+constexpr double STALL = 1e-3;                // seconds lost to a thread that had no core
+constexpr double BACK_OFF = 6, LONGEST_BACK_OFF = 0.5;  // seconds alone for each second lost, and at most
 
 typedef float Vector __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 using Panel = float[DEPTH][TILE_COLUMNS];
@@ -106,6 +108,24 @@ struct Stack {
 
 int64_t parts(int64_t size, int64_t each) { return (size + each - 1) / each; }
 
+// On a busy machine, a helper may wait milliseconds for a core. After that, the caller works alone for a while.
+thread_local double alone_until = 0;
+
+template <typename Work>
+void share(int64_t jobs, int64_t threads, const Work& work) {
+  const double start = omp_get_wtime();
+  double own_share = 0;
+#pragma omp parallel
+  {
+    const double begun = omp_get_wtime();
+#pragma omp for nowait
+    for (int64_t job = 0; job < jobs; job++) work(job);
+    if (omp_get_thread_num() == 0) own_share = omp_get_wtime() - begun;
+  }
+  const double end = omp_get_wtime(), lost = end - start - threads * own_share;
+  if (lost > STALL) alone_until = end + std::min(BACK_OFF * lost, LONGEST_BACK_OFF);
+}
+
 }  // namespace
 
 // Each sum is taken in the same order on any number of threads.
@@ -120,7 +140,8 @@ extern "C" AOTITorchError aoti_torch_cpu_small_product(AtenTensorHandle left, At
     return error;
   const Stack c(*result);
 
-  const int64_t threads = count * rows * depth * columns < WORTH_THREADS ? 1 : omp_get_max_threads();
+  const bool alone = count * rows * depth * columns < WORTH_THREADS || omp_get_wtime() < alone_until;
+  const int64_t threads = alone ? 1 : omp_get_max_threads();
   const int64_t panels = parts(columns, TILE_COLUMNS), height = parts(rows, parts(threads, count * panels));
   const int64_t bands = parts(rows, height), jobs = count * panels * bands;
   const auto work = [&](int64_t job) {
@@ -136,7 +157,6 @@ extern "C" AOTITorchError aoti_torch_cpu_small_product(AtenTensorHandle left, At
   if (threads == 1)  // entering OpenMP would take as long as the smallest products do
     for (int64_t job = 0; job < jobs; job++) work(job);
   else
-#pragma omp parallel for
-    for (int64_t job = 0; job < jobs; job++) work(job);
+    share(jobs, threads, work);
   return AOTI_TORCH_SUCCESS;
 }

@@ -1,4 +1,5 @@
 import ctypes
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -47,8 +48,8 @@ def kernel(request, tmp_path_factory):
 def test_the_kernel_agrees_with_float64_on_any_threads(kernel, stack, rows, depth, columns, first, second):
     left = LAYOUTS[first](torch.randn(*stack, rows, depth))
     right = LAYOUTS[second](torch.randn(*stack, depth, columns))
-    torch.set_num_threads(3)
-    shared = kernel(left, right)
+    with ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=[3]) as pool:
+        shared = pool.submit(kernel, left, right).result()  # a new caller has not backed off
     torch.set_num_threads(1)
     assert torch.equal(kernel(left, right), shared)
     torch.testing.assert_close(shared.double(), left.double() @ right.double(), atol=2e-4, rtol=1e-5)
