@@ -67,19 +67,21 @@ def seconds_of(library: str, seed: int, cache: str) -> float:
     return seconds
 
 
-def turn(seed: int) -> list[float]:
+def turn(seed: int, libraries: list[str]) -> list[float]:
     with tempfile.TemporaryDirectory() as cache:
-        return [seconds_of(library, seed, cache) for library in ("rollforge, cold", "rollforge, warm", "sb3")]
+        return [seconds_of(library, seed, cache) for library in libraries]
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4, 5])
+    parser.add_argument("--alone", action="store_true", help="leave out Stable-Baselines3")
     parser.add_argument("--child", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.child:
         train_sb3(options.seeds[0], options.child)
     else:
-        cold, warm, theirs = map(statistics.median, zip(*map(turn, options.seeds), strict=True))
-        for name, ours in (("cold", cold), ("warm", warm)):
-            print(f"medians, {name}: {ours:,.0f} s against {theirs:,.0f} s, or 1/{theirs / ours:.1f}")
+        libraries = ["rollforge, cold", "rollforge, warm", *["sb3"] * (not options.alone)]
+        turns = [turn(seed, libraries) for seed in options.seeds]
+        for library, *seconds in zip(libraries, *turns, strict=True):
+            print(f"{library}: a median of {statistics.median(seconds):,.0f} s")
