@@ -14,7 +14,7 @@ from rollforge.training.config.settings import RunSettings
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PROGRAM = re.compile(r"^(python train\.py|rollforge|python examples/\S+) (.+)", re.MULTILINE)
-EAGER = "--model.compile false --trainer.accelerator cpu"
+EAGER = "--model.compile false --trainer.accelerator cpu --run.threads 1"
 ONE_JOB = f"{EAGER} --seeds 1 --run.total_steps 64 --run.eval_episodes 1"
 SMALLER = {"fit": EAGER, "sweep": ONE_JOB, "search": f"{ONE_JOB} --trials 1 --fresh_seeds 2"}
 ELSEWHERE = ("--launcher slurm", "backend warp", "mesh_folder")
@@ -51,7 +51,8 @@ def small_budgets(monkeypatch):
         check(settings)
         if settings.total_steps:
             least = 6 * (settings.keep_every or 0)  # a demonstrator must leave checkpoints to rank
-            settings.total_steps = min(settings.total_steps, max(1, least, settings.total_steps // 200))
+            share = min(settings.total_steps // 200, 6_000)
+            settings.total_steps = min(settings.total_steps, max(1, least, share))
         settings.eval_episodes, settings.videos = min(settings.eval_episodes, 1), min(settings.videos, 1)
 
     monkeypatch.setattr(RunSettings, "__post_init__", shrink)
