@@ -71,7 +71,8 @@ class Sampler(Callback):
 
 def measure(preset: str, seconds: float) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        run, sampler = Run(config_from(["--config", preset, "--run.dir", folder])), Sampler(seconds)
+        config = config_from(["--config", preset, "--run.dir", folder, "--run.threads", "1"])
+        run, sampler = Run(config), Sampler(seconds)
         run.trainer.callbacks.append(sampler)  # type: ignore[attr-defined]
         run.train()
     total = sum(sampler.seconds.values())

@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 import psutil
+import torch
 
 from rollforge import ReplayDataModule
 from rollforge.cli.settings import config_from
@@ -25,6 +26,7 @@ def main() -> None:
     assert isinstance(data, ReplayDataModule), "that preset has no replay"
     policy.attach(data)
     chunk, _ = Collector(data.make_envs(data.num_envs), seed=0).collect(policy, data.chunk_steps)
+    chunk["bonus"] = torch.zeros_like(chunk["reward"])  # R2D2 replays it, and no callback runs here
     empty = psutil.Process().memory_info().rss
     for _ in range(data.capacity // data.chunk_size + 1):
         data.accept(chunk)
