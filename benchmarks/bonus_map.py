@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from tensordict import TensorDict
 
 from rollforge.datamodules.protocols import StepContext
+from rollforge.modules.core.access import is_due
 from rollforge.modules.core.algorithm import Algorithm
 
 FIRST_ROOM, CELL = 1, 4
@@ -43,9 +44,8 @@ class BonusMap(Callback):
         if self.background is None and algorithm.spec.image_shape:
             frames = chunk["observation"].cpu().numpy().reshape(-1, *algorithm.spec.image_shape[1:])
             self.background = np.median(frames, axis=0)
-        data = algorithm.data
-        if data.env_steps // self.every > data.steps_before_chunk // self.every:
-            self.draw(Path(algorithm.trainer.default_root_dir, f"bonus-{data.env_steps}.png"))
+        if is_due(algorithm.trainer, self.every):
+            self.draw(Path(algorithm.trainer.default_root_dir, f"bonus-{algorithm.data.env_steps}.png"))
             self.visits[:] = self.bonus[:] = 0
 
     def draw(self, path: Path) -> None:

@@ -14,6 +14,7 @@ from rollforge.common.errors import log, require, require_positive
 from rollforge.common.seeds import generator_for, seed_for
 from rollforge.datamodules.demonstrations.clips import Clip, cut_into_clips
 from rollforge.modules.core.algorithm import Algorithm
+from rollforge.modules.core.schedules import crossed
 from rollforge.modules.rankings.playing import play_aside
 from rollforge.modules.rankings.rounds import Round, read_clips, read_labels, write_clips, write_labels
 from rollforge.modules.rankings.teachers import Question, Teacher
@@ -141,8 +142,7 @@ class Questioner:
         return news[0]
 
     def _is_due(self, env_steps: int) -> bool:
-        every = self.queries.every
-        in_turn = not self.rounds or env_steps // every > self.rounds[-1].asked_at // every
+        in_turn = not self.rounds or crossed(self.queries.every, self.rounds[-1].asked_at, env_steps)
         return in_turn and self.is_being_answered
 
     def _question(self, index: int) -> Question:
