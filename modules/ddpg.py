@@ -188,7 +188,7 @@ class DDPG(OffPolicyAlgorithm):
         surfaces = (
             self.surfaces[:, : self.point_cloud.num_points] if points is None else self.surfaces[:, points]
         )
-        clouds = clouds_of(self.spec, observation, surfaces, self.point_cloud.unit)
+        clouds = clouds_of(self.spec, observation, surfaces, self.point_cloud)
         if not self.encoder:
             return clouds
         return self.encoder.forward(clouds) if points is None else self.encoder.in_blocks(clouds)

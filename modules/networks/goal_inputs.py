@@ -18,6 +18,10 @@ def turn_between(start: Tensor, end: Tensor) -> Tensor:
     return torch.where(w < 0, -turn, turn)
 
 
+def conjugate(quaternion: Tensor) -> Tensor:
+    return torch.cat([quaternion[..., :1], -quaternion[..., 1:]], dim=-1)
+
+
 def orientations(spec: EnvSpec, observation: Tensor) -> tuple[Tensor, Tensor]:
     """Return the object's quaternion, and its goal's."""
     return spec.group(observation, spec.pose_group)[..., -4:], spec.group(observation, "desired_goal")[
@@ -25,10 +29,14 @@ def orientations(spec: EnvSpec, observation: Tensor) -> tuple[Tensor, Tensor]:
     ]
 
 
-def clouds_of(spec: EnvSpec, observation: Tensor, surfaces: Tensor, unit: float | None) -> Tensor:
+def clouds_of(spec: EnvSpec, observation: Tensor, surfaces: Tensor, cloud: PointCloud) -> Tensor:
     """Return each row's object, of `surfaces` [objects, points, 6], as it is and as it should be."""
     task = spec.group(observation, "task")[:, 0].long()
-    return posed_clouds(surfaces[task], *orientations(spec, observation), unit)
+    current, goal = orientations(spec, observation)
+    if cloud.frame == "goal":  # g* c is the turn from c* to g*
+        inverse = conjugate(goal)
+        current, goal = turn_between(conjugate(current), inverse), turn_between(inverse, inverse)
+    return posed_clouds(surfaces[task], current, goal, cloud.unit)
 
 
 class GoalView:
@@ -79,7 +87,7 @@ class GoalInputs(nn.Module):
         """`in_blocks` bounds the memory of many rows, but cannot be exported."""
         parts = [self._view.part(observation, each.name) for each in self._view.groups]
         if self._cloud:
-            clouds = clouds_of(self._spec, observation.flatten(0, -2), self.surfaces, self._cloud.unit)
+            clouds = clouds_of(self._spec, observation.flatten(0, -2), self.surfaces, self._cloud)
             features = self.encoder.in_blocks(clouds) if in_blocks else self.encoder.forward(clouds)
             parts.append(features.reshape(*observation.shape[:-1], self._cloud.feature_size))
         return torch.cat(parts, dim=-1)

@@ -1,6 +1,7 @@
 """The settings of a policy that sees its object."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from rollforge.common.errors import require, require_positive
 
@@ -17,6 +18,8 @@ class PointCloud:
         finetune: Give the actor and the critic a copy each, and train its weights. Else it is frozen.
         unit: The length, in metres, that is 1 in a cloud, so that objects keep their sizes. Null scales each
             cloud to a radius of 1, as geometry-dex does.
+        frame: The axes in which both clouds are posed. In the `goal` frame, they show the turn that is left
+            and the object's shape, and do not depend on where in the world the goal points.
     """
 
     encoder: str | None = None
@@ -26,6 +29,7 @@ class PointCloud:
     feature_size: int = 512
     finetune: bool = False
     unit: float | None = None
+    frame: Literal["world", "goal"] = "world"
 
     def __post_init__(self) -> None:
         require_positive(**{"point_cloud.feature_size": self.feature_size, "point_cloud.unit": self.unit})

@@ -3,9 +3,9 @@ import torch
 from running import TINY, TINY_CLOUD, TINY_OBJECTS, assert_identical, fit, last, load
 
 from rollforge.envs.base import EnvSpec
-from rollforge.modules.networks.goal_inputs import GoalInputs
+from rollforge.modules.networks.goal_inputs import GoalInputs, clouds_of
 from rollforge.modules.networks.point_cloud import PointCloud
-from rollforge.modules.networks.pointnet import PointNet, posed_clouds
+from rollforge.modules.networks.pointnet import PointNet, posed_clouds, rotation_matrix
 
 SPIN = f"--data.env_id rollforge/Spin-v0 {TINY_OBJECTS} {TINY_CLOUD} --model.goal_as_turn true"
 SPIN += " --data.num_envs 2"
@@ -62,3 +62,12 @@ def test_sac_and_xqc_train_on_a_frozen_pointnet_and_export_it(tmp_path, command,
 )
 def test_inputs_that_cannot_be_had_are_refused(refusal, algorithm, flags, message):
     assert message in refusal("fit", TINY[algorithm], flags)
+
+
+def test_in_the_goals_frame_a_cloud_is_the_worlds_cloud_seen_from_the_goal():
+    spec, surfaces = EnvSpec(11, 1, False, goal_size=4, tasks=("a",)), torch.randn(1, 8, 6)
+    current, goal = torch.nn.functional.normalize(torch.randn(2, 5, 4), dim=-1)
+    rows = torch.cat([torch.zeros(5, 2), current, goal, torch.zeros(5, 1)], 1)
+    world, own = (clouds_of(spec, rows, surfaces, PointCloud(unit=1, frame=x)) for x in ("world", "goal"))
+    torch.testing.assert_close(own.view(5, -1, 3), world.view(5, -1, 3) @ rotation_matrix(goal))
+    torch.testing.assert_close(own[..., 9:], surfaces[..., 3:].expand(5, -1, -1))
