@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 from lightning.pytorch import Callback
-from matplotlib.colors import LogNorm
+from matplotlib.colors import LogNorm, PowerNorm
 from matplotlib.figure import Figure
 from tensordict import TensorDict
 
@@ -50,7 +50,7 @@ class BonusMap(Callback):
 
     def draw(self, path: Path) -> None:
         figure, visits = Figure(figsize=(9, 3.6), layout="constrained"), np.ma.masked_equal(self.visits, 0)
-        panels = {"Visits": (visits, LogNorm()), "Mean bonus": (self.bonus / visits, None)}
+        panels = {"Visits": (visits, LogNorm()), "Mean bonus": (self.bonus / visits, PowerNorm(0.5))}
         for axes, (title, (values, norm)) in zip(figure.subplots(1, 2), panels.items(), strict=True):
             axes.imshow(np.asarray(self.background), cmap="gray", extent=SCREEN, alpha=0.5)
             figure.colorbar(axes.imshow(values, norm=norm, extent=SCREEN, alpha=0.85))

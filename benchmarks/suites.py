@@ -277,7 +277,7 @@ SUITES = {
         {
             "cloud": arm("dex/bars"),
             "no-cloud": arm("dex/bars", "--model.point_cloud null"),
-            "extents": arm("dex/bars", "--model.point_cloud null --data.env_id rollforge/MeasuredBars-v0"),
+            "told": arm("dex/bars", "--model.point_cloud null --data.env_id rollforge/MeasuredBars-v0"),
         },
         ("eval_success", "eval_success_held_out", "wall_seconds"),
         seeds=(201, 202),

@@ -1,13 +1,20 @@
 """A task in the hand that an object's shape decides. `B` envs; quaternions have w first."""
 
 import numpy as np
+from trimesh import Trimesh
 
 from rollforge.envs.base import Array
 from rollforge.envs.tasks.dexterous.hand import HandEnvs
 from rollforge.envs.tasks.dexterous.rotation import RotationTask, yaw_quaternion
 
-_SPREAD = 0.5
-"""How far a goal may lie, in radians, from halfway between the body's x and y axes."""
+_SPREAD = 0.15
+"""How far a goal may lie, in radians, from the body's x axis."""
+
+
+def long_axis(mesh: Trimesh) -> float:
+    """Return the turn about z from the x axis to the level axis of least inertia, within a quarter turn."""
+    (xx, xy), (_, yy) = mesh.convex_hull.moment_inertia[:2, :2]
+    return float(np.arctan2(-2 * xy, yy - xx) / 2)
 
 
 def turned_about_own_z(quaternion: Array, yaw: Array | float) -> Array:
@@ -17,24 +24,23 @@ def turned_about_own_z(quaternion: Array, yaw: Array | float) -> Array:
 
 
 class BarEnvs(HandEnvs):
-    """The goal is where an object's long axis must point. That is its body's x or y axis.
+    """The goal is where an object's long axis must point. A bar's lies left or right of its body's x axis.
 
-    A policy sees the body's orientation, and goals lie between the two axes. So only the shape tells which
-    way to turn.
+    A policy sees the body's orientation, and goals lie near that x axis. So only the shape tells which way
+    to turn.
     """
 
-    shapes, pose_group = ("xbar", "ybar"), "observation"
+    shapes, pose_group = ("leftbar", "rightbar"), "observation"
 
     def __init__(self, task: RotationTask, objects: Array, threads: int) -> None:
         super().__init__(task, objects, threads)
-        self.extents = np.array([task.objects.meshes[i].extents for i in objects])
-        self._long_axis = np.where(self.extents[:, 1] > self.extents[:, 0], np.pi / 2, 0.0)
+        self._long_axis = np.array([long_axis(task.objects.meshes[i]) for i in objects])
 
     def place(self, ids: Array) -> None:
         super().place(ids)
         for i, (w, _, _, z) in zip(ids, self.sense()[ids, -4:], strict=True):
-            between = 2 * np.arctan2(z, w) + np.pi / 4
-            self.goals[i, 3:] = yaw_quaternion(between + self.generators[i].uniform(-_SPREAD, _SPREAD))
+            yaw = 2 * np.arctan2(z, w) + self.generators[i].uniform(-_SPREAD, _SPREAD)
+            self.goals[i, 3:] = yaw_quaternion(yaw)
 
     def achieved(self, sensed: Array) -> Array:
         return np.concatenate([sensed[:, -7:-4], turned_about_own_z(sensed[:, -4:], self._long_axis)], axis=1)
@@ -44,9 +50,9 @@ class BarEnvs(HandEnvs):
 
 
 class MeasuredBarEnvs(BarEnvs):
-    """The same, but an observation begins with the object's three extents. It shows what shape is worth."""
+    """The same, but an observation begins with the long axis's angle. It shows what shape is worth."""
 
-    observation_size = BarEnvs.observation_size + 3
+    observation_size = BarEnvs.observation_size + 1
 
     def sense(self) -> Array:
-        return np.concatenate([self.extents, super().sense()], axis=1)
+        return np.concatenate([self._long_axis[:, None], super().sense()], axis=1)

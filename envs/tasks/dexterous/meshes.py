@@ -17,8 +17,10 @@ from rollforge.envs.tasks.dexterous.reference import Entry
 SHORTEST, LONGEST = 0.005, 0.25
 """The limits of an object's longest side."""
 MAX_MEGABYTES = 200
-BUILT_IN_NAME = re.compile(r"block|(shape|tall|flat|xbar|ybar)-(\d+)")
+BUILT_IN_NAME = re.compile(r"block|(shape|tall|flat|leftbar|rightbar)-(\d+)")
 _HEIGHTS = {"tall": (1.5, 2.0), "flat": (0.4, 0.65)}
+_SKEWS = {"leftbar": 0.4, "rightbar": -0.4}
+"""The turn about z, in radians, from a bar's own x axis to its long one."""
 
 
 def git_digest(path: Path) -> str:
@@ -113,10 +115,10 @@ def built_in_mesh(name: str) -> Trimesh:
     if name == "block":
         return trimesh.creation.box([0.05] * 3)
     generator = np.random.default_rng(int(found[2]))
-    if found[1] in ("xbar", "ybar"):  # wider than high, so that it does not roll
-        length, width, height = generator.uniform([0.075, 0.04, 0.03], [0.095, 0.048, 0.038])
+    if found[1] in _SKEWS:  # wider than high, so that it does not roll
+        sides = generator.uniform([0.06, 0.044, 0.036], [0.07, 0.05, 0.042])
         return trimesh.creation.box(
-            [length, width, height] if found[1] == "xbar" else [width, length, height]
+            sides, trimesh.transformations.rotation_matrix(_SKEWS[found[1]], [0, 0, 1])
         )
     p, q = np.exp(generator.uniform(np.log(2), np.log(8), 2))
     if found[1] == "shape":
