@@ -45,6 +45,7 @@ class R2D2(OffPolicyAlgorithm):
         "recurrent",
         "value_rescale",
         "standardize_pixels",
+        "least_pixel_spread",
         "actor",
         "critic",
     )
@@ -88,6 +89,7 @@ class R2D2(OffPolicyAlgorithm):
         compile: bool | Literal["auto"] = "auto",
         actor: NetworkSettings | None = None,
         critic: NetworkSettings | None = None,
+        least_pixel_spread: float = 16.0,
     ) -> None:
         """
         Args:
@@ -119,12 +121,15 @@ class R2D2(OffPolicyAlgorithm):
             compile: Compile acting, curiosity included. `auto` does so on runs long enough to repay it.
             actor: The Q network's inputs, encoders, memory and body, where they are not the defaults.
             critic: The same network, under its other name.
+            least_pixel_spread: The least standard deviation by which `standardize_pixels` divides. With a
+                small one, a faint sprite stands out as much as a bright one.
         """
         super().__init__(batch_size, updates_per_step, compile, gamma, n_step)
         require_positive(learning_rate=learning_rate, value_rescale=value_rescale, arms=arms)
         require_positive(target_every=target_every, target_rate=target_rate, max_grad_norm=max_grad_norm)
         require_positive(adam_eps=adam_eps, epsilon_steps=epsilon_steps, lstm_size=lstm_size)
         require_positive(conv_channels=conv_channels, hidden_sizes=hidden_sizes)
+        require_positive(least_pixel_spread=least_pixel_spread)
         require_non_negative(epsilon_spread=epsilon_spread, beta=beta)
         require_fraction(explorer_gamma=explorer_gamma, target_rate=target_rate)
         require_fraction(epsilon=epsilon, final_epsilon=final_epsilon or 0, eval_epsilon=eval_epsilon)
@@ -137,6 +142,7 @@ class R2D2(OffPolicyAlgorithm):
         self.arms, self.relabel_ratio, self.eval_arm = arms, relabel_ratio, eval_arm
         self.conv_channels, self.hidden_sizes = conv_channels, hidden_sizes
         self.lstm_size, self.recurrent, self.standardize_pixels = lstm_size, recurrent, standardize_pixels
+        self.least_pixel_spread = least_pixel_spread
         self.register_buffer("updates", torch.zeros((), dtype=torch.int64))
         self.register_buffer("betas", torch.tensor(maths.arm_betas(arms, beta)), persistent=False)
         self.register_buffer(
@@ -150,7 +156,7 @@ class R2D2(OffPolicyAlgorithm):
     def build(self, spec: EnvSpec) -> None:
         require(spec.discrete, "R2D2 needs discrete actions, but this env's are continuous: use SAC or PPO")
         self.replayed_fields = (*type(self).replayed_fields, *["next_action_mask"] * bool(spec.action_mask))
-        self.pixels = pixel_normalizer(spec, self.standardize_pixels)
+        self.pixels = pixel_normalizer(spec, self.standardize_pixels, self.least_pixel_spread)
         given = self.network_settings
         memory = given.memory if given.has_memory else "lstm"
         settings = dataclasses.replace(given, memory=memory, memory_size=given.memory_size or self.lstm_size)

@@ -19,6 +19,7 @@ model:
     relabel_ratio: 0.5
     conv_channels: []
     standardize_pixels: true
+    least_pixel_spread: 4
     hidden_sizes: [128]
     lstm_size: 64
 data:
@@ -36,7 +37,7 @@ data:
     priority_exponent: 0.9
     importance_exponent: 0.3
 run:
-  total_steps: 200_000
+  total_steps: 300_000
   eval_every: null
   log_every: 5_000
   checkpoint_every: 50_000
@@ -47,6 +48,7 @@ trainer:
       init_args:
         conv_channels: []
         standardize_pixels: true
+        least_pixel_spread: 4
         embedding_size: 16
         neighbours: 40
         kernel_eps: 5  # a narrow kernel pays most for moving fast, which means falling
@@ -58,6 +60,7 @@ trainer:
         weight_penalty: 0.03
         conv_channels: []
         standardize_pixels: true
+        least_pixel_spread: 4
         learning_rate: 3e-4
         last_steps: null  # replayed sequences favour rare states, which would then stop seeming new
         batch_size: 128

@@ -34,6 +34,7 @@ class Curiosity(CompanionModel):
     fixed_settings: ClassVar[tuple[str, ...]] = (
         "conv_channels",
         "standardize_pixels",
+        "least_pixel_spread",
         "hidden_sizes",
         "embedding_size",
     )
@@ -51,6 +52,7 @@ class Curiosity(CompanionModel):
         batch_size: int = 320,
         updates_per_step: float = 0.003125,
         recent_steps: int = 32_000,
+        least_pixel_spread: float = 16.0,
     ) -> None:
         """
         Args:
@@ -65,15 +67,19 @@ class Curiosity(CompanionModel):
             batch_size: Transitions in such a batch.
             updates_per_step: Such batches per env step of one rank.
             recent_steps: Env steps that count as recent. Without a sequence replay, only a chunk's do.
+            least_pixel_spread: The least standard deviation by which `standardize_pixels` divides. With a
+                small one, a faint sprite stands out as much as a bright one.
         """
         require_positive(
             conv_channels=conv_channels, hidden_sizes=hidden_sizes, embedding_size=embedding_size
         )
         require_positive(learning_rate=learning_rate, last_steps=last_steps, batch_size=batch_size)
         require_positive(updates_per_step=updates_per_step, recent_steps=recent_steps)
+        require_positive(least_pixel_spread=least_pixel_spread)
         require_non_negative(reward_weight=reward_weight)
         self.reward_weight, self.learning_rate, self.last_steps = reward_weight, learning_rate, last_steps
         self.conv_channels, self.standardize_pixels = conv_channels, standardize_pixels
+        self.least_pixel_spread = least_pixel_spread
         self.hidden_sizes, self.embedding_size = hidden_sizes, embedding_size
         self.batch_size, self.updates_per_step, self.recent_steps = batch_size, updates_per_step, recent_steps
 
@@ -124,7 +130,7 @@ class Curiosity(CompanionModel):
     def attach(self, algorithm: Algorithm, device: torch.device) -> None:
         self.check_pairing(algorithm)
         name = type(self).__name__
-        self.pixels = pixel_normalizer(algorithm.spec, self.standardize_pixels)
+        self.pixels = pixel_normalizer(algorithm.spec, self.standardize_pixels, self.least_pixel_spread)
         with seeded_weights(name):
             network = self.build(algorithm.spec).to(device)
         self.adopt(network, Adam(network.parameters(), self.learning_rate), name)

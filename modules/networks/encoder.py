@@ -68,12 +68,12 @@ class Convolutions(nn.Module):
                 nn.init.zeros_(layer.bias)
 
 
-def pixel_normalizer(spec: EnvSpec, wanted: bool) -> PixelNormalizer | None:
+def pixel_normalizer(spec: EnvSpec, wanted: bool, least_spread: float) -> PixelNormalizer | None:
     require(
         spec.image_shape or not wanted,
         "standardize_pixels needs observations that are images, and nothing else",
     )
-    return PixelNormalizer(spec.observation_size) if wanted else None
+    return PixelNormalizer(spec.observation_size, least_spread) if wanted else None
 
 
 def chosen_groups(groups: Sequence[Group], settings: NetworkSettings) -> list[Group]:

@@ -99,7 +99,11 @@ def observation_normalizer(
 class PixelNormalizer(RunningMoments):
     """Standardises each pixel, so that a fixed background vanishes and a small sprite stands out."""
 
-    _LEAST_SPREAD, _CLIP, _SAMPLES = 16.0, 5.0, 64
+    _CLIP, _SAMPLES = 5.0, 64
+
+    def __init__(self, size: int, least_spread: float = 16.0) -> None:
+        super().__init__(size)
+        self._least_spread = least_spread
 
     def observe(self, images: Tensor) -> None:
         """Merge in an even sample of a chunk's images."""
@@ -107,7 +111,7 @@ class PixelNormalizer(RunningMoments):
         self.update(rows[:: max(1, len(rows) // self._SAMPLES)])
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return ((pixels - self.shift) / self.scale.clamp(min=self._LEAST_SPREAD)).clamp(
+        return ((pixels - self.shift) / self.scale.clamp(min=self._least_spread)).clamp(
             -self._CLIP, self._CLIP
         )
 

@@ -3,7 +3,7 @@ import pytest
 import torch
 from running import TINY, TINY_R2D2, assert_identical, fit, last, learned, summary
 
-from rollforge import R2D2, SequenceDataModule
+from rollforge import R2D2, RND, SequenceDataModule
 from rollforge.common.metrics_file import read_metrics
 from rollforge.datamodules.collector import Collector
 
@@ -124,6 +124,7 @@ def test_without_its_bonus_no_episode_leaves_the_bait(tmp_path):
         ("--data.env_id Pendulum-v1", "use SAC or PPO"),
         ("--data.period 99", "data.period must be"),
         ("--model.standardize_pixels true", "needs observations that are images"),
+        ("--model.least_pixel_spread 0", "least_pixel_spread must be"),
         ("--data.capacity 100", "two sequences per env"),
         ("--data.capacity 1e13", "lower data.capacity"),
         ("--data ReplayDataModule", "rollforge.SequenceDataModule"),
@@ -133,3 +134,21 @@ def test_without_its_bonus_no_episode_leaves_the_bait(tmp_path):
 )
 def test_a_refusal(refusal, flags, message):
     assert message in refusal("fit --config r2d2/cartpole --trainer.max_steps 1", flags)
+
+
+def test_a_small_least_spread_makes_a_faint_sprite_stand_out_to_each_network(tmp_path):
+    pixels = {"standardize_pixels": True, "least_pixel_spread": 4}
+    flags = [f"--model.{name} {value}" for name, value in pixels.items()]
+    curiosity = [{"class_path": "RND", "init_args": pixels | {"least_pixel_spread": 8}}]
+    run = fit(
+        tmp_path,
+        "--config r2d2/catch --run.total_steps 20",
+        TINY_R2D2,
+        *flags,
+        "--trainer.callbacks",
+        curiosity,
+    )
+    rnd = next(each for each in run.trainer.callbacks if isinstance(each, RND))
+    for normalizer, expected in ((run.model.pixels, 4), (rnd.pixels, 2)):
+        still = normalizer.scale < 1
+        assert normalizer(normalizer.shift + 16)[still].unique().tolist() == pytest.approx([expected])
