@@ -37,7 +37,7 @@ data:
     priority_exponent: 0.9
     importance_exponent: 0.3
 run:
-  total_steps: 300_000
+  total_steps: 400_000
   eval_every: null
   log_every: 5_000
   checkpoint_every: 50_000
