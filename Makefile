@@ -19,7 +19,7 @@ test-cluster: $(VENV)/.dev
 FLOORS = build/floors
 FLOOR_TESTS = tests/common tests/stored/test_stored_formats.py tests/datamodules/demonstrations \
 	tests/envs/backends/test_atari.py tests/envs/tasks/dexterous tests/training/callbacks/test_videos.py \
-	tests/cli/test_export.py tests/cli/test_report.py tests/training/search tests/training/jobs \
+	tests/cli/test_export.py tests/cli/test_report.py tests/training/experiments \
 	tests/cli/test_fit.py::test_the_run_folder \
 	'tests/cli/test_fit.py::test_every_preset_makes_updates[ngu/minigrid]'
 

@@ -10,78 +10,78 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from rollforge.common.errors import RollforgeError as RollforgeError
     from rollforge.datamodules.hindsight_replay import HindsightDataModule as HindsightDataModule
-    from rollforge.datamodules.replay import ReplayDataModule as ReplayDataModule
+    from rollforge.datamodules.off_policy import ReplayDataModule as ReplayDataModule
     from rollforge.datamodules.rollout import RolloutDataModule as RolloutDataModule
     from rollforge.datamodules.sequence_replay import SequenceDataModule as SequenceDataModule
-    from rollforge.envs.tasks.mujoco_task import MujocoTask as MujocoTask
-    from rollforge.envs.tasks.quadruped.task import Quadruped as Quadruped
-    from rollforge.envs.tasks.terms import term as term
-    from rollforge.envs.tasks.worlds import Worlds as Worlds
+    from rollforge.envs.mujoco.task import MujocoTask as MujocoTask
+    from rollforge.envs.mujoco.terms import term as term
+    from rollforge.envs.mujoco.worlds import Worlds as Worlds
+    from rollforge.envs.tasks.legged.quadruped import Quadruped as Quadruped
     from rollforge.envs.wrappers import SuccessIfRewarded as SuccessIfRewarded
-    from rollforge.modules.callbacks.episodic_novelty import EpisodicNovelty as EpisodicNovelty
-    from rollforge.modules.callbacks.ranked_reward import RankedReward as RankedReward
-    from rollforge.modules.callbacks.rnd import RND as RND
-    from rollforge.modules.callbacks.world_model import EnsembleWorldModel as EnsembleWorldModel
+    from rollforge.modules.callbacks.curiosity.coverage import Coverage as Coverage
+    from rollforge.modules.callbacks.curiosity.episodic import EpisodicNovelty as EpisodicNovelty
+    from rollforge.modules.callbacks.curiosity.rnd import RND as RND
+    from rollforge.modules.callbacks.reward.callback import RankedReward as RankedReward
+    from rollforge.modules.callbacks.reward.person import PersonTeacher as PersonTeacher
+    from rollforge.modules.callbacks.reward.teachers import Teacher as Teacher
+    from rollforge.modules.callbacks.reward.teachers import TrueReturnTeacher as TrueReturnTeacher
+    from rollforge.modules.callbacks.world_model.callback import EnsembleWorldModel as EnsembleWorldModel
     from rollforge.modules.cloning import BehaviorCloning as BehaviorCloning
     from rollforge.modules.core.algorithm import Algorithm as Algorithm
     from rollforge.modules.core.off_policy import OffPolicyAlgorithm as OffPolicyAlgorithm
     from rollforge.modules.core.optimizer import Adam as Adam
     from rollforge.modules.ddpg import DDPG as DDPG
     from rollforge.modules.mbsac import MBSAC as MBSAC
-    from rollforge.modules.networks.point_cloud import PointCloud as PointCloud
     from rollforge.modules.networks.settings import NetworkSettings as NetworkSettings
-    from rollforge.modules.pointnet_pretraining import PointNetPretraining as PointNetPretraining
+    from rollforge.modules.pointnet.pretraining import PointNetPretraining as PointNetPretraining
+    from rollforge.modules.pointnet.settings import PointCloud as PointCloud
     from rollforge.modules.ppo import PPO as PPO
     from rollforge.modules.r2d2 import R2D2 as R2D2
-    from rollforge.modules.rankings.teachers import Teacher as Teacher
-    from rollforge.modules.rankings.teachers import TrueReturnTeacher as TrueReturnTeacher
     from rollforge.modules.sac import SAC as SAC
     from rollforge.modules.xqc import XQC as XQC
     from rollforge.training.api import fit as fit
     from rollforge.training.api import load_policy as load_policy
-    from rollforge.training.callbacks.coverage import Coverage as Coverage
-    from rollforge.training.person_teacher import PersonTeacher as PersonTeacher
 
 __version__ = "0.1.0"
 
 _CLASSES = {
     "Algorithm": "modules.core.algorithm",
     "BehaviorCloning": "modules.cloning",
-    "Coverage": "training.callbacks.coverage",
+    "Coverage": "modules.callbacks.curiosity.coverage",
     "DDPG": "modules.ddpg",
-    "EnsembleWorldModel": "modules.callbacks.world_model",
-    "EpisodicNovelty": "modules.callbacks.episodic_novelty",
+    "EnsembleWorldModel": "modules.callbacks.world_model.callback",
+    "EpisodicNovelty": "modules.callbacks.curiosity.episodic",
     "HindsightDataModule": "datamodules.hindsight_replay",
     "MBSAC": "modules.mbsac",
     "PPO": "modules.ppo",
-    "PersonTeacher": "training.person_teacher",
-    "PointNetPretraining": "modules.pointnet_pretraining",
+    "PersonTeacher": "modules.callbacks.reward.person",
+    "PointNetPretraining": "modules.pointnet.pretraining",
     "R2D2": "modules.r2d2",
-    "RND": "modules.callbacks.rnd",
-    "RankedReward": "modules.callbacks.ranked_reward",
-    "ReplayDataModule": "datamodules.replay",
+    "RND": "modules.callbacks.curiosity.rnd",
+    "RankedReward": "modules.callbacks.reward.callback",
+    "ReplayDataModule": "datamodules.off_policy",
     "RolloutDataModule": "datamodules.rollout",
     "SAC": "modules.sac",
     "SequenceDataModule": "datamodules.sequence_replay",
     "SuccessIfRewarded": "envs.wrappers",
-    "TrueReturnTeacher": "modules.rankings.teachers",
+    "TrueReturnTeacher": "modules.callbacks.reward.teachers",
     "XQC": "modules.xqc",
 }
 """What a config may name, with the module of each."""
 
 _HOMES = _CLASSES | {
     "Adam": "modules.core.optimizer",
-    "MujocoTask": "envs.tasks.mujoco_task",
+    "MujocoTask": "envs.mujoco.task",
     "NetworkSettings": "modules.networks.settings",
     "OffPolicyAlgorithm": "modules.core.off_policy",
-    "PointCloud": "modules.networks.point_cloud",
-    "Quadruped": "envs.tasks.quadruped.task",
+    "PointCloud": "modules.pointnet.settings",
+    "Quadruped": "envs.tasks.legged.quadruped",
     "RollforgeError": "common.errors",
-    "Teacher": "modules.rankings.teachers",
-    "Worlds": "envs.tasks.worlds",
+    "Teacher": "modules.callbacks.reward.teachers",
+    "Worlds": "envs.mujoco.worlds",
     "fit": "training.api",
     "load_policy": "training.api",
-    "term": "envs.tasks.terms",
+    "term": "envs.mujoco.terms",
 }
 __all__ = list(_HOMES)
 

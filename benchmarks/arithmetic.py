@@ -21,8 +21,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from rollforge import DDPG, MBSAC, R2D2, EnsembleWorldModel
 from rollforge.cli.settings import config_from
-from rollforge.common.heap import keep_freed_memory
-from rollforge.modules.core.compiled import Compiled
+from rollforge.common.process import keep_freed_memory
+from rollforge.modules.compile.step import Compiled
 from rollforge.training.console import prepare_console
 from rollforge.training.run import Run
 

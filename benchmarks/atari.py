@@ -9,12 +9,12 @@ import numpy as np
 import torch
 
 from rollforge.cli.settings import config_from
-from rollforge.common.heap import keep_freed_memory
+from rollforge.common.process import keep_freed_memory
 from rollforge.datamodules.collector import Collector
-from rollforge.envs.factory import factory_for
-from rollforge.modules.callbacks.curiosity import Curiosity
-from rollforge.modules.core.compiled import Compiled
-from rollforge.training.callbacks.coverage import Place, count_visits
+from rollforge.envs.factories.selection import factory_for
+from rollforge.modules.callbacks.curiosity.base import Curiosity
+from rollforge.modules.callbacks.curiosity.coverage import Place, count_visits
+from rollforge.modules.compile.step import Compiled
 from rollforge.training.console import prepare_console
 from rollforge.training.run import Run
 

@@ -11,7 +11,7 @@ from rollforge import DDPG, PPO, EnsembleWorldModel, PointNetPretraining, Ranked
 from rollforge.common.seeds import generator_for
 from rollforge.datamodules.demonstrations.episode import Demonstration
 from rollforge.envs.base import EnvSpec
-from rollforge.modules.callbacks.world_model import Rows
+from rollforge.modules.callbacks.world_model.callback import Rows
 
 
 class ShuffledAdvantagePPO(PPO):

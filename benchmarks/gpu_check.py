@@ -146,7 +146,7 @@ def main() -> None:
         save()
     if "warp" in options.parts:
         chosen = ["-m", "slow", "-k", "quadruped" if options.tiny else "not pretend"]
-        report["tests"] |= run_tests(options.device, ["tests/envs/backends/test_mujoco_warp.py", *chosen])
+        report["tests"] |= run_tests(options.device, ["tests/envs/mujoco/test_warp.py", *chosen])
         save()
     for workload in (x for x in WORKLOADS if ("warp" if x == "Warp" else "speed") in options.parts):
         try:

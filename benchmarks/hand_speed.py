@@ -7,7 +7,7 @@ import numpy as np
 
 from rollforge.common.ranks import cores_per_rank
 from rollforge.envs.factories.base import Resources
-from rollforge.envs.factory import factory_for
+from rollforge.envs.factories.selection import factory_for
 
 ENVS, STEPS = 16, 99
 

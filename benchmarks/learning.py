@@ -15,7 +15,7 @@ from typing import Any
 
 from suites import SUITES, Arm
 
-from rollforge.common.metrics_file import read_metrics
+from rollforge.common.io.metrics_file import read_metrics
 
 HERE = Path(__file__).resolve().parent
 

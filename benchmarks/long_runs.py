@@ -13,7 +13,7 @@ import torch
 from lightning.pytorch import Callback
 
 from rollforge.cli.settings import config_from
-from rollforge.datamodules.replay import ReplayDataModule
+from rollforge.datamodules.off_policy import ReplayDataModule
 from rollforge.training.console import prepare_console
 from rollforge.training.run import Run
 

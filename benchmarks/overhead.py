@@ -15,7 +15,7 @@ from typing import Any
 from lightning.pytorch import Callback
 
 from rollforge.cli.settings import config_from
-from rollforge.common.heap import keep_freed_memory
+from rollforge.common.process import keep_freed_memory
 from rollforge.training.console import prepare_console
 from rollforge.training.run import Run
 

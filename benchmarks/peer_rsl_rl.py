@@ -17,8 +17,8 @@ import torch
 from by_turns import HERE, Turns, rate_of, take_turn
 from tensordict import TensorDict
 
-from rollforge.common.config_files import read_config
-from rollforge.envs.factory import factory_for
+from rollforge.common.io.config_files import read_config
+from rollforge.envs.factories.selection import factory_for
 
 PRESET, TURN_STEPS = "ppo/quadruped", 12_288
 

@@ -16,8 +16,8 @@ from lightning.pytorch import Callback
 
 import rollforge
 import rollforge.envs
-from rollforge.common.config_files import read_config
-from rollforge.common.metrics_file import read_metrics
+from rollforge.common.io.config_files import read_config
+from rollforge.common.io.metrics_file import read_metrics
 
 CONFIGS = {"memory": str(Path(__file__).with_name("configs") / "repeat_previous.yaml"), "match": "ppo/match"}
 EPISODES = 100

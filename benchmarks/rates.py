@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from rollforge.common.metrics_file import read_metrics
+from rollforge.common.io.metrics_file import read_metrics
 
 SHARED = "--model.compile true --run.eval_every null --run.eval_episodes 1 --run.threads 1"
 OPTIONS = {

@@ -9,7 +9,7 @@ import torch
 
 from rollforge import ReplayDataModule
 from rollforge.cli.settings import config_from
-from rollforge.common import stored_file
+from rollforge.common.io import stored_file
 from rollforge.datamodules.collector import Collector
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 from oversized import TRAIN, children_seconds
 
-from rollforge.common import yaml_text
+from rollforge.common.io import yaml_text
 
 SEEDS, ROWS, METRICS, REPEATS = 5, 500, 15, 3
 

@@ -26,7 +26,7 @@ FIRST_UPDATE = {"ppo": 2_048, "sac": 310}
 
 
 def train_rollforge(algorithm: str, threads: int, steps: int, learned: Learned, extra: str = "") -> None:
-    from rollforge.common.heap import keep_freed_memory
+    from rollforge.common.process import keep_freed_memory
 
     keep_freed_memory()  # as the command line does
     from lightning.pytorch import Callback

@@ -7,7 +7,7 @@ import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rollforge.common.config_files import read_config
+from rollforge.common.io.config_files import read_config
 
 
 class Arm(NamedTuple):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from rollforge.cli.flags import FlagParser
-from rollforge.common.config_files import presets
+from rollforge.common.io.config_files import presets
 
 
 def configs(arguments: Sequence[str]) -> None:

@@ -3,8 +3,8 @@
 import argparse
 from typing import Any, NoReturn
 
-from rollforge.common.config_files import plain_number
 from rollforge.common.errors import RollforgeError
+from rollforge.common.io.config_files import plain_number
 
 
 class FlagParser(argparse.ArgumentParser):

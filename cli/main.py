@@ -7,10 +7,10 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 
-from rollforge.common.config_files import require_readable_configs
 from rollforge.common.errors import RollforgeError, Stopped, log
-from rollforge.common.heap import keep_freed_memory
+from rollforge.common.io.config_files import require_readable_configs
 from rollforge.common.launch import is_first_process
+from rollforge.common.process import keep_freed_memory
 from rollforge.common.threads import wait_briefly
 from rollforge.training.console import prepare_console
 

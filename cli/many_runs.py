@@ -10,11 +10,11 @@ from rollforge.cli.flags import FlagParser, count
 from rollforge.cli.settings import settings_from
 from rollforge.common.errors import require
 from rollforge.training.config.parser import Setting
-from rollforge.training.jobs.launcher import Launcher
-from rollforge.training.jobs.local import LocalLauncher
-from rollforge.training.jobs.slurm import SlurmLauncher
-from rollforge.training.jobs.slurm_settings import SlurmSettings
-from rollforge.training.sweep import OWN_SETTINGS
+from rollforge.training.experiments.jobs.launcher import Launcher
+from rollforge.training.experiments.jobs.local import LocalLauncher
+from rollforge.training.experiments.jobs.slurm import SlurmLauncher
+from rollforge.training.experiments.jobs.slurm_settings import SlurmSettings
+from rollforge.training.experiments.sweep import OWN_SETTINGS
 
 _SLURM_FLAGS: dict[str, dict[str, Any]] = {
     "partition": {"help": "default: the cluster's"},

@@ -43,9 +43,9 @@ def _parser() -> ManyRunsParser:
 def search(arguments: Sequence[str]) -> int:
     options, settings, folder, launcher = _parser().request(arguments)
     require_extra("search", "optuna", "a search")
-    from rollforge.training.search.plan import Plan
-    from rollforge.training.search.search import Search
-    from rollforge.training.search.worker import work
+    from rollforge.training.experiments.search.plan import Plan
+    from rollforge.training.experiments.search.search import Search
+    from rollforge.training.experiments.search.worker import work
 
     plan = Plan(
         settings,

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from rollforge.cli.many_runs import ManyRunsParser
-from rollforge.training.sweep import Sweep, combinations
+from rollforge.training.experiments.sweep import Sweep, combinations
 
 
 def sweep(arguments: Sequence[str]) -> int:

@@ -10,8 +10,8 @@ from rollforge.common.modes import eval_mode
 from rollforge.common.seeds import seed_for
 from rollforge.datamodules.collector import Collector, Episode, LearnedReward
 from rollforge.datamodules.protocols import Policy
+from rollforge.envs.backends.global_rng import seed_globals
 from rollforge.envs.base import EnvSpec
-from rollforge.envs.global_generators import seed_globals
 from rollforge.envs.info import Numbers, means_per_step
 
 if TYPE_CHECKING:

@@ -13,13 +13,13 @@ from torch import Tensor
 from rollforge.common import ranks
 from rollforge.common.errors import require, require_positive
 from rollforge.common.seeds import generator_for
+from rollforge.datamodules.buffers.hindsight import HindsightBuffer, Strategy
+from rollforge.datamodules.buffers.pixels import Packing
 from rollforge.datamodules.collector import Collector
-from rollforge.datamodules.replay import ReplayDataModule
-from rollforge.datamodules.replays.hindsight import HindsightBuffer, Strategy
-from rollforge.datamodules.replays.pixels import Packing
+from rollforge.datamodules.off_policy import ReplayDataModule
 from rollforge.envs.base import EnvSpec
-from rollforge.envs.readings import Ability
-from rollforge.envs.spaces import size_of_goals
+from rollforge.envs.spaces.codec import size_of_goals
+from rollforge.envs.spaces.inference import Ability
 
 
 class HindsightDataModule(ReplayDataModule):

@@ -22,11 +22,11 @@ from rollforge.datamodules.evaluation import Evaluator
 from rollforge.datamodules.idle_collector import IdleCollector
 from rollforge.datamodules.protocols import EnvStepHook, Learner, Policy
 from rollforge.datamodules.tensor_collector import TensorCollector
-from rollforge.envs import readings
 from rollforge.envs.backends.tensors import TensorEnv
 from rollforge.envs.base import EnvError, EnvSpec, VectorEnv
 from rollforge.envs.factories.base import EnvFactory, Resources
-from rollforge.envs.factory import factory_for
+from rollforge.envs.factories.selection import factory_for
+from rollforge.envs.spaces import inference as readings
 from rollforge.envs.wrappers import Wrapper, statistics_refusal
 
 UNLIMITED_EPISODE_CUT = 10_000

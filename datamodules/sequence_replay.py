@@ -7,9 +7,9 @@ import torch
 from tensordict import TensorDict
 
 from rollforge.common.errors import require, require_fraction, require_non_negative, require_positive
-from rollforge.datamodules.replay import ReplayDataModule
-from rollforge.datamodules.replays.pixels import Packing
-from rollforge.datamodules.replays.sequences import SequenceBuffer
+from rollforge.datamodules.buffers.pixels import Packing
+from rollforge.datamodules.buffers.sequences import SequenceBuffer
+from rollforge.datamodules.off_policy import ReplayDataModule
 
 
 class SequenceDataModule(ReplayDataModule):

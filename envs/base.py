@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rollforge.common.errors import RollforgeError
-from rollforge.envs.groups import Group, places
+from rollforge.envs.spaces.groups import Group, places
 
 Array = NDArray[Any]
 Values = TypeVar("Values", bound=Any)

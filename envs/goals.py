@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
+from rollforge.envs.backends.state import from_plain, to_plain
 from rollforge.envs.base import Array, EnvError
-from rollforge.envs.faults import FieldError, blaming
-from rollforge.envs.saving import from_plain, to_plain
+from rollforge.envs.errors import FieldError, blaming
 
 _TRIAL_STEPS = 10
 

@@ -10,7 +10,7 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from rollforge.common.errors import log, require, require_positive
-from rollforge.common.stored_file import header
+from rollforge.common.io.stored_file import header
 from rollforge.datamodules.demonstrations.actions import with_checked_actions
 from rollforge.datamodules.demonstrations.episode import Demonstration, require_observation_size
 from rollforge.datamodules.demonstrations.source import DemonstrationSource

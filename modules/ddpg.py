@@ -23,11 +23,11 @@ from rollforge.modules.core.off_policy import OffPolicyAlgorithm, move_target, r
 from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.losses.returns import td_target
 from rollforge.modules.networks.encoder import unread_groups
-from rollforge.modules.networks.goal_inputs import clouds_of
 from rollforge.modules.networks.goal_networks import FusedNetwork, GoalNormalizer
-from rollforge.modules.networks.point_cloud import PointCloud
-from rollforge.modules.networks.pointnet import PointNet
 from rollforge.modules.networks.settings import NetworkSettings, actor_and_critic, require_no_memory
+from rollforge.modules.pointnet.inputs import clouds_of
+from rollforge.modules.pointnet.network import PointNet
+from rollforge.modules.pointnet.settings import PointCloud
 
 
 class DDPG(OffPolicyAlgorithm):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rollforge.common.errors import require, require_fraction
-from rollforge.modules.core.protocols import WorldModel
+from rollforge.modules.core.hooks import WorldModel
 from rollforge.modules.losses.returns import soft_lambda_returns, td_target
 from rollforge.modules.sac import SAC
 

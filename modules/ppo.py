@@ -14,11 +14,11 @@ from rollforge.common.devices import upload
 from rollforge.common.errors import log, require, require_fraction, require_non_negative, require_positive
 from rollforge.common.modes import eval_mode, varies_with_mode
 from rollforge.common.seeds import generator_for
+from rollforge.datamodules.buffers.best_episodes import EpisodeStore
 from rollforge.datamodules.protocols import Arrays, Tensors
-from rollforge.datamodules.replays.best_episodes import EpisodeStore
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
-from rollforge.envs.readings import ABILITIES
+from rollforge.envs.spaces.inference import ABILITIES
 from rollforge.modules.core.algorithm import Algorithm
 from rollforge.modules.core.kl_control import KLControl
 from rollforge.modules.core.optimizer import Adam

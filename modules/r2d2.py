@@ -21,9 +21,9 @@ from rollforge.datamodules.protocols import Arrays, StepContext
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.datamodules.sequence_replay import SequenceDataModule
 from rollforge.envs.base import Array, EnvSpec
+from rollforge.modules.core.hooks import PolicyCompanion
 from rollforge.modules.core.off_policy import OffPolicyAlgorithm, move_target
 from rollforge.modules.core.optimizer import Adam
-from rollforge.modules.core.protocols import PolicyCompanion
 from rollforge.modules.losses import r2d2 as maths
 from rollforge.modules.networks.builder import memory_shape
 from rollforge.modules.networks.choices import allowed_outputs, masked

@@ -8,7 +8,7 @@ from tensordict import TensorDict
 from torch import Tensor, nn
 
 from rollforge.common.errors import require, require_fraction, require_positive
-from rollforge.common.stored_file import header
+from rollforge.common.io.stored_file import header
 from rollforge.datamodules.protocols import Arrays, Tensors
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
@@ -19,9 +19,9 @@ from rollforge.modules.losses.returns import td_target
 from rollforge.modules.networks.builder import build_network
 from rollforge.modules.networks.encoder import unread_groups
 from rollforge.modules.networks.normalizer import ObservationNormalizer, observation_normalizer
-from rollforge.modules.networks.point_cloud import PointCloud
 from rollforge.modules.networks.settings import NetworkSettings, actor_and_critic, require_no_memory
 from rollforge.modules.networks.squashed import SquashedActor, from_gaussian
+from rollforge.modules.pointnet.settings import PointCloud
 
 
 class SAC(OffPolicyAlgorithm):

@@ -9,17 +9,17 @@ from torch import Tensor, nn
 
 from rollforge.common import ranks
 from rollforge.common.errors import require, require_fraction, require_non_negative, require_positive
-from rollforge.common.stored_file import header
+from rollforge.common.io.stored_file import header
 from rollforge.datamodules.protocols import Arrays, Tensors
 from rollforge.envs.base import EnvSpec
 from rollforge.modules.core.off_policy import OffPolicyAlgorithm, move_target, require_bounded_actions
 from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.losses.categorical import cross_entropy, mean_of, project_onto
 from rollforge.modules.losses.returns import td_target
-from rollforge.modules.networks.point_cloud import PointCloud
 from rollforge.modules.networks.return_scale import ReturnScale
 from rollforge.modules.networks.squashed import squashed_sample
 from rollforge.modules.networks.unit_mlp import UnitMLP
+from rollforge.modules.pointnet.settings import PointCloud
 
 _ATOMS, _LIMIT, _MOMENTUM = 101, 5.0, 0.01
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rollforge.common.files import replacing
+from rollforge.common.io.files import replacing
 from rollforge.envs.base import Array, EnvSpec
 
 _MAX_PANELS, _COLUMNS = 24, 4

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from rollforge.common.files import replacing
+from rollforge.common.io.files import replacing
 from rollforge.envs.base import Array
 from rollforge.results import statistics
 from rollforge.results.groups import Group

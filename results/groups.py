@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from rollforge.common import yaml_text
+from rollforge.common.io import yaml_text
 from rollforge.results.runs import RunRecord
 
 

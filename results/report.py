@@ -5,7 +5,7 @@ from pathlib import Path
 
 from rollforge.common.errors import RollforgeError, require
 from rollforge.common.extras import require_extra
-from rollforge.common.files import write_text
+from rollforge.common.io.files import write_text
 from rollforge.results import curves, tables
 from rollforge.results.groups import group_runs
 from rollforge.results.runs import Found, find_results

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rollforge.common import yaml_text
 from rollforge.common.errors import RollforgeError, require
-from rollforge.common.files import read_text
-from rollforge.common.metrics_file import read_metrics
-from rollforge.common.migrations import migrate
+from rollforge.common.io import yaml_text
+from rollforge.common.io.files import read_text
+from rollforge.common.io.metrics_file import read_metrics
+from rollforge.common.migrations.formats import migrate
 
 _BOOKKEEPING = {"seed_everything", "model.compile", "data.num_workers", "trainer.enable_progress_bar"}
 _BOOKKEEPING |= {f"run.{name}" for name in ("dir", "threads", "save_replay", "videos")}

@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from optuna.distributions import CategoricalDistribution, IntDistribution
 from optuna.trial import FrozenTrial
 
-from rollforge.common.files import replacing
+from rollforge.common.io.files import replacing
 from rollforge.results.curves import plain
 from rollforge.results.study import FEWEST_FOR_IMPORTANCE, Trials, describe, last_score, outcome
 from rollforge.results.tables import as_text, number, table

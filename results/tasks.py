@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from rollforge.common.files import replacing, write_text
+from rollforge.common.io.files import replacing, write_text
 from rollforge.envs.base import EnvSpec
 from rollforge.results.tables import as_text
 

@@ -11,7 +11,7 @@ import av
 from PIL import Image
 from tensorboard.compat.proto.summary_pb2 import Summary
 
-from rollforge.common.files import replacing
+from rollforge.common.io.files import replacing
 from rollforge.envs.base import Array
 
 _PREVIEW_FRAMES, _PREVIEW_PIXELS = 100, 240

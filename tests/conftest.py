@@ -8,8 +8,8 @@ from hypothesis import settings
 from running import words
 
 from rollforge.cli.main import run
-from rollforge.common.heap import keep_freed_memory
 from rollforge.common.lightning_internals import set_logging_rank
+from rollforge.common.process import keep_freed_memory
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")

@@ -65,7 +65,7 @@ def test_a_pages_commands_succeed(page):
         Path(folder).symlink_to(ROOT / folder)
     Path("go2").mkdir()
     for robot in ("go2.xml", "go2/scene.xml"):
-        shutil.copy(ROOT / "envs/tasks/quadruped/terrier.xml", robot)
+        shutil.copy(ROOT / "envs/tasks/legged/terrier.xml", robot)
     for program, line in [*(("rollforge", each) for each in EARLIER.get(page.name, [])), *commands_of(page)]:
         arguments = as_a_shell_splits(line)
         if "examples/" in program:

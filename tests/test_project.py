@@ -17,12 +17,12 @@ from running import ROOT
 import rollforge
 from rollforge.cli.main import run
 from rollforge.cli.settings import config_from
-from rollforge.common.config_files import presets
+from rollforge.common.io.config_files import presets
 from rollforge.datamodules.demonstrations.source import DemonstrationSource
-from rollforge.modules.callbacks.imagination import Imagination
+from rollforge.modules.callbacks.reward.queries import Queries
+from rollforge.modules.callbacks.world_model.imagination import Imagination
 from rollforge.modules.losses.h_term import HTerm
-from rollforge.modules.networks.point_cloud import PointCloud
-from rollforge.modules.rankings.queries import Queries
+from rollforge.modules.pointnet.settings import PointCloud
 from rollforge.results.runs import _flatten
 from rollforge.training.config.settings import RunSettings
 
@@ -31,7 +31,7 @@ MAY_IMPORT = {
     "common": set(),
     "results": {"common", "envs"},
     "datamodules": {"common", "envs"},
-    "modules": {"common", "envs", "datamodules"},
+    "modules": {"common", "envs", "datamodules", "results"},
     "training": {"common", "envs", "datamodules", "modules", "results"},
     "cli": {"common", "envs", "datamodules", "modules", "results", "training"},
 }
@@ -63,7 +63,7 @@ def test_imports_go_one_way_and_have_no_cycle():
 
 
 def test_what_an_env_worker_imports_has_no_torch():
-    code = "import sys, rollforge.envs.factory, rollforge.envs.backends.mujoco_batch; print(*sys.modules)"
+    code = "import sys, rollforge.envs.factories.selection, rollforge.envs.mujoco.cpu; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert "gymnasium" in modules.split() and "torch" not in modules.split()
 

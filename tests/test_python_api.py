@@ -7,7 +7,7 @@ import torch
 from running import ROOT, TINY, assert_identical, fit, last, load, summary
 
 import rollforge
-from rollforge.common.metrics_file import read_metrics
+from rollforge.common.io.metrics_file import read_metrics
 
 
 def test_fit_takes_python_values_resumes_and_leaves_the_callers_generators_alone(tmp_path):

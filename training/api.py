@@ -12,12 +12,12 @@ from rollforge.datamodules.collector import compact
 from rollforge.datamodules.masks import require_an_option
 from rollforge.datamodules.protocols import Arrays, StepContext, shown_to_hooks
 from rollforge.envs.base import Array, Step
-from rollforge.envs.masks import flat_mask
-from rollforge.envs.spaces import shape_action
+from rollforge.envs.spaces.codec import shape_action
+from rollforge.envs.spaces.masks import flat_mask
 from rollforge.modules.core.algorithm import Algorithm
 from rollforge.training.config.config import Config
 from rollforge.training.console import prepare_console
-from rollforge.training.restore import restore_policy
+from rollforge.training.policy import restore_policy
 from rollforge.training.run import Run
 
 

@@ -10,7 +10,7 @@ from rollforge.common.errors import RollforgeError, require
 from rollforge.datamodules.masks import fetch_masks, require_an_option
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import Array, EnvError, EnvSpec, Step, VectorEnv
-from rollforge.envs.masks import legal_action
+from rollforge.envs.spaces.masks import legal_action
 from rollforge.modules.core.algorithm import require_plain_actions
 from rollforge.modules.ppo import PPO
 from rollforge.modules.r2d2 import R2D2

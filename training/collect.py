@@ -7,7 +7,7 @@ from rollforge.common.seeds import seed_for
 from rollforge.datamodules.demonstrations.files import write_folder
 from rollforge.datamodules.demonstrations.recording import record
 from rollforge.training.config.config import Config
-from rollforge.training.restore import restore_policy
+from rollforge.training.policy import restore_policy
 from rollforge.training.run_folder import require_unused
 
 

@@ -13,10 +13,10 @@ import torch
 from torch.export import Dim
 
 from rollforge.common.errors import require
-from rollforge.common.files import replacing
+from rollforge.common.io.files import replacing
 from rollforge.modules.core.standalone import StandalonePolicy
 from rollforge.training.config.config import Config
-from rollforge.training.restore import restore_policy
+from rollforge.training.policy import restore_policy
 
 
 @contextlib.contextmanager

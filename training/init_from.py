@@ -4,8 +4,8 @@ from pathlib import Path
 
 from torch import Tensor
 
-from rollforge.common import stored_file
 from rollforge.common.errors import log, require
+from rollforge.common.io import stored_file
 from rollforge.modules.core.algorithm import Algorithm
 from rollforge.training.config.config import Config
 from rollforge.training.config.stored import setting_at, stored_config

@@ -8,7 +8,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from rollforge.common.memory import MemoryEstimate
-from rollforge.modules.core.protocols import NeedsMemory
+from rollforge.modules.core.hooks import NeedsMemory
 from rollforge.training.config.config import Parts
 
 _WEIGHTS = "the networks' sizes, such as model.hidden_sizes"

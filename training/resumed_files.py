@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from rollforge.common import stored_file
+from rollforge.common.io import stored_file
+from rollforge.common.io.metrics_file import read_metrics
 from rollforge.common.launch import is_first_process
-from rollforge.common.metrics_file import read_metrics
 from rollforge.training.run_folder import folder_of
 
 

@@ -8,8 +8,8 @@ from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.loggers import Logger
 
 from rollforge.common.errors import log, require
-from rollforge.common.stored_file import header
-from rollforge.modules.stages.protocols import HasStages, Stage
+from rollforge.common.io.stored_file import header
+from rollforge.modules.core.stages import HasStages, Stage
 from rollforge.results.runs import read_json
 from rollforge.training.callbacks.budget import Budget
 from rollforge.training.callbacks.checkpoints import Checkpoints

@@ -20,9 +20,9 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 import rollforge
 from rollforge.common import stored_file, yaml_text
 from rollforge.common.errors import RollforgeError, log, require
-from rollforge.common.files import replacing, write_text
-from rollforge.common.metrics_file import read_metrics
-from rollforge.common.migrations import current_version
+from rollforge.common.io.files import replacing, write_text
+from rollforge.common.io.metrics_file import read_metrics
+from rollforge.common.migrations.formats import current_version
 from rollforge.datamodules.evaluation import EVAL_INFO
 from rollforge.datamodules.protocols import EnvStepHook
 from rollforge.modules.core.access import algorithm_of, data_of

@@ -16,7 +16,7 @@ from rollforge.modules.core.algorithm import Algorithm
 from rollforge.training.config.config import Config
 from rollforge.training.config.parser import Sections, Setting
 from rollforge.training.config.stored import as_list
-from rollforge.training.restore import restore_policy
+from rollforge.training.policy import restore_policy
 
 if TYPE_CHECKING:
     from rollforge.training.run import Run

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from rollforge.common.errors import RollforgeError, log, require
-from rollforge.common.files import as_text_cell
-from rollforge.common.migrations import current_version
-from rollforge.datamodules.demonstrations import minari_dataset
+from rollforge.common.io.files import as_text_cell
+from rollforge.common.migrations.formats import current_version
+from rollforge.datamodules.demonstrations import minari as minari_dataset
 from rollforge.datamodules.demonstrations.episode import Demonstration
-from rollforge.datamodules.demonstrations.npz_file import read_npz
+from rollforge.datamodules.demonstrations.npz import read_npz
 from rollforge.datamodules.demonstrations.ranking_file import read_ranking
-from rollforge.envs.spaces import Space
+from rollforge.envs.spaces.codec import Space
 
 RANKING = "ranking.csv"
 

@@ -7,9 +7,9 @@ import unicodedata
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from rollforge.common.csv_table import MARKS, Row, find_table, read_number
 from rollforge.common.errors import RollforgeError, require
-from rollforge.common.files import read_text
+from rollforge.common.io.csv_table import MARKS, Row, find_table, read_number
+from rollforge.common.io.files import read_text
 
 MAX_MEGABYTES = 10
 

@@ -11,7 +11,7 @@ from rollforge.datamodules.demonstrations.episode import Demonstration
 from rollforge.datamodules.protocols import Arrays, Policy
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import Array, EnvSpec
-from rollforge.envs.masks import legal_action
+from rollforge.envs.spaces.masks import legal_action
 
 
 class _Disturbed:

@@ -11,13 +11,20 @@ from gymnasium.vector import AutoresetMode
 
 from rollforge.common.errors import log
 from rollforge.envs.backends.held_batch import HeldBatch
+from rollforge.envs.backends.state import (
+    Layers,
+    from_plain,
+    random_state,
+    saves_itself,
+    set_random_state,
+    to_plain,
+)
 from rollforge.envs.base import Array, EnvError, MaskSource, Step
-from rollforge.envs.batch_spaces import BatchSpaces
-from rollforge.envs.faults import FieldError, shown
+from rollforge.envs.errors import FieldError, shown
 from rollforge.envs.info import SUCCESS_KEYS, batch_numbers, outcome
-from rollforge.envs.masks import batch_masks
-from rollforge.envs.saving import Layers, from_plain, random_state, saves_itself, set_random_state, to_plain
-from rollforge.envs.spaces import describe, flatten_observation
+from rollforge.envs.spaces.batch import BatchSpaces
+from rollforge.envs.spaces.codec import describe, flatten_observation
+from rollforge.envs.spaces.masks import batch_masks
 from rollforge.envs.wrappers import keeper_of_statistics, layers_of
 
 _MODES = {

@@ -5,11 +5,11 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from rollforge.envs.backends.global_rng import GlobalUse, OwnStreams
+from rollforge.envs.backends.state import from_plain, to_plain
 from rollforge.envs.base import EnvError, MaskSource, VectorEnv
-from rollforge.envs.faults import blaming
-from rollforge.envs.global_generators import GlobalUse, OwnStreams
-from rollforge.envs.saving import from_plain, to_plain
-from rollforge.envs.spaces import Space
+from rollforge.envs.errors import blaming
+from rollforge.envs.spaces.codec import Space
 
 
 class HeldBatch(VectorEnv):

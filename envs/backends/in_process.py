@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from rollforge.envs.backends.one_env import Env, RecordedEnv
+from rollforge.envs.backends.global_rng import NO_USE, GlobalUse
+from rollforge.envs.backends.gymnasium import Env, RecordedEnv
 from rollforge.envs.base import Array, MaskSource, Step, VectorEnv
-from rollforge.envs.faults import blaming
-from rollforge.envs.global_generators import NO_USE, GlobalUse
+from rollforge.envs.errors import blaming
 from rollforge.envs.goals import kept_info
 from rollforge.envs.info import outcome, stacked
-from rollforge.envs.masks import masks_of, plain_action
-from rollforge.envs.spaces import describe
+from rollforge.envs.spaces.codec import describe
+from rollforge.envs.spaces.masks import masks_of, plain_action
 
 
 def check_interface(env: Env) -> dict[MaskSource, int]:

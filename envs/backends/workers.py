@@ -14,8 +14,8 @@ from typing import Any, cast
 import numpy as np
 from gymnasium.vector.utils import CloudpickleWrapper
 
+from rollforge.envs.backends.global_rng import seed_globals
 from rollforge.envs.base import Array, EnvError, MaskSource, Step, VectorEnv
-from rollforge.envs.global_generators import seed_globals
 from rollforge.envs.info import joined
 
 Maker = Callable[[int], VectorEnv]

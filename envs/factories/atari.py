@@ -7,9 +7,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rollforge.envs import lookup
 from rollforge.envs.backends.workers import Maker
 from rollforge.envs.base import VectorEnv
+from rollforge.envs.factories import lookup
 from rollforge.envs.factories.base import ONE_CORE, EnvFactory, Registered, Resources, spread
 from rollforge.envs.wrappers import Wrapper
 

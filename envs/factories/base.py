@@ -11,7 +11,7 @@ import gymnasium as gym
 from rollforge.envs.backends.workers import Maker, WorkerEnvs
 from rollforge.envs.base import Array, EnvError, EnvSpec, MaskSource, VectorEnv
 from rollforge.envs.goals import GoalRules
-from rollforge.envs.spaces import Space, flatten_observation
+from rollforge.envs.spaces.codec import Space, flatten_observation
 from rollforge.envs.wrappers import Wrapper
 
 Registered = gym.envs.registration.EnvSpec

@@ -9,17 +9,17 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rollforge.envs import lookup
 from rollforge.envs.arguments import call_with_lists
+from rollforge.envs.backends.global_rng import NO_USE, DrawWatch, GlobalUse
 from rollforge.envs.backends.gymnasium_vector import GymnasiumVectorEnvs
 from rollforge.envs.backends.held_batch import HeldBatch
 from rollforge.envs.base import EnvError, VectorEnv
+from rollforge.envs.errors import CAUGHT, blaming
+from rollforge.envs.factories import lookup
 from rollforge.envs.factories.base import ONE_CORE, EnvFactory, Registered, Resources
-from rollforge.envs.faults import CAUGHT, blaming
-from rollforge.envs.global_generators import NO_USE, DrawWatch, GlobalUse
 from rollforge.envs.goals import GoalRules
-from rollforge.envs.masks import plain_action
-from rollforge.envs.rendering import silence_pygame
+from rollforge.envs.mujoco.rendering import silence_pygame
+from rollforge.envs.spaces.masks import plain_action
 from rollforge.envs.wrappers import Wrapper, wrap
 
 MODE = "vectorization_mode"
@@ -105,7 +105,7 @@ class BatchFactory(EnvFactory):
 
     def _back_end_of(self, env: object) -> type[HeldBatch]:
         if _is_torchrl(type(env)):
-            from rollforge.envs.backends.torchrl_env import TorchRLEnvs
+            from rollforge.envs.backends.torchrl import TorchRLEnvs
 
             return TorchRLEnvs
         if not isinstance(env, gym.vector.VectorEnv):

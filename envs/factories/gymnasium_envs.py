@@ -10,15 +10,15 @@ from typing import Any
 
 import gymnasium as gym
 
-from rollforge.envs import lookup
+from rollforge.envs.backends.global_rng import DrawWatch, GlobalUse
 from rollforge.envs.backends.in_process import InProcessEnvs, check_interface
 from rollforge.envs.base import Array, EnvError, VectorEnv
+from rollforge.envs.errors import blaming
+from rollforge.envs.factories import lookup
 from rollforge.envs.factories.base import ONE_CORE, EnvFactory, Registered, Resources, spread
-from rollforge.envs.faults import blaming
-from rollforge.envs.global_generators import DrawWatch, GlobalUse
 from rollforge.envs.goals import GoalRules, rules_of
-from rollforge.envs.rendering import choose_opengl, follow_the_robot, silence_pygame
-from rollforge.envs.spaces import describe
+from rollforge.envs.mujoco.rendering import choose_opengl, follow_the_robot, silence_pygame
+from rollforge.envs.spaces.codec import describe
 from rollforge.envs.tasks.locomotion import TASKS, Task
 from rollforge.envs.wrappers import Wrapper, keeper_of_statistics, wrap
 
@@ -70,7 +70,7 @@ class GymnasiumFactory(EnvFactory):
 
     def make(self, num_envs: int, resources: Resources = ONE_CORE, held_out: bool = False) -> VectorEnv:
         if resources.num_workers is None and self._task:
-            from rollforge.envs.backends.mujoco_batch import BatchedMujoco
+            from rollforge.envs.mujoco.cpu import BatchedMujoco
 
             return BatchedMujoco(self._task, self.spec, num_envs, resources.cores)
         if self._recipe.vector_entry_point and num_envs >= _MANY_ENVS and not self._wrappers:

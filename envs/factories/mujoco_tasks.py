@@ -6,9 +6,9 @@ from typing import Any
 from rollforge.common.errors import log
 from rollforge.envs import TASK_ENV, lookup
 from rollforge.envs.base import EnvError, VectorEnv
+from rollforge.envs.errors import blaming
 from rollforge.envs.factories.base import ONE_CORE, EnvFactory, Registered, Resources
-from rollforge.envs.faults import blaming
-from rollforge.envs.spaces import named_leaves
+from rollforge.envs.spaces.codec import named_leaves
 from rollforge.envs.wrappers import Wrapper
 
 
@@ -20,7 +20,7 @@ class MujocoTaskFactory(EnvFactory):
     def __init__(
         self, registered: Registered, env_kwargs: dict[str, Any], wrappers: Sequence[Wrapper]
     ) -> None:
-        from rollforge.envs.tasks.configured import ConfiguredTask
+        from rollforge.envs.mujoco.configured import ConfiguredTask
 
         super().__init__(registered, env_kwargs, wrappers)
         with blaming(f"{registered.id}, when it was made,"):
@@ -30,7 +30,7 @@ class MujocoTaskFactory(EnvFactory):
             log.info(note)
 
     def _on_cpu(self, num_envs: int, threads: int) -> VectorEnv:
-        from rollforge.envs.backends.mujoco_batch import BatchedMujoco
+        from rollforge.envs.mujoco.cpu import BatchedMujoco
 
         return BatchedMujoco(self._task, self.spec, num_envs, threads)
 

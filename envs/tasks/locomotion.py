@@ -10,10 +10,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from rollforge.envs.base import Array
-from rollforge.envs.tasks.mujoco_task import MujocoTask
-from rollforge.envs.tasks.streams import GymnasiumStreams
-from rollforge.envs.tasks.terms import term
-from rollforge.envs.tasks.worlds import Worlds
+from rollforge.envs.mujoco.streams import GymnasiumStreams
+from rollforge.envs.mujoco.task import MujocoTask
+from rollforge.envs.mujoco.terms import term
+from rollforge.envs.mujoco.worlds import Worlds
 
 Bounds = dict[int, tuple[float, float]]
 

@@ -14,11 +14,11 @@ from rollforge.common.lightning_internals import count_step
 from rollforge.common.seeds import seeded_weights
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
-from rollforge.modules.core.acting import Acting
-from rollforge.modules.core.compiled import Compiled
-from rollforge.modules.core.compiler import has_compiler
+from rollforge.modules.compile.cpu import has_compiler
+from rollforge.modules.compile.step import Compiled
+from rollforge.modules.core.hooks import ChunkHook, PairingCheck, UpdateHook
 from rollforge.modules.core.optimizer import Adam
-from rollforge.modules.core.protocols import ChunkHook, PairingCheck, UpdateHook
+from rollforge.modules.core.policy import Acting
 from rollforge.modules.core.schedules import Schedule
 from rollforge.modules.core.updater import Update, Updater
 from rollforge.modules.networks.distributions import ActionScaler

@@ -10,18 +10,18 @@ from torch import Tensor, nn
 
 from rollforge.common.devices import batch_on
 from rollforge.common.errors import RollforgeError, require, require_fraction, require_positive
+from rollforge.datamodules.off_policy import ReplayDataModule
 from rollforge.datamodules.protocols import TRANSITION, Arrays, Tensors, TransitionReplay
-from rollforge.datamodules.replay import ReplayDataModule
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
-from rollforge.envs.groups import Group
+from rollforge.envs.spaces.groups import Group
 from rollforge.modules.core.algorithm import Algorithm
-from rollforge.modules.core.protocols import SampleHook
+from rollforge.modules.core.hooks import SampleHook
 from rollforge.modules.losses.returns import fold_window
-from rollforge.modules.networks.goal_inputs import GoalInputs
-from rollforge.modules.networks.point_cloud import PointCloud
-from rollforge.modules.networks.pointnet import PointNet
-from rollforge.modules.stages.pointnet import PointNetStage
+from rollforge.modules.pointnet.inputs import GoalInputs
+from rollforge.modules.pointnet.network import PointNet
+from rollforge.modules.pointnet.settings import PointCloud
+from rollforge.modules.pointnet.stage import PointNetStage
 
 _BATCHES_PER_DRAW, _ROWS_PER_DRAW = 64, 65_536
 _OBSERVED = {"observation", "next_observation"}

@@ -9,12 +9,12 @@ from torch.utils._pytree import tree_leaves
 
 from rollforge.common import ranks
 from rollforge.common.errors import log, require
-from rollforge.common.migrations import migrate
+from rollforge.common.io.stored_file import header
+from rollforge.common.migrations.formats import migrate
 from rollforge.common.seeds import generator_for, seed_for
-from rollforge.common.stored_file import header
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
-from rollforge.envs.readings import as_stored
+from rollforge.envs.spaces.inference import as_stored
 from rollforge.modules.core.generators import generator_states, restore_generators
 from rollforge.modules.core.optimizer import store_by_name
 

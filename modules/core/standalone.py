@@ -7,8 +7,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from rollforge.envs.groups import Group
-from rollforge.envs.spaces import (
+from rollforge.envs.spaces.codec import (
     Space,
     channels_last,
     choices_of,
@@ -17,6 +16,7 @@ from rollforge.envs.spaces import (
     named_leaves,
     observed_parts,
 )
+from rollforge.envs.spaces.groups import Group
 from rollforge.modules.core.algorithm import Algorithm
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from rollforge.common.meter import Meter
-from rollforge.modules.core.compiled import Compiled
+from rollforge.modules.compile.step import Compiled
 
 Update = Callable[..., dict[str, Tensor]]
 Names = tuple[str, ...]

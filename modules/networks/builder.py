@@ -7,7 +7,7 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from rollforge.envs.groups import Group
+from rollforge.envs.spaces.groups import Group
 from rollforge.modules.networks.encoder import CONV_CHANNELS, Encoder
 from rollforge.modules.networks.ensemble import EnsembleMLP
 from rollforge.modules.networks.memory import MEMORIES, remember, state_shape

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from rollforge.common.errors import require
 from rollforge.envs.base import EnvSpec
-from rollforge.envs.groups import Group, places
+from rollforge.envs.spaces.groups import Group, places
 from rollforge.modules.networks.mlp import MLP, Activation
 from rollforge.modules.networks.normalizer import PixelNormalizer
 from rollforge.modules.networks.own_modules import call_own, make_own

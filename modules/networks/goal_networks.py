@@ -7,13 +7,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rollforge.envs.base import EnvSpec
-from rollforge.envs.groups import Group, vector_size
+from rollforge.envs.spaces.groups import Group, vector_size
 from rollforge.modules.networks.builder import build_network
-from rollforge.modules.networks.goal_inputs import GoalView
 from rollforge.modules.networks.normalizer import RunningMoments
-from rollforge.modules.networks.point_cloud import PointCloud
-from rollforge.modules.networks.pointnet import PointNet
 from rollforge.modules.networks.settings import NetworkSettings
+from rollforge.modules.pointnet.inputs import GoalView
+from rollforge.modules.pointnet.network import PointNet
+from rollforge.modules.pointnet.settings import PointCloud
 
 
 class GoalNormalizer(RunningMoments):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from rollforge.common.ranks import sum_over_ranks
-from rollforge.envs.groups import Group, places, vector_size
+from rollforge.envs.spaces.groups import Group, places, vector_size
 
 
 class RunningMoments(nn.Module):

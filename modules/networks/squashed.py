@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rollforge.envs.groups import Group
+from rollforge.envs.spaces.groups import Group
 from rollforge.modules.networks.builder import build_network, output_layer
 from rollforge.modules.networks.distributions import gaussian_log_prob
 from rollforge.modules.networks.settings import NetworkSettings

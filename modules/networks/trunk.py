@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from rollforge.common.errors import require
-from rollforge.envs.groups import Group
+from rollforge.envs.spaces.groups import Group
 from rollforge.modules.networks.encoder import Encoder, chosen_groups
 from rollforge.modules.networks.mlp import Activation
 from rollforge.modules.networks.settings import NetworkSettings

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from rollforge.datamodules.demonstrations.clips import Clip
-from rollforge.modules.rankings.rounds import Round
+from rollforge.modules.callbacks.reward.clips import Clip
+from rollforge.modules.callbacks.reward.rounds import Round
 
 
 def padded(clips: Sequence[Tensor]) -> tuple[Tensor, Tensor]:

@@ -11,8 +11,8 @@ from rollforge.datamodules.demonstrations.episode import Demonstration
 from rollforge.datamodules.demonstrations.files import read_demonstrations, write_folder
 from rollforge.datamodules.demonstrations.source import DemonstrationSource
 from rollforge.modules.core.algorithm import Algorithm
-from rollforge.modules.stages.demonstrator import Demonstrator, choose_checkpoints
-from rollforge.modules.stages.protocols import SideRun, StageHost
+from rollforge.modules.core.demonstrator import Demonstrator, choose_checkpoints
+from rollforge.modules.core.stages import SideRun, StageHost
 
 
 class DemonstrationStages:

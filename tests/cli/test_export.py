@@ -12,7 +12,7 @@ from running import TINY, TRUST, fit, last, summary
 
 import rollforge
 from rollforge.common.seeds import seed_for
-from rollforge.envs.factory import factory_for
+from rollforge.envs.factories.selection import factory_for
 
 DRIVER = """
 import json, sys

@@ -24,8 +24,8 @@ from running import (
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from rollforge.cli.main import run
-from rollforge.common.config_files import read_config
-from rollforge.common.metrics_file import read_metrics
+from rollforge.common.io.config_files import read_config
+from rollforge.common.io.metrics_file import read_metrics
 
 PRESETS = sorted(f"{path.parent.name}/{path.stem}" for path in (ROOT / "configs").glob("*/*.yaml"))
 

@@ -6,7 +6,7 @@ from filelock import FileLock
 from lightning import Trainer
 from running import TINY, fit, last, launch, load
 
-from rollforge.common.config_files import read_config
+from rollforge.common.io.config_files import read_config
 from rollforge.training.trainer import _REFUSED
 
 

@@ -2,8 +2,8 @@ import pytest
 from running import ROOT, TINY, assert_identical, fit, last, learned, load, words
 
 from rollforge.cli.main import run
-from rollforge.training.jobs.local import make_slots
-from rollforge.training.sweep import split_values
+from rollforge.training.experiments.jobs.local import make_slots
+from rollforge.training.experiments.sweep import split_values
 
 
 def test_a_sweep_survives_failures_and_continues_where_it_stopped(

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from rollforge.cli.settings import config_from
-from rollforge.common import yaml_text
-from rollforge.common.config_files import plain_number, read_config
+from rollforge.common.io import yaml_text
+from rollforge.common.io.config_files import plain_number, read_config
 
 KWARGS = (
     "{train: [001, 010], hour: 010, g: 10.0, n: 1e3, start: 10:30, "

@@ -5,7 +5,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from rollforge.common.errors import RollforgeError
-from rollforge.common.files import decode, read_text
+from rollforge.common.io.files import decode, read_text
 
 
 @given(st.text("a ,:\néüß°µ→λ学😀\xa0"), st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"]))

@@ -1,7 +1,7 @@
 import pytest
 
 from rollforge.common.errors import RollforgeError
-from rollforge.common.metrics_file import read_metrics
+from rollforge.common.io.metrics_file import read_metrics
 
 ROWS = [{"env_steps": 0, "durée": -1234.5}, {"env_steps": 2000, "durée": 1.125, "loss": 3e-05}]
 

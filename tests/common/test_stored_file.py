@@ -5,8 +5,8 @@ import zipfile
 import pytest
 import torch
 
-from rollforge.common import stored_file
 from rollforge.common.errors import RollforgeError
+from rollforge.common.io import stored_file
 
 WEIGHTS = {"weight": torch.arange(40.0), "steps": torch.tensor([7, 8])}
 

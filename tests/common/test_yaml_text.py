@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rollforge.common.errors import RollforgeError
-from rollforge.common.yaml_text import MAX_DEPTH, MAX_VALUES, dump, parse, require_within_limits
+from rollforge.common.io.yaml_text import MAX_DEPTH, MAX_VALUES, dump, parse, require_within_limits
 
 NUMBERS = {"1_000_000": 10**6, "1e6": 10**6, "3e-4": 0.0003, "-.5": -0.5, "10.0": 10.0, "0": 0, "-010": -10}
 OTHERS = {"yes": True, "off": False, "~": None, "0x10": 16, "-.inf": -math.inf, "!!float 3": 3.0}

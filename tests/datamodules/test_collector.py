@@ -7,7 +7,7 @@ from rollforge import RolloutDataModule
 from rollforge.datamodules.collector import Collector
 from rollforge.datamodules.evaluation import play_episodes
 from rollforge.envs.factories.base import Resources
-from rollforge.envs.factory import factory_for
+from rollforge.envs.factories.selection import factory_for
 
 REWARD_OF_ONE = {"forward_reward_weight": 0, "ctrl_cost_weight": 0, "max_episode_steps": 3}
 

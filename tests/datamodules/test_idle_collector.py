@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rollforge.datamodules.idle_collector import IdleCollector
-from rollforge.envs.factory import factory_for
+from rollforge.envs.factories.selection import factory_for
 
 
 class Stamped:

@@ -12,7 +12,7 @@ from running import TINY, TRUST, assert_identical, fit, last, learned
 
 import rollforge
 from rollforge.datamodules.collector import Collector
-from rollforge.envs.masks import flat_mask
+from rollforge.envs.spaces.masks import flat_mask
 
 GAME = "--data.env_id rollforge/TicTacToe-v0 --data.env_kwargs.mask"
 MEMORY = "--model.actor.memory gru --model.actor.memory_size 8 --model.sequence_steps 4"

@@ -4,7 +4,7 @@ from running import TINY, fit, learned, metrics
 
 import rollforge
 from rollforge.datamodules.tensor_collector import TensorCollector
-from rollforge.modules.core.acting import Acting
+from rollforge.modules.core.policy import Acting
 
 MEMORY = "--model.actor.memory lstm --model.actor.memory_size 4"
 

@@ -5,7 +5,7 @@ import pytest
 from running import last
 
 import rollforge
-from rollforge.envs.factory import factory_for
+from rollforge.envs.factories.selection import factory_for
 
 
 @pytest.mark.parametrize(

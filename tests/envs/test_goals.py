@@ -2,7 +2,7 @@ import pytest
 import torch
 from running import TINY, assert_identical, fit, last, learned, summary
 
-from rollforge.envs.factory import factory_for
+from rollforge.envs.factories.selection import factory_for
 
 LINE = f"{TINY['her']} --data.env_id goal_envs:Line-v0 --model.reward_range null --data.capacity 400"
 

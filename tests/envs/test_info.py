@@ -10,7 +10,7 @@ from running import TINY_PPO, metrics, summary, words
 
 import rollforge
 from rollforge.envs.factories.base import Resources
-from rollforge.envs.factory import factory_for
+from rollforge.envs.factories.selection import factory_for
 from rollforge.envs.info import joined, means_per_step, stacked
 
 MEANS = {"t": 3.0, "odd": 0.6, "terms.speed": 0.5, "7": 7.0, "distance": 2.0, "late": 45.0}

@@ -14,8 +14,8 @@ from rollforge.cli.settings import config_from
 from rollforge.envs.base import EnvSpec
 from rollforge.modules.losses.rotation import rotation_error
 from rollforge.modules.networks.goal_networks import GoalNormalizer
-from rollforge.modules.networks.point_cloud import PointCloud
-from rollforge.modules.networks.pointnet import PointNet, posed_clouds, rotation_matrix
+from rollforge.modules.pointnet.network import PointNet, posed_clouds, rotation_matrix
+from rollforge.modules.pointnet.settings import PointCloud
 
 
 def weights(module):

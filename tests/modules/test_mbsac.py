@@ -3,7 +3,7 @@ import torch
 from running import TINY, assert_identical, fit
 
 from rollforge import SAC, EnsembleWorldModel
-from rollforge.common.config_files import read_config
+from rollforge.common.io.config_files import read_config
 
 
 @pytest.fixture

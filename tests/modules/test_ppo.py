@@ -8,7 +8,7 @@ from torchrl.modules import IndependentNormal
 from torchrl.objectives import ClipPPOLoss
 
 from rollforge import PPO, RolloutDataModule
-from rollforge.common.metrics_file import read_metrics
+from rollforge.common.io.metrics_file import read_metrics
 from rollforge.training.run import Run
 
 

@@ -4,7 +4,7 @@ import torch
 from running import TINY, TINY_R2D2, assert_identical, fit, last, learned, summary
 
 from rollforge import R2D2, RND, SequenceDataModule
-from rollforge.common.metrics_file import read_metrics
+from rollforge.common.io.metrics_file import read_metrics
 from rollforge.datamodules.collector import Collector
 
 

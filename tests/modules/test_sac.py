@@ -11,7 +11,7 @@ from torchrl.modules import TanhNormal
 from torchrl.objectives import SACLoss
 
 from rollforge import SAC, ReplayDataModule
-from rollforge.common.metrics_file import read_metrics
+from rollforge.common.io.metrics_file import read_metrics
 
 
 def update_counts(run):

@@ -3,8 +3,8 @@ import torch
 from running import TINY, assert_identical, fit, last, summary
 
 from rollforge import XQC
-from rollforge.common.metrics_file import read_metrics
-from rollforge.envs.factory import factory_for
+from rollforge.common.io.metrics_file import read_metrics
+from rollforge.envs.factories.selection import factory_for
 
 
 @pytest.fixture

@@ -20,7 +20,7 @@ import torch
 from running import TINY, last, launch, load, summary
 
 import rollforge
-from rollforge.common.config_files import presets
+from rollforge.common.io.config_files import presets
 
 ARCHIVE = Path(__file__).with_name("release-0.1.0.zip")
 EXPECTED = json.loads(zipfile.Path(ARCHIVE, "expected.json").read_text())

@@ -15,7 +15,7 @@ from torchrl.envs import EnvBase
 from rollforge.cli.main import run
 from rollforge.common import devices
 from rollforge.datamodules.tensor_collector import TensorCollector
-from rollforge.modules.core import compiled
+from rollforge.modules.compile import step as compiled
 from rollforge.modules.core.algorithm import Algorithm
 from rollforge.modules.core.updater import Updater
 

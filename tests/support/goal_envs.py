@@ -3,7 +3,7 @@
 import gymnasium as gym
 import numpy as np
 
-from rollforge.envs.tasks.small import Reach
+from rollforge.envs.tasks.toy import Reach
 
 
 class PaysOne(Reach):

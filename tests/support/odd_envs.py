@@ -4,7 +4,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from rollforge.envs.tasks.small import Reach
+from rollforge.envs.tasks.toy import Reach
 
 
 class Gripper(gym.Env):

@@ -3,7 +3,7 @@
 import gymnasium as gym
 import numpy as np
 
-import rollforge.envs.factory  # noqa: F401 (registers the env)
+import rollforge.envs.factories.selection  # noqa: F401 (registers the env)
 
 
 def write_point_demos(folder, seed=0, ranks=9, episodes=10, rewards=True):

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from lightning.pytorch import Callback
 
-from rollforge.modules.core import compiler
+from rollforge.modules.compile import cpu as compiler
 
 
 class Signal(Callback):

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from rollforge.cli.settings import config_from
-from rollforge.common.metrics_file import read_metrics
+from rollforge.common.io.metrics_file import read_metrics
 from rollforge.training.run import Run
 
 ROOT = Path(__file__).resolve().parents[2]

@@ -3,9 +3,9 @@
 import gymnasium as gym
 import torch
 
-from rollforge.envs import factory
 from rollforge.envs.backends.tensors import TensorEnv, TensorStep
 from rollforge.envs.base import EnvSpec
+from rollforge.envs.factories import selection as factory
 from rollforge.envs.factories.base import ONE_CORE, EnvFactory
 from rollforge.envs.info import outcome
 

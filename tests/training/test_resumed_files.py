@@ -1,7 +1,7 @@
 import torch
 from running import TINY, fit, last, load, metrics
 
-from rollforge.common import stored_file
+from rollforge.common.io import stored_file
 
 
 def test_a_damaged_file_is_refused_before_a_resume_changes_anything(tmp_path, refusal):

@@ -6,7 +6,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 
 from rollforge.common.modes import eval_mode
 from rollforge.modules.core.access import algorithm_of, is_due
-from rollforge.modules.core.protocols import RevisedReward, RewardModel
+from rollforge.modules.core.hooks import RevisedReward, RewardModel
 
 
 class Evaluation(Callback):

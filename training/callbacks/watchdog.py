@@ -12,7 +12,7 @@ from types import FrameType
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from rollforge.envs.faults import own_frames
+from rollforge.envs.errors import own_frames
 from rollforge.training.callbacks.checkpoints import STOP_SIGNALS
 
 HANG_SECONDS = 10.0

@@ -12,10 +12,10 @@ import torch
 from lightning.pytorch import Callback
 
 from rollforge.common import ranks, stored_file
-from rollforge.common.config_files import PRESETS, find_config, read_config
 from rollforge.common.errors import require
+from rollforge.common.io.config_files import PRESETS, find_config, read_config
+from rollforge.common.io.stored_file import header
 from rollforge.common.seeds import seeded
-from rollforge.common.stored_file import header
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.modules.core.algorithm import Algorithm
 from rollforge.training.config import live

@@ -7,7 +7,7 @@ from typing import Any
 
 from jsonargparse import Namespace
 
-from rollforge.common import yaml_text
+from rollforge.common.io import yaml_text
 
 
 def restore_nulls(config: Namespace, words: Sequence[str]) -> None:

@@ -15,9 +15,9 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.cli import LightningArgumentParser
 
 import rollforge
-from rollforge.common import yaml_text
-from rollforge.common.config_files import plain_flag
 from rollforge.common.errors import RollforgeError, require
+from rollforge.common.io import yaml_text
+from rollforge.common.io.config_files import plain_flag
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.modules.core.algorithm import Algorithm
 from rollforge.training.config import nested_flags, yaml_mode

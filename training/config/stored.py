@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, cast, get_args
 
 from rollforge.common.errors import require
-from rollforge.common.stored_file import header
+from rollforge.common.io.stored_file import header
 from rollforge.training.config.explain import settings_of
 from rollforge.training.config.parser import Sections
 

@@ -6,8 +6,8 @@ from typing import Any
 import jsonargparse
 import jsonargparse.typing
 
-from rollforge.common import yaml_text
-from rollforge.common.config_files import is_untyped
+from rollforge.common.io import yaml_text
+from rollforge.common.io.config_files import is_untyped
 
 MODE = "rollforge"
 """The `parser_mode` of our parsers."""

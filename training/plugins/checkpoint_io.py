@@ -5,7 +5,7 @@ from typing import Any
 
 from lightning.pytorch.plugins.io import CheckpointIO
 
-from rollforge.common.stored_file import load, save
+from rollforge.common.io.stored_file import load, save
 
 
 class AtomicCheckpointIO(CheckpointIO):

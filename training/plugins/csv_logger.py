@@ -10,8 +10,8 @@ from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities import rank_zero_only
 
 from rollforge.common.errors import RollforgeError
-from rollforge.common.files import as_text_cell, write_text
-from rollforge.common.metrics_file import Record, read_records
+from rollforge.common.io.files import as_text_cell, write_text
+from rollforge.common.io.metrics_file import Record, read_records
 
 
 def _format(rows: Iterable[Iterable[Any]]) -> str:

@@ -6,7 +6,7 @@ import torch.distributed as dist
 from lightning.pytorch.strategies import DDPStrategy
 from torch import Tensor
 
-from rollforge.modules.core.compiled import release_captured_graphs
+from rollforge.modules.compile.step import release_captured_graphs
 
 USUAL_TIMEOUT = timedelta(minutes=30)
 TIMEOUT_FOR_STAGES = timedelta(days=365)

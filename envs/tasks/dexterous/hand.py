@@ -9,9 +9,9 @@ import numpy as np
 from gymnasium.envs.mujoco.mujoco_rendering import MujocoRenderer
 from mujoco.batch import Batch, SimulationError
 
-from rollforge.envs.backends.mujoco_log import quiet_mujoco
 from rollforge.envs.base import Array, EnvError
-from rollforge.envs.rendering import choose_opengl
+from rollforge.envs.mujoco.log import quiet_mujoco
+from rollforge.envs.mujoco.rendering import choose_opengl
 from rollforge.envs.tasks.dexterous.hand_model import compile_hand
 from rollforge.envs.tasks.dexterous.rotation import RotationEnvs, RotationTask, yaw_quaternion
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import mujoco
 
-from rollforge.envs.backends.mujoco_log import quiet_mujoco
 from rollforge.envs.base import EnvError
+from rollforge.envs.mujoco.log import quiet_mujoco
 from rollforge.envs.tasks.dexterous.objects import ObjectSet
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import trimesh
 from trimesh import Trimesh
 
-from rollforge.common.files import decode, read_bytes
+from rollforge.common.io.files import decode, read_bytes
 from rollforge.envs.base import Array, EnvError
 from rollforge.envs.tasks.dexterous.reference import Entry
 

@@ -6,7 +6,7 @@ import pytest
 from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
 
 from rollforge.envs.base import EnvError
-from rollforge.envs.factory import factory_for
+from rollforge.envs.factories.selection import factory_for
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from rollforge.envs.backends.in_process import InProcessEnvs
 from rollforge.envs.backends.workers import WorkerEnvs
 from rollforge.envs.base import EnvError
 from rollforge.envs.factories.base import Resources
-from rollforge.envs.factory import factory_for
+from rollforge.envs.factories.selection import factory_for
 
 
 def test_workers_and_the_plain_loop_agree_and_restore_each_other():

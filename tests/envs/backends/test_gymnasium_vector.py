@@ -11,7 +11,7 @@ from running import TINY, assert_identical, fit, last, learned, metrics, summary
 import rollforge
 from rollforge.datamodules.collector import Collector
 from rollforge.envs.base import EnvError
-from rollforge.envs.factory import factory_for
+from rollforge.envs.factories.selection import factory_for
 
 MODES = ["NextStep", "SameStep", "Disabled"]
 VECTOR = {"vectorization_mode": "vector_entry_point"}

@@ -10,7 +10,7 @@ from running import TINY, assert_identical, fit, last, learned, metrics, summary
 
 from rollforge.envs.base import EnvError
 from rollforge.envs.factories.base import Resources
-from rollforge.envs.factory import factory_for
+from rollforge.envs.factories.selection import factory_for
 
 STACKED = [{"wrapper": "gymnasium.wrappers.FrameStackObservation", "stack_size": 3}]
 SHORT = f"{TINY['ppo']} --run.total_steps 64"

@@ -7,7 +7,7 @@ from tensordict import TensorDict
 
 import rollforge
 from rollforge.envs.base import EnvError
-from rollforge.envs.factory import factory_for
+from rollforge.envs.factories.selection import factory_for
 
 SHORT = f"{TINY['ppo']} --run.total_steps 64 --data.env_id"
 

@@ -8,7 +8,7 @@ from tensordict import TensorDict
 
 from rollforge import R2D2, RND, EpisodicNovelty, SequenceDataModule
 from rollforge.datamodules.protocols import StepContext
-from rollforge.modules.callbacks.episodic_novelty import episodic_reward
+from rollforge.modules.callbacks.curiosity.episodic import episodic_reward
 
 
 def attached(callback):

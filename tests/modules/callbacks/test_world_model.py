@@ -7,10 +7,10 @@ from running import TINY, fit, last, load, summary
 from tensordict import TensorDict
 
 from rollforge import EnsembleWorldModel
-from rollforge.common.config_files import read_config
-from rollforge.common.metrics_file import read_metrics
-from rollforge.modules.callbacks.imagination import roll_out, rollout_errors
-from rollforge.modules.callbacks.world_model import is_held_out
+from rollforge.common.io.config_files import read_config
+from rollforge.common.io.metrics_file import read_metrics
+from rollforge.modules.callbacks.world_model.callback import is_held_out
+from rollforge.modules.callbacks.world_model.imagination import roll_out, rollout_errors
 
 ONE_GOOD_FIT = (
     "--data.warmup_steps 990 --run.total_steps 1000 --trainer.callbacks.max_epochs 40 "

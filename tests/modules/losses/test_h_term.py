@@ -7,7 +7,7 @@ from running import QUICK, TINY, assert_identical, fit, learned, load, summary
 from tensordict import TensorDict
 
 from rollforge import PPO, RolloutDataModule
-from rollforge.datamodules.replays.best_episodes import EpisodeStore
+from rollforge.datamodules.buffers.best_episodes import EpisodeStore
 from rollforge.modules.losses.h_term import HTerm
 from rollforge.modules.losses.ppo import clipped_value_loss
 

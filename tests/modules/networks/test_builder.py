@@ -9,8 +9,8 @@ import torch
 from running import TINY, TINY_GOALS, TRUST, fit, last, load
 
 import rollforge
-from rollforge.envs.factory import factory_for
-from rollforge.envs.groups import Group
+from rollforge.envs.factories.selection import factory_for
+from rollforge.envs.spaces.groups import Group
 from rollforge.modules.networks.builder import build_network, memory_shape, unroll
 
 ROBOT = "--data.env_id toy_envs:Robot-v0 --run.total_steps 70 --run.eval_every null"

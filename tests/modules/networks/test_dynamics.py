@@ -2,8 +2,8 @@ import pytest
 import torch
 from torch.nn import functional
 
-from rollforge.envs.factory import factory_for
-from rollforge.modules.networks.dynamics import Dynamics, bound_log_variance
+from rollforge.envs.factories.selection import factory_for
+from rollforge.modules.callbacks.world_model.dynamics import Dynamics, bound_log_variance
 
 
 @pytest.fixture

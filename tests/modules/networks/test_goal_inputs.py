@@ -3,9 +3,9 @@ import torch
 from running import TINY, TINY_CLOUD, TINY_OBJECTS, assert_identical, fit, last, load
 
 from rollforge.envs.base import EnvSpec
-from rollforge.modules.networks.goal_inputs import GoalInputs, clouds_of
-from rollforge.modules.networks.point_cloud import PointCloud
-from rollforge.modules.networks.pointnet import PointNet, posed_clouds, rotation_matrix
+from rollforge.modules.pointnet.inputs import GoalInputs, clouds_of
+from rollforge.modules.pointnet.network import PointNet, posed_clouds, rotation_matrix
+from rollforge.modules.pointnet.settings import PointCloud
 
 SPIN = f"--data.env_id rollforge/Spin-v0 {TINY_OBJECTS} {TINY_CLOUD} --model.goal_as_turn true"
 SPIN += " --data.num_envs 2"

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from rollforge.envs.base import EnvSpec
-from rollforge.envs.groups import Group
+from rollforge.envs.spaces.groups import Group
 from rollforge.modules.networks.distributions import ActionScaler, Categorical, Gaussian
 from rollforge.modules.networks.encoder import Convolutions
 from rollforge.modules.networks.ensemble import EnsembleMLP

@@ -5,8 +5,8 @@ import pytest
 from running import TINY, assert_identical, fit, last, learned, summary
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from rollforge.envs import rendering
-from rollforge.envs.rendering import follow_the_robot
+from rollforge.envs.mujoco import rendering
+from rollforge.envs.mujoco.rendering import follow_the_robot
 
 SHORT = ["--data.env_kwargs", {"max_episode_steps": 6}, "--run.total_steps 64"]
 

@@ -12,7 +12,7 @@ import yaml
 from running import TINY, config, fit, last, launch, load, summary
 
 import rollforge
-from rollforge.common import stored_file
+from rollforge.common.io import stored_file
 from rollforge.training.run import Run
 
 MARKER = "from pathlib import Path\nPath(__file__).with_name('imported').touch()\n"

@@ -3,9 +3,9 @@ import errno
 import pytest
 import torch
 
-from rollforge.common import stored_file
 from rollforge.common.errors import RollforgeError
-from rollforge.common.metrics_file import read_metrics
+from rollforge.common.io import stored_file
+from rollforge.common.io.metrics_file import read_metrics
 from rollforge.training.plugins.csv_logger import MetricsCSV
 
 

@@ -4,10 +4,10 @@ import pytest
 import torch
 import trimesh
 
-from rollforge.envs.factory import factory_for
+from rollforge.envs.factories.selection import factory_for
 from rollforge.envs.tasks.dexterous.bars import long_axis
 from rollforge.envs.tasks.dexterous.rotation import yaw_quaternion
-from rollforge.modules.networks.goal_inputs import GoalInputs, turn_between
+from rollforge.modules.pointnet.inputs import GoalInputs, turn_between
 
 OPTIONS = {"train": 2, "test": 2}
 

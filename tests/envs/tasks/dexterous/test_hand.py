@@ -6,7 +6,7 @@ from gymnasium.utils.env_checker import check_env
 
 from rollforge.envs.base import EnvError
 from rollforge.envs.factories.base import Resources
-from rollforge.envs.factory import factory_for
+from rollforge.envs.factories.selection import factory_for
 from rollforge.envs.tasks.dexterous.rotation import angle_between, yaw_quaternion
 
 OPTIONS = {"train": ["block", "shape-001"], "max_episode_steps": 4}

@@ -1,0 +1,115 @@
+"""Finding config files, and reading them and flags as people type them."""
+
+import contextlib
+import difflib
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from rollforge.common.errors import RollforgeError, require
+from rollforge.common.io import yaml_text
+from rollforge.common.io.files import read_text
+from rollforge.common.io.yaml_text import Keys
+
+PRESETS = Path(__file__).resolve().parents[2] / "configs"
+
+CONFIG_FLAGS = ("--config", "-c")
+
+_SECTIONS = ("model", "data", "run", "trainer", "init_args", "dict_kwargs")
+_TEXT_SETTINGS = (("run", "dir"), ("run", "init_from"), ("data", "env_id"), ("demonstrations", "path"))
+
+
+def is_untyped(keys: Keys) -> bool:
+    """Whether a value goes to an env or a wrapper as it is, with no type to say what it should be."""
+    return any(key.endswith("kwargs") or key.rstrip("+") == "wrappers" for key in keys)
+
+
+def _is_text(keys: Keys) -> bool:
+    return tuple(key for key in keys if key != "init_args")[-2:] in _TEXT_SETTINGS
+
+
+def _scalar(keys: Keys, typed: str, value: Any) -> Any:
+    """Return what an unquoted scalar means at its place in a config."""
+    if _is_text(keys):
+        return None if value is None else typed
+    if is_untyped(keys) and keys[-1] != yaml_text.ENTRY and re.fullmatch("[0-9]+", typed):
+        return int(typed)  # `hour: 07` is a number, and the entries of `train: [001, 010]` are names
+    return value
+
+
+def _settled(config: Any, ours: bool = True) -> Any:
+    """Drop each section whose keys are all commented out, and make 50000.0 fit for a count.
+
+    Our float settings take an int too. A class of someone else's may tell 1.0 from 1, so its floats stay.
+    """
+    if isinstance(config, list):
+        return [_settled(entry, ours) for entry in config]
+    if not isinstance(config, dict):
+        return yaml_text.whole(config) if ours and isinstance(config, float) else config
+    if "class_path" in config:
+        ours = str(config["class_path"]).startswith("rollforge.") or "." not in str(config["class_path"])
+    return {
+        key: value if is_untyped((str(key),)) else _settled(value, ours)
+        for key, value in config.items()
+        if value is not None or key not in _SECTIONS
+    }
+
+
+def plain_number(text: str) -> str:
+    """Spell `1e6`, `1_000_000` or `1000000.0` as `1000000`, and leave any other text alone."""
+    return plain_flag("--number", text) if re.fullmatch(r"[\w.+-]+", text) else text
+
+
+def plain_flag(flag: str, word: str) -> str:
+    """Spell the word after a flag so that the argument parser reads it as it would in a config file."""
+    keys = tuple(flag.lstrip("-").split("."))
+    if not flag.startswith("--") or _is_text(keys):
+        return word
+    with contextlib.suppress(yaml_text.NotYaml):  # then the word is plain text
+        value = yaml_text.parse(word, flag, lambda inner, *scalar: _scalar(keys + inner, *scalar))
+        value = value if is_untyped(keys) else _settled(value)
+        if type(value) is int and re.fullmatch(r"[\d_.eE+-]+", word):
+            return str(value)
+        if word.lstrip().startswith(("[", "{")) and repr(value) != repr(yaml_text.parse(word, flag)):
+            return yaml_text.dump(value, flow=True)
+    return word
+
+
+def presets() -> dict[str, Path]:
+    return {f"{path.parent.name}/{path.stem}": path for path in sorted(PRESETS.glob("*/*.yaml"))}
+
+
+def find_config(name: str) -> Path:
+    """Return a config's path, given that or the name of a preset, such as `ppo/hopper`."""
+    if Path(name).is_file():
+        return Path(name)
+    short = name.removeprefix("configs/").removesuffix(".yaml")
+    known = presets()
+    if short in known:
+        return known[short]
+    nearest = difflib.get_close_matches(short, known, n=1)
+    raise RollforgeError(f"there is no config {name}" + "".join(f": did you mean {x}?" for x in nearest))
+
+
+def read_config(name: str) -> dict[str, Any]:
+    """Return the settings of a config file or a preset."""
+    path = find_config(name)
+    text = read_text(path, yaml_text.MAX_MEGABYTES)
+    require(text.strip(), f"{path} is empty")
+    config = yaml_text.parse(text, str(path), _scalar)
+    require(isinstance(config, dict | None), f"{path} must hold sections such as model:, data: and run:")
+    return dict(_settled(config or {}))
+
+
+def words_of(arguments: Iterable[str]) -> Iterator[str]:
+    """Yield the arguments, with `--flag=value` as two."""
+    for each in arguments:
+        yield from each.split("=", 1) if each.startswith("--") else [each]
+
+
+def require_readable_configs(arguments: Iterable[str]) -> None:
+    for flag, value in itertools.pairwise(words_of(arguments)):
+        if flag in CONFIG_FLAGS:
+            read_config(value)

@@ -1,0 +1,1 @@
+"""The versions of every stored format, and the migrations between them."""

@@ -1,0 +1,208 @@
+"""Plays a task's terms on any `Physics`. `B` is the number of worlds.
+
+No step branches on an array's values, except through `Physics.rows`, so a GPU never has to be waited for.
+"""
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from rollforge.common.errors import log, require
+from rollforge.envs.base import pack, unpack
+from rollforge.envs.mujoco.physics import ALL, Physics, Rows
+from rollforge.envs.mujoco.task import MujocoTask
+from rollforge.envs.mujoco.worlds import (
+    Worlds,
+    commit,
+    draft,
+    model_fields_of,
+    reads_derived_fields,
+    variables_of,
+)
+
+_STORED_AS = {"steps": "elapsed"}
+
+
+class TaskRunner:
+    """Steps all worlds, and starts a new episode wherever one ends."""
+
+    def __init__(self, task: MujocoTask, physics: Physics, action_size: int) -> None:
+        self.task, self._physics, self._xp = task, physics, physics.xp
+        marks, weights = task.marks, task.reward_weights
+        observed, groups = task.terms("observation"), [mark.group for mark in marks.values()]
+        order = sorted(observed, key=lambda name: groups.index(marks[name].group))
+        self._observed = {name: observed[name] for name in order}
+        self._rewards = {name: each for name, each in task.terms("reward").items() if weights[name]}
+        self._terminations, self._metrics = task.terms("termination"), task.terms("metric")
+        commands = {name: self._setting(name, each) for name, each in task.terms("command").items()}
+        self._resets = [*task.terms("reset").values(), *commands.values()]
+        timed = [(each, marks[name].seconds) for name, each in (commands | task.terms("event")).items()]
+        timed += [(self._push, task.randomization.push_seconds)] * bool(task.randomization.push)
+        self._events = [(each, task.dt / seconds) for each, seconds in timed if seconds]
+        self._action_size = action_size
+        self._varied: list[str] = []
+        self._noise: Any = None
+        self._has_diverged = physics.upload(np.zeros(physics.count, bool))
+        self._reported = False
+        self._try_terms()
+
+    @staticmethod
+    def _setting(name: str, command: Callable[[Worlds], Any]) -> Callable[[Worlds], None]:
+        return lambda w: setattr(w, name, command(w))
+
+    def _push(self, w: Worlds) -> None:
+        start, most = int(self._physics.model.body_dofadr[self.task.trunk]), self.task.randomization.push
+        w.qvel[:, start : start + 2] += w.uniform(-most, most, 2)
+
+    def _try_terms(self) -> None:
+        """Call every term once. That checks their shapes, and binds each field before a step needs it."""
+        task, count = self.task, self._physics.count
+        require(self._observed, f"{type(task).__name__} has no method that is marked with term.observation")
+        self._begin(0)
+        w = self.worlds
+        self._restart(self._physics.rows(w.steps == 0))
+        for name, each in self._observed.items():
+            shape = tuple(getattr(each(w), "shape", ()))
+            require(shape[:1] == (count,), f"the term {name} must return a row for each world, not {shape}")
+        for event, _ in self._events:
+            self._apply([event], self._physics.rows(w.steps == 0))
+        task.control(part := draft(w, ALL))
+        self._controls_by_derived = reads_derived_fields(part)
+        for name, each in (self._rewards | self._terminations | self._metrics).items():
+            shape = tuple(getattr(each(w), "shape", ()))
+            require(
+                shape == (count,), f"the term {name} must return one value per world, {count}, not {shape}"
+            )
+        self.layout = {name: math.prod(each(w).shape[1:]) for name, each in self._observed.items()}
+        """The size of each observed term, in the order of the observation."""
+        noise = np.repeat([task.marks[name].noise for name in self.layout], list(self.layout.values()))
+        noise = np.trim_zeros(noise * (task.randomization.noise or 0), "b")
+        self._noise = self._physics.upload(noise) if len(noise) else None
+
+    def reset(self, seed: int) -> Any:
+        self._begin(seed)
+        self._restart(self._physics.rows(self.worlds.steps == 0))
+        return self._observe(self.worlds)
+
+    def _begin(self, seed: int) -> None:
+        """Give each world random numbers from `seed` plus its index, and draw its model with them."""
+        task, physics = self.task, self._physics
+        self._seed, self._streams = seed, task.streams(physics, [seed + i for i in range(physics.count)])
+        self.worlds = w = Worlds(physics, self._streams)
+        w.steps = physics.upload(np.zeros(physics.count, np.int64))
+        w.action = w.previous_action = physics.upload(
+            np.zeros((physics.count, self._action_size), np.float32)
+        )
+        own = set(variables_of(w))
+        for name in self._varied:
+            setattr(w, name, physics.upload(getattr(physics.model, name)))
+        for vary in task.terms("randomization").values():
+            vary(w)
+        self._varied, self._lasting = model_fields_of(w), set(variables_of(w)) - own
+        if self._varied:
+            physics.set_const()
+
+    def _restart(self, rows: Rows) -> Worlds:
+        """Start new episodes in some worlds, and return a copy of those."""
+        self._physics.reset(rows)
+        for name, values in variables_of(self.worlds).items():
+            if name not in self._lasting:
+                self._physics.put(values, rows, 0)
+        self._apply(self._resets, rows)
+        self._physics.forward(rows)
+        return self._apply([self.task.sense], rows)
+
+    def _apply(self, changes: list[Callable[[Worlds], None]], rows: Rows) -> Worlds:
+        part = draft(self.worlds, rows)
+        for change in changes:
+            change(part)
+        commit(part)
+        return part
+
+    def _observe(self, w: Worlds) -> Any:
+        parts = [each(w).reshape(w.count, -1) for each in self._observed.values()]
+        observation = self._xp.concat(parts, axis=1)
+        if self._noise is not None:
+            observation[:, : len(self._noise)] += self._noise * w.uniform(-1.0, 1.0, len(self._noise))
+        return observation
+
+    def _happen(self) -> None:
+        chances = self.worlds.uniform(0.0, 1.0, len(self._events))
+        for index, (event, chance) in enumerate(self._events):
+            if (rows := self._physics.rows(chances[:, index] < chance)) is not None:
+                self._apply([event], rows)
+
+    def step(self, action: Any) -> tuple[tuple[Any, Any, Any, Any, Any], dict[str, Any]]:
+        """Return the first five fields of a `Step`, and its `numbers`."""
+        task, physics, xp, w = self.task, self._physics, self._xp, self.worlds
+        w.previous_action, w.action = w.action, action
+        if self._controls_by_derived:  # a checkpoint lacks them, so they must follow from the state alone
+            physics.forward(physics.rows(w.steps >= 0))
+        w.ctrl = task.control(w)
+        diverged = physics.step(task.substeps)
+        w.steps += 1
+        task.sense(w)
+        numbers = {f"reward_{name}": task.reward_weights[name] * f(w) for name, f in self._rewards.items()}
+        reward = sum(numbers.values(), w.zeros())
+        if task.reward_floor is not None:
+            reward = xp.clip(reward, task.reward_floor, None)
+        numbers |= {name: 1.0 * each(w) for name, each in self._metrics.items()}
+        terminated = functools.reduce(operator.or_, (f(w) for f in self._terminations.values()), diverged)
+        truncated = w.steps >= (task.max_episode_steps or 2**62)
+        if self._events:
+            self._happen()
+        observation = next_observation = self._observe(w)
+        if (rows := physics.rows(terminated | truncated)) is not None:
+            observation = xp.asarray(next_observation, copy=True)
+            physics.put(observation, rows, self._observe(self._restart(rows)))
+            if (rows := physics.rows(diverged)) is not None:  # nothing of theirs is fit to learn from
+                physics.put(next_observation, rows, physics.take(observation, rows))
+                physics.put(reward, rows, 0.0)
+                for name, values in numbers.items():
+                    physics.put(values, rows, 0.0 if name == "is_success" else math.nan)
+                self._has_diverged |= diverged
+        numbers["diverged"] = diverged
+        return (next_observation, reward, terminated, truncated, observation), numbers
+
+    def report_divergence(self) -> None:
+        """Give notice, once, if a world has diverged. This reads the device."""
+        if not self._reported and len(ids := self._physics.download(self._has_diverged).nonzero()[0]):
+            self._reported = True
+            log.info(
+                f"The simulation of world {ids[0]} diverged, so its episode was ended without a reward. "
+                "info/diverged has the share of such steps. A shorter time step, lower gains or more "
+                "armature may help, and under MuJoCo Warp a larger njmax or nconmax in the model's <size>."
+            )
+
+    def state_dict(self) -> list[dict[str, Any]]:
+        """The randomised model is stored as the seed that it is drawn from."""
+        physics = self._physics
+        variables = {name: physics.download(values) for name, values in variables_of(self.worlds).items()}
+        return [
+            {_STORED_AS.get(k, k): pack(v[i]) if v.ndim > 1 else v[i].item() for k, v in variables.items()}
+            | {"physics": pack(state), "generator": generator, "seed": self._seed}
+            for i, (state, generator) in enumerate(
+                zip(physics.get_state(), self._streams.state_dict(), strict=True)
+            )
+        ]
+
+    def load_state_dict(self, state: list[dict[str, Any]]) -> bool:
+        physics = self._physics
+        if len(state) != physics.count or "physics" not in state[0]:
+            return False
+        self.reset(state[0].get("seed", 0))
+        if unpack(state[0]["physics"]).shape != physics.get_state().shape[1:]:
+            return False
+        for name, values in variables_of(self.worlds).items():
+            if (key := _STORED_AS.get(name, name)) in state[0]:
+                stored = np.array([unpack(x[key]) if isinstance(x[key], dict) else x[key] for x in state])
+                if stored.shape != tuple(values.shape):
+                    return False
+                values[...] = physics.upload(stored)
+        physics.set_state(np.array([unpack(env["physics"]) for env in state]))
+        self._streams.load_state_dict([env["generator"] for env in state])
+        return True

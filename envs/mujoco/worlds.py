@@ -1,0 +1,160 @@
+"""What a task's terms read and write. `B` is the number of worlds."""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rollforge.common.errors import require
+from rollforge.envs.base import EnvError
+from rollforge.envs.mujoco.physics import ALL, STATE_FIELDS, Physics, Rows
+
+if TYPE_CHECKING:
+    from rollforge.envs.mujoco.streams import Streams
+
+_STORED = ("physics", "generator", "seed", "elapsed")
+"""What a checkpoint has beside the variables."""
+_ADDRESSES = {"qpos": "qposadr", "qvel": "dofadr", "data": "adr"}
+
+
+class Worlds:
+    """A batch of simulations, with the field names of MjData and MjModel and a batch axis first.
+
+    Any other attribute that a term sets is a variable, [B, ...]. Variables are part of a checkpoint, and
+    start each episode at 0. `action`, `previous_action` and `steps` always exist.
+    """
+
+    xp: Any
+    """NumPy, or its counterpart for PyTorch under MuJoCo Warp."""
+    count: int
+    _physics: Physics
+    _streams: "Streams"
+    _rows: Rows
+    _whole: "Worlds | None"
+    _variables: dict[str, None]
+
+    def __init__(
+        self, physics: Physics, streams: "Streams", rows: Rows = ALL, whole: "Worlds | None" = None
+    ) -> None:
+        count = physics.count if whole is None else len(physics.take(whole.steps, rows))
+        vars(self).update(xp=physics.xp, count=count, _physics=physics, _streams=streams, _rows=rows)
+        vars(self).update(_whole=whole, _variables=whole._variables if whole else {})
+
+    def __getattr__(self, name: str) -> Any:
+        if self._whole:
+            values = self._physics.take(getattr(self._whole, name), self._rows)
+        elif (values := self._physics.field(name)) is None:
+            raise AttributeError(f"{name} is neither a field of MuJoCo nor a variable that a term has set")
+        vars(self)[name] = values
+        return values
+
+    def __setattr__(self, name: str, values: Any) -> None:
+        if name in self._variables and getattr(values, "ndim", False):
+            self.__dict__[name] = self.xp.asarray(values, copy=True)
+        elif name in STATE_FIELDS:
+            getattr(self, name)[...] = values
+        elif name not in self._variables and self._physics.field(name) is not None:
+            if not hasattr(self._physics.model, name):
+                raise EnvError(f"MuJoCo computes {name}, so a term cannot set it")
+            getattr(self, name)[...] = values
+        elif not getattr(values, "ndim", 0):
+            like = getattr(self, name) if name in self._variables else self.zeros()
+            self._keep(name, self.xp.full_like(like, values))
+        else:
+            self._keep(name, self.xp.asarray(values, copy=True))
+
+    def _keep(self, name: str, values: Any) -> None:
+        if name not in self._variables:
+            if len(values) != self.count or hasattr(Worlds, name) or name in (*vars(self), *_STORED):
+                raise EnvError(f"the variable {name} needs a row for each world, and a name that is free")
+            shape, whole = (self._physics.count, *values.shape[1:]), self._whole or self
+            vars(whole)[name] = self.xp.zeros(shape, dtype=values.dtype, device=self._physics.device)
+            self._variables[name] = None
+        vars(self)[name] = values
+
+    def zeros(self, *shape: int) -> Any:
+        """Return zeros, [B, *shape]."""
+        return self.xp.zeros((self.count, *shape), device=self._physics.device)
+
+    def uniform(self, low: Any, high: Any, *shape: int) -> Any:
+        """Return random numbers between `low` and `high`, [B, *shape]."""
+        drawn = self._streams.random(self._rows, math.prod(shape))
+        return low + (high - low) * drawn.reshape(self.count, *shape)
+
+    def normal(self, *shape: int) -> Any:
+        """Return standard normal numbers, [B, *shape]."""
+        return self._streams.normal(self._rows, math.prod(shape)).reshape(self.count, *shape)
+
+    def body(self, name: str | int) -> Any:
+        """Return one body's part of the fields, as MjData does: `w.body("hand").xpos` is [B, 3]."""
+        return _Element(self, "body", name)
+
+    def geom(self, name: str | int) -> Any:
+        return _Element(self, "geom", name)
+
+    def site(self, name: str | int) -> Any:
+        return _Element(self, "site", name)
+
+    def joint(self, name: str | int) -> Any:
+        """It has `qpos` and `qvel`."""
+        return _Element(self, "joint", name)
+
+    def sensor(self, name: str | int) -> Any:
+        """It has `data`."""
+        return _Element(self, "sensor", name)
+
+
+def variables_of(worlds: Worlds) -> dict[str, Any]:
+    return {name: getattr(worlds, name) for name in worlds._variables}
+
+
+def model_fields_of(worlds: Worlds) -> list[str]:
+    """Return the fields of the model that have been read or written through `worlds`."""
+    return [
+        name
+        for name in vars(worlds)
+        if name not in worlds._variables and hasattr(worlds._physics.model, name)
+    ]
+
+
+def reads_derived_fields(part: Worlds) -> bool:
+    """Return whether a field that MuJoCo computes from the state has been read through a draft."""
+    names = vars(part).keys() - part._variables.keys() - STATE_FIELDS
+    return any(not hasattr(part._physics.model, x) and part._physics.field(x) is not None for x in names)
+
+
+def draft(whole: Worlds, rows: Rows) -> Worlds:
+    """Return a copy of some worlds. What terms write to it takes effect with `commit`."""
+    return Worlds(whole._physics, whole._streams, rows, whole)
+
+
+def commit(part: Worlds) -> None:
+    for name, values in vars(part).items():
+        if name in STATE_FIELDS or name in part._variables:
+            part._physics.put(getattr(part._whole, name), part._rows, values)
+        elif type(values) is np.ndarray and hasattr(part._physics.model, name):
+            is_unchanged = np.array_equal(values, getattr(part._whole, name)[part._rows])
+            require(is_unchanged, f"{name} is part of the model, so only a term.randomization can change it")
+
+
+class _Element:
+    def __init__(self, worlds: Worlds, kind: str, name: str | int) -> None:
+        try:
+            vars(self).update(_worlds=worlds, _kind=kind, _view=getattr(worlds._physics.model, kind)(name))
+        except (KeyError, IndexError) as error:
+            raise EnvError(f"the model has no {kind} {name!r}: {error.args[0]}") from error
+
+    def __getattr__(self, name: str) -> Any:
+        worlds, view = self._worlds, self._view
+        if self._kind in ("joint", "sensor") and name in _ADDRESSES:
+            start = int(getattr(view, _ADDRESSES[name])[0])
+            size = (
+                int(view.dim[0]) if name == "data" else len(view.qpos0 if name == "qpos" else view.armature)
+            )
+            return getattr(worlds, "sensordata" if name == "data" else name)[:, start : start + size]
+        field = f"{self._kind}_{name}".replace("joint_", "jnt_")
+        is_bare = self._kind == "body" and not hasattr(worlds._physics.model, field)
+        return getattr(worlds, name if is_bare else field)[:, view.id]
+
+    def __setattr__(self, name: str, values: Any) -> None:
+        getattr(self, name)[...] = values

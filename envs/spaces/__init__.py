@@ -1,0 +1,1 @@
+"""Translation between an env's spaces and flat vectors."""

@@ -1,0 +1,168 @@
+"""What is inferred about an env's spaces: which parts are images, and where its action mask is.
+
+A reading never changes the flat observation. It only tells the networks what to make of it.
+"""
+
+import dataclasses
+import math
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, Literal
+
+from gymnasium import spaces
+
+from rollforge.common.errors import require
+from rollforge.envs.base import EnvSpec, MaskSource
+from rollforge.envs.spaces.codec import (
+    MAX_JOINT_ACTIONS,
+    MIN_IMAGE_SIDE,
+    Space,
+    channels_last,
+    observed_parts,
+)
+from rollforge.envs.spaces.groups import Group, Image
+
+Ability = Literal["float images", "choices", "masks"]
+ABILITIES: frozenset[Ability] = frozenset(["float images", "choices", "masks"])
+MaskSetting = Literal["auto", "none", "observation", "info", "method"]
+ImageSettings = Mapping[str, bool | Mapping[str, Any]]
+
+_MIN_SIDE_WITHOUT_CHANNELS = 32
+"""A smaller matrix of floats is more often a stack of vectors."""
+_PLACES = {
+    "observation": "the observation's action_mask",
+    "info": "info['action_mask']",
+    "method": "the env's action_masks()",
+}
+
+
+def _looks_like_image(shape: tuple[int, ...]) -> bool:
+    sides = shape[-3:-1] if channels_last(shape) else shape[-2:]
+    least = _MIN_SIDE_WITHOUT_CHANNELS if len(shape) == 2 else MIN_IMAGE_SIDE
+    return 2 <= len(shape) <= 4 and min(sides) >= least
+
+
+def _guess_channels_last(shape: tuple[int, ...]) -> bool:
+    """A square board may have more planes than its side has cells, as chess's (8, 8, 111) has."""
+    first, middle, last = (0, *shape)[-3:]
+    square = len(shape) > 2 and middle >= MIN_IMAGE_SIDE and (first == middle) != (middle == last)
+    return first == middle if square else channels_last(shape)
+
+
+def _channels_first(count: int, last: bool) -> list[int]:
+    axes = list(range(count))
+    return [*axes[:-3], axes[-1], *axes[-3:-1]] if last and count > 2 else axes
+
+
+def _checked(name: str, setting: bool | Mapping[str, Any]) -> Mapping[str, Any]:
+    key, given = f"data.images.{name}", {} if isinstance(setting, bool) else setting
+    require(given.keys() <= {"range", "channels"}, f"{key} takes range and channels, but has {[*given]}")
+    require(given.get("channels", "first") in ("first", "last"), f"{key}.channels must be first or last")
+    ends = given.get("range", (0, 1))
+    numbers = isinstance(ends, list | tuple) and all(isinstance(x, int | float) for x in ends)
+    require(
+        numbers and len(ends) == 2 and -math.inf < ends[0] < ends[1] < math.inf,
+        f"{key}.range must be the lowest and the highest value, such as [0, 5], but is {ends}",
+    )
+    return given
+
+
+def _as_image(group: Group, shape: tuple[int, ...], given: Mapping[str, Any]) -> Group:
+    require(2 <= len(shape) <= 4, f"{group.name} has the shape {list(shape)}, and an image has 2 to 4 axes")
+    guess = _guess_channels_last(shape)
+    stored = _channels_first(len(shape), channels_last(shape) and group.dtype == "uint8")  # in the vector
+    wanted = _channels_first(len(shape), given["channels"] == "last" if "channels" in given else guess)
+    *channels, height, width = (shape[axis] for axis in wanted)
+    bounded = -1e30 < group.low < group.high < 1e30
+    low, high = given.get("range", (group.low, group.high) if bounded else (0.0, 1.0))
+    image = Image(low, high, tuple(shape[axis] for axis in stored), tuple(map(stored.index, wanted)))
+    return dataclasses.replace(group, shape=(math.prod(channels), height, width), image=image)
+
+
+def _read_group(group: Group, space: Space | None, settings: ImageSettings, guesses: bool) -> Group:
+    shape = tuple(space.shape) if isinstance(space, spaces.Box | spaces.MultiBinary) else group.shape
+    guess = guesses and _looks_like_image(shape) and not group.is_named("action_mask")
+    setting = settings.get(group.name, group.is_image or guess)
+    require(
+        setting is not False or not group.is_image,
+        f"{group.name} is uint8 pixels. To read it as a vector, add gymnasium.wrappers.FlattenObservation "
+        "to data.wrappers",
+    )
+    return group if setting is False else _as_image(group, shape, _checked(group.name, setting))
+
+
+def read_images(spec: EnvSpec, space: Space, settings: ImageSettings, guesses: bool) -> EnvSpec:
+    """Give each image its scale and layout. With `guesses`, a grid of floats is one too."""
+    names, parts = [group.name for group in spec.groups], dict(observed_parts(space))
+    unknown = [name for name in settings if name not in names]
+    require(not unknown, f"data.images names {', '.join(unknown)}, but the groups are {', '.join(names)}")
+    groups = (_read_group(group, parts.get(group.name), settings, guesses) for group in spec.groups)
+    return dataclasses.replace(spec, groups=tuple(groups))
+
+
+def choose_mask(spec: EnvSpec, offered: Mapping[MaskSource, int], setting: MaskSetting) -> MaskSource | None:
+    size = sum(spec.action_choices)
+    if setting == "auto" or setting == "none":
+        return next((source for source in offered if offered[source] == size and setting == "auto"), None)
+    require(setting in offered, f"data.action_mask is {setting}, but {_PLACES[setting]} does not exist")
+    require(
+        offered[setting] == size,
+        f"{_PLACES[setting]} has {offered[setting]} entries, but the actions have {size} options",
+    )
+    return setting
+
+
+def with_abilities(
+    spec: EnvSpec, mask: MaskSource | None, abilities: Collection[Ability], joint: bool
+) -> EnvSpec:
+    require(
+        not (joint and spec.mixed), f"data.joint_choices needs at most {MAX_JOINT_ACTIONS:,} discrete actions"
+    )
+    independent = spec.mixed or (len(spec.action_choices) > 1 and not joint)
+    return dataclasses.replace(
+        spec,
+        independent_choices=independent and "choices" in abilities,
+        action_mask=mask if "masks" in abilities else None,
+    )
+
+
+def as_stored(spec: EnvSpec, plain: EnvSpec, stored: Mapping[str, Any]) -> EnvSpec:
+    """Return the reading that a checkpoint's weights were trained with. Format 1 has only the `plain` one."""
+    theirs = {each["name"]: each for each in stored.get("groups", ())}
+
+    def then(group: Group) -> Group:
+        own = theirs.get(group.name, {})
+        if not own.get("image") or math.prod(own["shape"]) != group.size:
+            return group
+        return dataclasses.replace(group, shape=tuple(own["shape"]), image=Image(**own["image"]))
+
+    return dataclasses.replace(
+        spec,
+        groups=tuple(map(then, plain.groups)),
+        independent_choices=stored.get("independent_choices", False),
+        action_mask=spec.action_mask if stored.get("action_mask") else None,
+    )
+
+
+def explain(spec: EnvSpec, offered: Mapping[MaskSource, int]) -> Iterator[str]:
+    """Yield a line for each reading, with the setting that changes it."""
+    for group in (each for each in spec.groups if each.is_image):
+        low, high = (group.image.low, group.image.high) if group.image else (0, 255)
+        channels, height, width = group.shape
+        yield (
+            f"{group.name} is read as an image of {height} x {width} with {channels} "
+            f"channel{'s' * (channels > 1)}, and values from {low:g} to {high:g} (data.images)."
+        )
+    if spec.mixed or len(spec.action_choices) > 1:
+        numbers = f"{spec.continuous_size} continuous entries and " * bool(spec.continuous_size)
+        how = "each made by itself" if spec.independent_choices else f"as one of {spec.action_size:,}"
+        yield f"An action is {numbers}choices among {list(spec.action_choices)} options, {how}."
+    if spec.action_mask:
+        yield f"Only the actions that {_PLACES[spec.action_mask]} allows are taken (data.action_mask)."
+    elif offered:
+        (source, size), options = next(iter(offered.items())), sum(spec.action_choices)
+        reason = (
+            "this run does not use masks (PPO and R2D2 do, with data.action_mask)"
+            if size == options
+            else f"it has {size} entries, and the actions have {options} options"
+        )
+        yield f"Illegal actions may be taken: {_PLACES[source]} is ignored, since {reason}."

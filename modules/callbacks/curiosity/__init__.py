@@ -1,0 +1,1 @@
+"""Intrinsic rewards: RND and NGU's episodic novelty."""

@@ -1,0 +1,1 @@
+"""T-REX: a reward that is learned from rankings."""

@@ -1,0 +1,305 @@
+"""The callback that replaces the env's reward with one learned from rankings."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from lightning.pytorch import LightningModule, Trainer
+from tensordict import TensorDict
+from torch import Tensor
+
+from rollforge.common.errors import RollforgeError, log, require, require_non_negative, require_positive
+from rollforge.common.memory import Needs
+from rollforge.common.seeds import generator_for
+from rollforge.datamodules.demonstrations.actions import with_checked_actions
+from rollforge.datamodules.demonstrations.episode import Demonstration, split, usable
+from rollforge.datamodules.demonstrations.source import DemonstrationSource
+from rollforge.envs.base import EnvSpec
+from rollforge.modules.callbacks.reward import report as reward_report
+from rollforge.modules.callbacks.reward.base import LearnedRewardModel
+from rollforge.modules.callbacks.reward.clips import Clip
+from rollforge.modules.callbacks.reward.exploitation import ranked_earnings
+from rollforge.modules.callbacks.reward.fit import PairLearner, RewardFit, learn_from_labels
+from rollforge.modules.callbacks.reward.model import Offset
+from rollforge.modules.callbacks.reward.queries import Queries, Questioner
+from rollforge.modules.callbacks.reward.snippets import Snippets
+from rollforge.modules.callbacks.reward.stage import RewardStages
+from rollforge.modules.callbacks.reward.teachers import Teacher
+from rollforge.modules.compile.cpu import has_compiler
+from rollforge.modules.core.access import algorithm_of
+from rollforge.modules.core.algorithm import UPDATES_WORTH_COMPILING, Algorithm
+from rollforge.modules.core.companion import network_needs
+from rollforge.modules.networks.mlp import Activation
+from rollforge.modules.rankings.labelled import LabelledClips, padded
+
+_MEMBERS, _SPREAD_PENALTY = 3, 1.0
+
+
+class RankedReward(LearnedRewardModel):
+    """T-REX: learns a reward under which better-ranked snippets sum higher, and trains the policy on it.
+
+    With a teacher, it also has the policy's own behaviour ranked during the run.
+    """
+
+    fixed_settings = (
+        "demonstrations",
+        "learning_rate",
+        "weight_penalty",
+        "batch_size",
+        "reuse",
+        "offset",
+        "hidden_sizes",
+        "activation",
+        "members",
+        "normalize_observations",
+        "pairs",
+        "snippet_lengths",
+        "snippet_stride",
+        "ordered_starts",
+        "holdout_ratio",
+        "pairs_per_step",
+        "sees_actions",
+        "spread_penalty",
+    )
+
+    def __init__(
+        self,
+        demonstrations: DemonstrationSource | None = None,
+        reuse: str | None = None,
+        offset: Offset = "centred",
+        hidden_sizes: tuple[int, ...] = (64, 64),
+        activation: Activation = "relu",
+        members: int = 1,
+        normalize_observations: bool = True,
+        learning_rate: float = 1e-3,
+        weight_penalty: float = 0.0,
+        pairs: int = 60_000,
+        batch_size: int = 64,
+        snippet_lengths: tuple[int, int] = (30, 100),
+        snippet_stride: int = 2,
+        ordered_starts: bool = True,
+        holdout_ratio: float = 0.25,
+        pairs_per_step: float = 0.0,
+        sees_actions: bool | Literal["auto"] = "auto",
+        spread_penalty: float | Literal["auto"] = "auto",
+        teacher: Teacher | None = None,
+        queries: Queries | None = None,
+    ) -> None:
+        """
+        Args:
+            demonstrations: Where the ranked episodes come from. With a teacher, there need be none.
+            reuse: An earlier run's `reward/model.pt`, in place of learning from demonstrations.
+            offset: Rankings leave the reward's zero open. `centred` standardises it on the
+                demonstrations. A number does that and adds itself, as pay for staying alive. `sigmoid`
+                squashes the centred reward into (0, 1). `raw` takes the network's output.
+            hidden_sizes: Hidden layers of the reward network.
+            activation: Follows every hidden layer.
+            members: Networks whose rewards are averaged. A spread penalty or a teacher needs several, and
+                turns 1 into 3.
+            normalize_observations: Standardise the network's input on the demonstrations.
+            learning_rate: Adam's rate.
+            weight_penalty: Weight of half the squared norm of each member's weights, in its loss.
+            pairs: Snippet pairs to learn from before the policy starts, rounded up to whole batches.
+            batch_size: Pairs in a gradient step.
+            snippet_lengths: Env steps that a snippet spans: from the first, up to but not the second.
+            snippet_stride: Take every n-th observation of a snippet.
+            ordered_starts: The better snippet never starts earlier than the worse, as in T-REX. That teaches
+                that later in an episode is better, whatever the ranking says.
+            holdout_ratio: The share of episodes that is kept for checking the reward.
+            pairs_per_step: Go on learning during the policy's training, from this many pairs per env step.
+            sees_actions: Give the reward the action too. `auto` does so if it has hidden layers, and the
+                demonstrations have actions.
+            spread_penalty: Subtract this multiple of the members' standard deviation from their mean.
+                `auto` is 1 with hidden layers, and 0 for a linear reward.
+            teacher: Who ranks the policy's own clips during the run: PersonTeacher, TrueReturnTeacher, or
+                a class of your own.
+            queries: How much the teacher is asked, and when, where that is not the default.
+        """
+        require_positive(hidden_sizes=hidden_sizes, members=members, learning_rate=learning_rate, pairs=pairs)
+        require_positive(
+            batch_size=batch_size, snippet_lengths=snippet_lengths, snippet_stride=snippet_stride
+        )
+        require_non_negative(weight_penalty=weight_penalty, pairs_per_step=pairs_per_step)
+        require(
+            snippet_lengths[0] < snippet_lengths[1], f"snippet_lengths must rise, but is {snippet_lengths}"
+        )
+        require(0 <= holdout_ratio <= 0.5, f"holdout_ratio must be from 0 to 0.5, but is {holdout_ratio}")
+        require(
+            demonstrations or reuse or teacher,
+            "RankedReward needs demonstrations, a teacher, or a saved reward model to reuse",
+        )
+        require(
+            not pairs_per_step or (demonstrations and not reuse),
+            "only a reward that this run learns from demonstrations has pairs: set pairs_per_step to 0",
+        )
+        if spread_penalty == "auto":
+            spread_penalty = _SPREAD_PENALTY if hidden_sizes else 0.0
+        require_non_negative(spread_penalty=spread_penalty)
+        super().__init__(offset, learning_rate)
+        self.source, self.reuse, self.sees_actions = demonstrations, reuse, sees_actions
+        self.hidden_sizes, self.activation, self.spread_penalty = hidden_sizes, activation, spread_penalty
+        self.members = _MEMBERS if members == 1 and (spread_penalty or teacher) else members
+        self.normalize_observations, self.pairs_per_step = normalize_observations, pairs_per_step
+        self.weight_penalty, self.pairs, self.batch_size = weight_penalty, pairs, batch_size
+        self.snippet_lengths, self.snippet_stride = snippet_lengths, snippet_stride
+        self.ordered_starts, self.holdout_ratio = ordered_starts, holdout_ratio
+        self.questioner = Questioner(teacher, queries or Queries())
+        self._goes_on_learning = bool(pairs_per_step or teacher)
+        self._train: list[Demonstration] = []
+        """These episodes and the held-out ones have the network's inputs as their observations."""
+        self._held_out: list[Demonstration] = []
+
+    def memory_needs(self, spec: EnvSpec) -> Needs:
+        if self.reuse:
+            return {}
+        rows = 2 * self.batch_size * (self.snippet_lengths[1] // self.snippet_stride)
+        needs = network_needs(self, [spec.observation_size, *self.hidden_sizes], rows, self.members)
+        return needs | {"the pairs of RankedReward": 100 * self.pairs}  # a dozen indices while they are drawn
+
+    def earlier_stages(self) -> list[RewardStages]:
+        return [RewardStages(self)] if self.source or self.reuse else []
+
+    def _build_new(self, observation_size: int, has_actions: bool) -> None:
+        sees_actions = has_actions and self._wants_actions
+        shape = {
+            name: getattr(self, name) for name in ("hidden_sizes", "activation", "members", "spread_penalty")
+        }
+        action_size = self._spec.action_size if sees_actions else 0
+        self._build(shape | {"observation_size": observation_size, "action_size": action_size})
+
+    @property
+    def _wants_actions(self) -> bool:
+        return bool(self.hidden_sizes if self.sees_actions == "auto" else self.sees_actions)
+
+    def _snippets(self, episodes: list[Demonstration]) -> Snippets:
+        return Snippets(episodes, self.snippet_lengths, self.snippet_stride, self.ordered_starts)
+
+    def _make_learner(self, compiled: bool) -> PairLearner:
+        snippets = self._snippets(self._train)
+        return PairLearner(
+            self.network, self.optimizer, snippets, self.batch_size, self.weight_penalty, compiled
+        )
+
+    def choose(self, demonstrations: list[Demonstration], observation_size: int) -> list[Demonstration]:
+        """Return the episodes to learn from, worst first, or refuse them."""
+        episodes = usable(demonstrations, observation_size, self.snippet_lengths[0])
+        try:
+            return with_checked_actions(episodes, self._spec) if self._wants_actions else episodes
+        except RollforgeError as error:
+            require(self.sees_actions == "auto", f"sees_actions is true, but {error}")
+            log.info(f"The reward sees no actions, since {error}.")
+            return [dataclasses.replace(each, actions=None) for each in episodes]
+
+    def learn(self, demonstrations: list[Demonstration], trainer: Trainer, may_compile: bool) -> None:
+        """Fit the reward to episodes from `choose`, with a Trainer of its own."""
+        has_actions = all(each.actions is not None for each in demonstrations)
+        self._build_new(demonstrations[0].observations.shape[1], has_actions)
+        self._train, self._held_out = split(self._as_inputs(demonstrations), self.holdout_ratio)
+        batches = -(-self.pairs // self.batch_size)
+        learner = self._make_learner(may_compile and batches >= UPDATES_WORTH_COMPILING and has_compiler())
+        if self.normalize_observations:
+            self.network.inputs.fit(learner.snippets.observations)
+        trainer.fit(
+            RewardFit(learner, learner.snippets.draw(batches * self.batch_size, generator_for("pairs")))
+        )
+        self._calibrate()
+        self._assess()
+
+    def _calibrate(self) -> None:
+        """Standardise the reward on all that has been ranked, and note what that earns."""
+        clips = LabelledClips(self.questioner.rounds, self._recorded_inputs).clips
+        train, held_out = (
+            [torch.from_numpy(x.observations) for x in xs] for xs in (self._train, self._held_out)
+        )
+        self.network.calibrate(torch.cat(train + clips).to(self._device))
+        self.assessment["ranked"] = list(ranked_earnings(self.network, train + held_out + clips))
+
+    def _assess(self) -> None:
+        comparable = len({each.rank for each in self._held_out}) > 1
+        snippets = self._snippets(self._held_out) if comparable else None
+        self.assessment |= reward_report.assess(self._reward_on_cpu, self._train, self._held_out, snippets)
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self._spec, self._to_env = algorithm_of(trainer).spec, algorithm_of(trainer).to_env
+        if not (self.source or self.reuse or self.assessment):
+            self._build_new(self._spec.observation_size, has_actions=True)
+            self.assessment["blank"] = True
+            self._assess()
+        super().setup(trainer, pl_module, stage)
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        require(self.assessment, "RankedReward has learned nothing yet: its stages run in the fit command")
+        if self.pairs_per_step:
+            self._learner = self._make_learner(compiled=False)
+
+    def on_chunk(self, algorithm: Algorithm, chunk: TensorDict) -> None:
+        if news := self.questioner.step(algorithm, self._member_returns):
+            self._learn_from_labels(algorithm, news * self.questioner.queries.updates_per_label)
+        if self.questioner.teacher:
+            algorithm.record({"reward_model/labels": self.questioner.answered})
+        super().on_chunk(algorithm, chunk)
+
+    @torch.no_grad()
+    def _member_returns(self, clips: list[Clip]) -> Tensor:
+        inputs, inside = padded([*map(self._recorded_inputs, clips)])
+        return (self.network.scores(inputs.to(self._device)).cpu() * inside).sum(-1)
+
+    def _learn_from_labels(self, algorithm: Algorithm, steps: int) -> None:
+        if not (labelled := LabelledClips(self.questioner.rounds, self._recorded_inputs)):
+            return
+        if self.assessment.pop("blank", False) and self.normalize_observations:
+            seen = [self._recorded_inputs(x) for each in self.questioner.rounds for x in each.clips.values()]
+            self.network.inputs.fit(torch.cat(seen).to(self._device))
+        snippets = self._snippets(self._train) if self._train else None
+        metrics = learn_from_labels(
+            self.network, self.optimizer, self.weight_penalty, labelled, snippets, steps, self.generator
+        )
+        algorithm.record(metrics, steps)
+        self.assessment |= {"has_zero": labelled.lengths_differ, "revision": self.reward_revision + 1}
+        self._calibrate()
+
+    def before_updates(self, algorithm: Algorithm) -> None:
+        data, rate = algorithm.data, self.pairs_per_step / self.batch_size
+        if batches := int(data.env_steps * rate) - int(data.steps_before_chunk * rate):
+            pairs = self._learner.snippets.draw(batches * self.batch_size, self.generator)
+            algorithm.record(self._learner.learn(pairs), batches)
+            self._calibrate()
+
+    def on_sample(self, algorithm: Algorithm, batch: TensorDict) -> None:
+        if self._goes_on_learning or self.reward_revision:  # the replay's rewards are an older model's
+            batch["reward"] = self.learned_reward(batch)
+
+    @property
+    def reward_revision(self) -> int:
+        return int(self.assessment.get("revision", 0))
+
+    @property
+    def expects_rankings(self) -> bool:
+        return self.questioner.is_being_answered
+
+    @property
+    def remedy(self) -> str:
+        return self.questioner.remedy
+
+    def report(self, trainer: Trainer, folder: Path) -> dict[str, Any]:
+        if self._goes_on_learning and self._train:
+            self._assess()
+        if self.questioner.answered:
+            self.save(folder / "reward" / "model.pt")
+        return super().report(trainer, folder) | self.questioner.report()
+
+    def _own_state(self) -> dict[str, Any]:
+        """The episodes are kept only while the reward goes on learning from them."""
+        episodes = [[each.state_dict() for each in part] for part in (self._train, self._held_out)]
+        return super()._own_state() | {"episodes": episodes if self._goes_on_learning else [[], []]}
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"rounds": self.questioner.state_dict()}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        self.questioner.load_state_dict(state_dict.get("rounds", []))
+        self._train, self._held_out = (
+            [*map(Demonstration.from_state_dict, part)] for part in state_dict["episodes"]
+        )

@@ -1,0 +1,1 @@
+"""The dynamics ensemble of MBPO and MBSAC."""

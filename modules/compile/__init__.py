@@ -1,0 +1,1 @@
+"""Running a step as one native call on a CPU, or as a CUDA graph."""

@@ -1,0 +1,1 @@
+"""The PointNet: its network, its inputs and its pre-training."""

@@ -1,0 +1,78 @@
+"""The stage before a policy that sees point clouds: pre-training its PointNet."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from rollforge.common.errors import require
+from rollforge.common.io import stored_file
+from rollforge.modules.core.stages import SideRun, StageHost
+from rollforge.modules.pointnet.pretraining import POSES
+from rollforge.modules.pointnet.settings import PointCloud
+
+_NAME = "pointnet"
+
+
+class PointNetStage:
+    """Gives `load_encoder` the weights of a PointNet, which it trains unless the settings name one."""
+
+    def __init__(self, settings: PointCloud, load_encoder: Callable[[dict[str, Any]], None]) -> None:
+        self._settings, self._load_encoder = settings, load_encoder
+        self.pretraining: SideRun | None = None
+
+    def prepare(self, host: StageHost) -> None:
+        self._host = host
+        if host.takes_weights:
+            return
+        if self._settings.encoder:
+            self._load(Path(self._settings.encoder).expanduser())
+        else:
+            self.pretraining = host.side_run(_NAME, self._pretraining_config(), self._settings.pretraining)
+            self._require_size(self.pretraining.model.feature_size, "the pre-training")
+            self._require_unit(self.pretraining.model.unit, "the pre-training")
+
+    def run(self) -> None:
+        if self.pretraining:
+            self.pretraining.train()
+            self._load(self._host.folder / _NAME / "checkpoints" / "last.ckpt")
+
+    def _pretraining_config(self) -> dict[str, Any]:
+        settings, spec = self._settings, self._host.data.spec
+        objects = {k: v for k, v in self._host.data.env_kwargs.items() if k.startswith("mesh_")}
+        objects |= {
+            "train": [*spec.tasks[: spec.training_tasks]],
+            "test": [*spec.tasks[spec.training_tasks :]],
+        }
+        sizes = {
+            "num_points": settings.num_points,
+            "feature_size": settings.feature_size,
+            "unit": settings.unit,
+        }
+        data = {"env_id": POSES, "env_kwargs": objects, "num_envs": spec.training_tasks, "chunk_steps": 256}
+        return {
+            "model": {"class_path": "rollforge.PointNetPretraining", "init_args": sizes},
+            "data": {"class_path": "rollforge.RolloutDataModule", "init_args": data},
+            "run": {"total_steps": 3_000_000, "eval_every": 100_000},
+        }
+
+    def _require_size(self, size: object, origin: object) -> None:
+        wanted = self._settings.feature_size
+        require(size == wanted, f"{origin} has {size} features, but point_cloud.feature_size is {wanted}")
+
+    def _require_unit(self, unit: object, origin: object) -> None:
+        theirs, ours = unit or "null", self._settings.unit or "null"
+        require(theirs == ours, f"{origin} has the unit {theirs}, but point_cloud.unit is {ours}")
+
+    def _load(self, path: Path) -> None:
+        checkpoint = stored_file.load(path, "encoder checkpoint")
+        weights = checkpoint.get("state_dict", {})
+        state = {k.removeprefix("encoder."): v for k, v in weights.items() if k.startswith("encoder.")}
+        require("outputs.shift" in state, f"{path} holds no PointNet: give a checkpoint of its pre-training")
+        self._require_size(len(state["outputs.shift"]), path)
+        config = stored_file.header(checkpoint).get("config", {})
+        self._require_unit(config.get("model", {}).get("init_args", {}).get("unit"), path)
+        theirs, ours = stored_file.header(checkpoint)["spec"], self._host.data.spec
+        seen = theirs["tasks"][: len(theirs["tasks"]) - theirs["held_out_tasks"]]
+        leaked = [name for name in ours.tasks[ours.training_tasks :] if name in seen]
+        require(not leaked, f"{path} was trained on {', '.join(leaked[:5])}, which this run holds out")
+        self._load_encoder(state)

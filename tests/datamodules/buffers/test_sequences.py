@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from tensordict import TensorDict
+
+from rollforge.datamodules.buffers.sequences import SequenceBuffer
+from rollforge.envs.base import EnvSpec
+
+STACK = 3
+SPEC = EnvSpec(STACK, 2, discrete=True, stacked_frames=STACK)
+
+
+def stacked(label):
+    """A state's label is 100 * episode + step, and its frame is that label."""
+    return torch.stack([label - (label % 100).clamp(max=back) for back in (2, 1, 0)], dim=-1).float()
+
+
+def filled(lengths, capacity=1000, shape=(2, 6, 3), chunk_steps=4):
+    label = torch.cat([100 * index + torch.arange(n) for index, n in enumerate(lengths)])[None]
+    ended = torch.cat([torch.arange(n) == n - 1 for n in lengths])[None]
+    steps = {
+        "observation": stacked(label),
+        "next_observation": stacked(label + 1),
+        "action": label,
+        "reward": label + 0.5,
+        "arm": label // 100,
+        "state": label[..., None].float(),
+        "is_first": label % 100 == 0,
+        "terminated": ended,
+        "truncated": torch.zeros_like(ended),
+    }
+    buffer = SequenceBuffer(SPEC, 1, capacity, *shape, 0.5, ("action", "reward", "terminated", "arm"))
+    for chunk in TensorDict(steps, label.shape).split(chunk_steps, dim=1):
+        buffer.add(chunk)
+    return buffer
+
+
+def everything(buffer):
+    return buffer.read(np.flatnonzero(buffer._slots["mass"]))
+
+
+@given(
+    st.lists(st.integers(1, 25), min_size=1, max_size=8),
+    st.sampled_from([24, 37, 1000]),
+    st.sampled_from([(2, 6, 3), (0, 4, 4), (2, 5, 2)]),
+    st.sampled_from([1, 2, 5, 9, 60]),
+)
+def test_sequences_stay_in_their_episode_and_cover_it(lengths, capacity, shape, chunk_steps):
+    burn_in, learned = shape[0], set()
+    for row in everything(filled(lengths, capacity, shape, chunk_steps)):
+        start, count = int(row["action"][burn_in]), int(row["valid"].sum())
+        episode, time = divmod(start, 100)
+        assert count == min(shape[1], lengths[episode] - time)
+        before = burn_in if time else 0
+        labels, real = (
+            torch.arange(start - before, start + count + 1),
+            slice(burn_in - before, burn_in + count + 1),
+        )
+        assert torch.equal(row["observation"][real], stacked(labels))
+        assert torch.equal(row["previous_action"][real], torch.where(labels % 100 > 0, labels - 1, 0))
+        assert torch.equal(row["previous_reward"][real], torch.where(labels % 100 > 0, labels - 0.5, 0))
+        assert (row["state"].item(), row["arm"][burn_in]) == (start - burn_in if time else 0, episode)
+        assert row["terminated"].sum() == (time + count == lengths[episode])
+        learned |= set(row["action"][row["valid"]].tolist())
+    if capacity == 1000:
+        assert len(learned) == sum(lengths)
+
+
+def test_draws_follow_priorities_and_weights_undo_them():
+    buffer = filled([2, 2])
+    slots = everything(buffer)["slot"]
+    buffer.prioritize(slots, torch.tensor([1.0, 9.0]))
+    buffer.correction = 0.5
+    batch = buffer.sample((4000,), torch.Generator().manual_seed(0))
+    assert batch["arm"][:, 2].float().mean() == pytest.approx(0.75, abs=0.02)
+    torch.testing.assert_close(batch["weight"], 3 ** (-0.5 * batch["arm"][:, 2]))
+    buffer._publish(0, 1)
+    assert sorted(buffer._slots["mass"][buffer._slots["mass"] > 0]) == [1, 3, 3]  # a new one gets the highest
+
+
+def test_recent_transitions_are_recent_and_never_span_a_reset():
+    rows = filled([9] * 8, capacity=40).recent(200, 15, torch.Generator().manual_seed(0))
+    assert torch.equal(rows["observation"], stacked(rows["action"]))
+    assert torch.equal(rows["next_observation"], stacked(rows["action"] + 1))
+    assert (rows["action"].min(), rows["action"].max()) == (604, 708)

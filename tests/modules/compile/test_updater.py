@@ -1,0 +1,125 @@
+import copy
+
+import pytest
+import torch
+from probes import Updates
+from running import TINY, TINY_R2D2, assert_identical, fit, last, learned, load
+from torch import nn
+
+from rollforge.common.errors import log
+from rollforge.modules.compile import cpu as compiler
+from rollforge.modules.compile.cpu import has_compiler
+from rollforge.modules.core.optimizer import Adam
+from rollforge.modules.core.updater import Updater
+
+SLOW_TO_COMPILE = ("sac", "own_networks", "ppo_h", "ppo_mixed", "mbsac", "dex", "xqc", "td3")
+needs_compiler = pytest.mark.skipif(not has_compiler(), reason="needs a C++ compiler")
+
+
+@pytest.mark.parametrize("max_norm", [None, 0.1])
+def test_adam_agrees_with_torchs(max_norm):
+    ours = nn.Sequential(nn.Linear(3, 8), nn.Tanh(), nn.Linear(8, 1))
+    theirs = copy.deepcopy(ours)
+    adam, oracle = Adam(ours.parameters(), 1e-2, max_norm), torch.optim.Adam(theirs.parameters(), 1e-2)
+    for x in torch.randn(50, 16, 3):
+        norm = adam.minimize((ours(x) - 1).square().mean())
+        oracle.zero_grad()
+        (theirs(x) - 1).square().mean().backward()
+        torch.testing.assert_close(norm, nn.utils.clip_grad_norm_(theirs.parameters(), max_norm or 1e9))
+        oracle.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+@needs_compiler
+@pytest.mark.parametrize(
+    "algorithm", ["ppo", *(pytest.param(x, marks=pytest.mark.slow) for x in SLOW_TO_COMPILE)]
+)
+def test_the_compiled_update_agrees_with_the_eager_one(tmp_path, algorithm):
+    horizon = "--trainer.callbacks.horizons [1,1]" * (algorithm == "mbsac")
+    flags = f"{TINY[algorithm]} {horizon} --run.total_steps 130 --run.keep_every 60"
+    fit(tmp_path / "eager", flags)
+    run = fit(tmp_path / "compiled", flags, "--model.compile true --run.checkpoint_every 60")
+    assert run.model.updater.compiled
+    assert run.model.updater.step.graphs
+    assert bool(run.model.explorer.graphs) == (algorithm != "dex")
+    eager, compiled = learned(tmp_path / "eager"), learned(tmp_path / "compiled")
+    torch.testing.assert_close(compiled[0], eager[0], atol=1e-4, rtol=1e-3)
+    torch.testing.assert_close(compiled[2], eager[2], atol=1e-4, rtol=1e-3)
+    if algorithm == "ppo":
+        fit(tmp_path / "resumed", "--ckpt_path", tmp_path / "compiled/checkpoints/step-64.ckpt")
+        assert_identical(learned(tmp_path / "resumed"), compiled)
+
+
+@pytest.mark.slow
+def test_ngu_acts_the_same_compiled_and_resumes_exactly(tmp_path):
+    flags = [f"--config ngu/montezuma_cpu {TINY_R2D2} --data.env_kwargs", {"max_episode_steps": 17}]
+    flags.append("--model.conv_channels [4,4]")
+    fit(tmp_path / "eager", *flags, "--run.total_steps 80")
+    run = fit(tmp_path / "compiled", *flags, "--run.total_steps 80 --model.compile true")
+    assert run.model.explorer.graphs
+    assert [len(each.examiner.graphs) for each in run.trainer.callbacks if hasattr(each, "examiner")] == [
+        1,
+        1,
+    ]
+    torch.testing.assert_close(
+        *(learned(tmp_path / name)[0] for name in ("compiled", "eager")), atol=1e-4, rtol=1e-3
+    )
+    fit(tmp_path / "cut", *flags, "--run.total_steps 40 --model.compile true")
+    fit(None, "--run.total_steps 80 --ckpt_path", last(tmp_path / "cut"))
+    assert_identical(learned(tmp_path / "cut"), learned(tmp_path / "compiled"))
+
+
+def test_without_a_compiler_the_update_runs_eagerly_and_says_so(tmp_path, command, monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    output = command("fit", TINY["ppo"], "--run.total_steps 64 --model.compile true --run.dir a")
+    assert "runs eagerly" in output
+    assert load(last(tmp_path / "a"))["rollforge"]["config"]["model"]["init_args"]["compile"] is False
+
+
+@pytest.mark.parametrize(
+    ("flaw", "reason"),
+    [
+        ("hidden tensor", "neither an argument, a parameter nor a buffer"),
+        ("random numbers", "it draws random numbers"),
+        ("branch", "get value out of a tracing tensor"),
+    ],
+)
+def test_an_update_that_would_be_miscompiled_runs_eagerly_instead(monkeypatch, flaw, reason):
+    notices = []
+    monkeypatch.setattr(log, "info", notices.append)
+    layer, hidden = nn.Linear(1, 1), torch.ones(1)
+    adam = Adam(layer.parameters(), 0.1)
+
+    def update(x):
+        factor = {"hidden tensor": lambda: hidden, "random numbers": lambda: torch.rand(1)}.get(
+            flaw, lambda: 1.0 if x.sum() > 0 else 2.0
+        )()
+        return {"norm": adam.minimize((factor * layer(x)).sum())}
+
+    updater = Updater(update, lambda: [*layer.parameters(), *adam.tensors.values()], compiled=True)
+    before = layer.bias.item()
+    updater(x=torch.ones(1, 1))
+    assert not updater.compiled and reason in notices[0]
+    assert layer.bias.item() == pytest.approx(before - 0.1, abs=1e-5)  # one step: tracing left no trace
+
+
+def test_each_plain_value_gets_a_compiled_step_of_its_own(monkeypatch):
+    monkeypatch.setattr(compiler, "_load_library", lambda name, traced, inputs: lambda each: traced(*each))
+    total = torch.zeros(())
+    updater = Updater(lambda x, twice: {"total": total.add_(x * (1 + twice))}, lambda: [total], compiled=True)
+    for twice in (False, True, False, True):
+        updater(x=torch.tensor(1.0), twice=twice)
+    assert (total.item(), len(updater.step.graphs)) == (6, 2)
+
+
+@pytest.mark.parametrize("algorithm", ["ngu", "ppo", "sac", "mbsac"])
+def test_bfloat16_changes_the_arithmetic_but_not_the_result(tmp_path, algorithm):
+    losses = []
+    for precision in ("32-true", "bf16-mixed"):
+        flags = f"--run.total_steps 64 --trainer.precision {precision} --trainer.callbacks+ probes.Updates"
+        run = fit(tmp_path / precision, TINY[algorithm], flags)
+        watcher = next(each for each in run.trainer.callbacks if isinstance(each, Updates))
+        first = next(updates for updates in watcher.iterations if updates)[0][1]
+        losses.append(first.get("loss/critic") or first.get("loss/q") or first["loss/value"])
+    assert losses[0] != losses[1]
+    assert losses[0] == pytest.approx(losses[1], rel=0.05)
