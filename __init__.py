@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rollforge.common.errors import RollforgeError as RollforgeError
-    from rollforge.datamodules.hindsight_replay import HindsightDataModule as HindsightDataModule
+    from rollforge.datamodules.off_policy import HindsightDataModule as HindsightDataModule
     from rollforge.datamodules.off_policy import ReplayDataModule as ReplayDataModule
+    from rollforge.datamodules.off_policy import SequenceDataModule as SequenceDataModule
     from rollforge.datamodules.rollout import RolloutDataModule as RolloutDataModule
-    from rollforge.datamodules.sequence_replay import SequenceDataModule as SequenceDataModule
     from rollforge.envs.mujoco.task import MujocoTask as MujocoTask
-    from rollforge.envs.mujoco.terms import term as term
+    from rollforge.envs.mujoco.task import term as term
     from rollforge.envs.mujoco.worlds import Worlds as Worlds
     from rollforge.envs.tasks.legged.quadruped import Quadruped as Quadruped
     from rollforge.envs.wrappers import SuccessIfRewarded as SuccessIfRewarded
@@ -51,7 +51,7 @@ _CLASSES = {
     "DDPG": "modules.ddpg",
     "EnsembleWorldModel": "modules.callbacks.world_model.callback",
     "EpisodicNovelty": "modules.callbacks.curiosity.episodic",
-    "HindsightDataModule": "datamodules.hindsight_replay",
+    "HindsightDataModule": "datamodules.off_policy",
     "MBSAC": "modules.mbsac",
     "PPO": "modules.ppo",
     "PersonTeacher": "modules.callbacks.reward.person",
@@ -62,7 +62,7 @@ _CLASSES = {
     "ReplayDataModule": "datamodules.off_policy",
     "RolloutDataModule": "datamodules.rollout",
     "SAC": "modules.sac",
-    "SequenceDataModule": "datamodules.sequence_replay",
+    "SequenceDataModule": "datamodules.off_policy",
     "SuccessIfRewarded": "envs.wrappers",
     "TrueReturnTeacher": "modules.callbacks.reward.teachers",
     "XQC": "modules.xqc",
@@ -81,7 +81,7 @@ _HOMES = _CLASSES | {
     "Worlds": "envs.mujoco.worlds",
     "fit": "training.api",
     "load_policy": "training.api",
-    "term": "envs.mujoco.terms",
+    "term": "envs.mujoco.task",
 }
 __all__ = list(_HOMES)
 

@@ -12,8 +12,7 @@ from matplotlib.figure import Figure
 from tensordict import TensorDict
 
 from rollforge.datamodules.protocols import StepContext
-from rollforge.modules.core.access import is_due
-from rollforge.modules.core.algorithm import Algorithm
+from rollforge.modules.core.algorithm import Algorithm, is_due
 
 FIRST_ROOM, CELL = 1, 4
 SCREEN = (0, 160, 210, 0)

@@ -21,7 +21,7 @@ import torch
 from lightning.pytorch import Callback, Trainer
 
 import rollforge
-from rollforge.modules.core.access import algorithm_of
+from rollforge.modules.core.algorithm import algorithm_of
 
 ROOT = Path(__file__).resolve().parents[1]
 TEST_SECONDS, TIMED_SECONDS, WARM_UP_ITERATIONS = 330, 6.0, 2

@@ -16,7 +16,7 @@ from speed import spread
 
 ANNOUNCER = """
 import os
-from rollforge.modules.core.updater import Updater
+from rollforge.modules.compile.step import Updater
 
 def announce(updater, call=Updater.__call__, **tensors):
     call(updater, **tensors)

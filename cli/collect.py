@@ -5,8 +5,29 @@ from pathlib import Path
 
 from rollforge.cli.flags import FlagParser, count
 from rollforge.cli.settings import config_from
-from rollforge.common.errors import require
-from rollforge.training.collect import collect_episodes
+from rollforge.common.errors import require, require_fraction
+from rollforge.common.seeds import seed_for
+from rollforge.datamodules.demonstrations.files import write_folder
+from rollforge.datamodules.demonstrations.recording import record
+from rollforge.training.config.config import Config
+from rollforge.training.policy import restore_policy
+from rollforge.training.run_folder import require_unused
+
+
+def collect_episodes(config: Config, folder: Path, count: int, noise: float) -> None:
+    """Record `count` episodes, in which each action is a random one with the probability `noise`."""
+    require_fraction(noise=noise)
+    require_unused(folder)
+    model = restore_policy(config)
+    name = f"step-{model.data.env_steps}" + f"-noise-{noise:g}" * (noise > 0)  # folders can be merged
+    with config.active():
+        seed = seed_for("collect", model.data.env_steps)
+        model.generator.manual_seed(seed)
+        episodes = record(model.data, model, count, seed, name, noise)
+    write_folder(folder, episodes, ranked=False)
+    returns = [each.true_return for each in episodes if each.true_return is not None]
+    spread = f", with returns from {min(returns):,.1f} to {max(returns):,.1f}" if returns else ""
+    print(f"Wrote {len(episodes)} episodes to {folder}{spread}.")
 
 
 def collect(arguments: Sequence[str]) -> None:

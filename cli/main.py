@@ -10,8 +10,7 @@ from collections.abc import Callable, Sequence
 from rollforge.common.errors import RollforgeError, Stopped, log
 from rollforge.common.io.config_files import require_readable_configs
 from rollforge.common.launch import is_first_process
-from rollforge.common.process import keep_freed_memory
-from rollforge.common.threads import wait_briefly
+from rollforge.common.process import keep_freed_memory, wait_briefly
 from rollforge.training.console import prepare_console
 
 COMMANDS = {

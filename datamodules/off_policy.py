@@ -1,21 +1,31 @@
-"""The DataModule of off-policy algorithms."""
+"""The DataModules of off-policy algorithms: transitions, hindsight episodes and sequences."""
 
+import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from tensordict import TensorDict
 from torch import Tensor
 
 from rollforge.common import ranks
 from rollforge.common.devices import CPU
-from rollforge.common.errors import log, require, require_non_negative, require_positive
+from rollforge.common.errors import log, require, require_fraction, require_non_negative, require_positive
 from rollforge.common.memory import Needs
+from rollforge.common.seeds import generator_for
 from rollforge.datamodules.buffers.frames import FrameReplay, bytes_per_step
+from rollforge.datamodules.buffers.hindsight import HindsightBuffer, Strategy
+from rollforge.datamodules.buffers.sequences import SequenceBuffer
+from rollforge.datamodules.buffers.storage import Packing
 from rollforge.datamodules.buffers.transitions import ReplayBuffer
+from rollforge.datamodules.collector import Collector
 from rollforge.datamodules.protocols import TRANSITION, ReplayUser
 from rollforge.datamodules.rollout import RolloutDataModule
+from rollforge.envs.base import EnvSpec
+from rollforge.envs.spaces.codec import size_of_goals
+from rollforge.envs.spaces.inference import Ability
 
 _SHARE_OF_DEVICE = 0.5
 """How much of a GPU's free memory a replay may take. The rest is left to the networks."""
@@ -147,3 +157,163 @@ class ReplayDataModule(RolloutDataModule):
                 f"The checkpoint has no replay, so the policy refills it for {self.warmup_steps:,} env steps "
                 "before updates go on."
             )
+
+
+class HindsightDataModule(ReplayDataModule):
+    """Replays a goal env's episodes as if what they achieved had been the goal. `capacity` is per task."""
+
+    own_rewards = "hindsight takes its rewards from the env's compute_reward"
+    _keeps_frames = False
+    fixed_settings = (*ReplayDataModule.fixed_settings, "env_kwargs", "capacity", "total_capacity")
+
+    def __init__(
+        self,
+        strategy: Strategy = "future",
+        goals_per_step: float = 4,
+        total_capacity: int = 10_000_000,
+        **kwargs: Any,
+    ) -> None:
+        """
+        Args:
+            strategy: A new goal is one achieved at a later step, at the last, or at any step of the same
+                episode. `none` keeps the real goals.
+            goals_per_step: Relabelled transitions that are drawn for each real one.
+            total_capacity: The most transitions of all tasks together, on each rank.
+        """
+        super().__init__(**kwargs)
+        require_positive(goals_per_step=goals_per_step, total_capacity=total_capacity)
+        self.strategy, self.goals_per_step, self.total_capacity = strategy, goals_per_step, total_capacity
+
+    def read_spaces(self, abilities: Collection[Ability]) -> EnvSpec:
+        """Only hindsight takes an env with further observation keys for a goal env."""
+        spec = super().read_spaces(abilities)
+        return dataclasses.replace(spec, goal_size=spec.goal_size or size_of_goals(self.factory.spaces[0]))
+
+    @property
+    def trial_rewards(self) -> tuple[float, ...]:
+        return self.factory.goal_rules.trial_rewards
+
+    @property
+    def _keeps_info(self) -> bool:
+        return self.factory.goal_rules.read_info
+
+    @property
+    def slots(self) -> int:
+        """Episodes that each task's buffer holds."""
+        return min(self.capacity, self.total_capacity // self.spec.training_tasks) // self.max_episode_steps
+
+    @functools.cached_property
+    def replay(self) -> HindsightBuffer:  # type: ignore[override]
+        ratio, generator = 1 - 1 / (1 + self.goals_per_step), generator_for("hindsight", ranks.rank())
+        rules, storage = self.factory.goal_rules, (self.fields, self._replay_device())
+        return HindsightBuffer(self.spec, self.slots, self.strategy, ratio, rules, generator, *storage)
+
+    @property
+    def _rows(self) -> int:
+        return self.slots * self.spec.training_tasks * self.max_episode_steps
+
+    @property
+    def _row_bytes(self) -> int:
+        return Packing(self.spec, "observation").bytes + 4 * (self.spec.action_size + 2) + 1
+
+    def check(self, ranks_on_this_machine: int = 1) -> None:
+        require(
+            self.spec.goal_size,
+            f"hindsight needs a goal env, whose observations have the keys achieved_goal and desired_goal, "
+            f"of one shape, and {self.env_id} is none: use rollforge.ReplayDataModule",
+        )
+        _ = self.factory.goal_rules  # faulty ones are named now
+        require(self.spec.max_episode_steps, "hindsight needs max_episode_steps: put it in data.env_kwargs")
+        require(self.slots, f"each task's share of the replay must hold {self.max_episode_steps} steps")
+        super().check(ranks_on_this_machine)
+
+    def _collect(self) -> TensorDict:
+        chunk = super()._collect()
+        self._env_reward = chunk["reward"].to("cpu", copy=True)
+        return chunk
+
+    def accept(self, chunk: TensorDict) -> None:
+        if not torch.equal(chunk["reward"].cpu(), self._env_reward):
+            self.require_changeable_rewards("one of trainer.callbacks")
+        super().accept(chunk)
+
+    def _store(self, chunk: TensorDict) -> None:
+        infos = self.collector.infos if isinstance(self.collector, Collector) else []
+        self.replay.add(chunk, np.stack(infos, 1) if infos else None)
+
+    def new_observations(self, generator: torch.Generator) -> Tensor:
+        observations: Tensor = self.replay.sample_newest(generator)["observation"]
+        return observations
+
+
+class SequenceDataModule(ReplayDataModule):
+    """Streams chunks, and keeps them as overlapping sequences that are drawn by priority."""
+
+    yields = "sequences"
+    _keeps_frames = False
+    fixed_settings = (
+        *ReplayDataModule.fixed_settings,
+        "num_envs",
+        "capacity",
+        "burn_in",
+        "length",
+        "period",
+        "priority_exponent",
+    )
+
+    def __init__(
+        self,
+        burn_in: int = 20,
+        length: int = 80,
+        period: int = 40,
+        priority_exponent: float = 0.6,
+        importance_exponent: float = 0.4,
+        importance_updates: int | None = 100_000,
+        **kwargs: Any,
+    ) -> None:
+        """
+        Args:
+            burn_in: Env steps before a sequence that only warm up the recurrent state.
+            length: Env steps of a sequence that are learned from.
+            period: Env steps between the starts of two sequences, from `burn_in` to `length`.
+            priority_exponent: A sequence is drawn in proportion to its priority to this power.
+            importance_exponent: How far the loss's weights undo that, from 0 to 1, at the start.
+            importance_updates: Updates over which it rises to 1. Null keeps it constant.
+        """
+        super().__init__(**kwargs)
+        require_positive(length=length, period=period, importance_updates=importance_updates)
+        require_non_negative(burn_in=burn_in, priority_exponent=priority_exponent)
+        require_fraction(importance_exponent=importance_exponent)
+        require(
+            burn_in <= period <= length,
+            f"data.period must be from burn_in, {burn_in}, to length, {length}, but is {period}",
+        )
+        self.burn_in, self.length, self.period = burn_in, length, period
+        self.priority_exponent = priority_exponent
+        self.importance_exponent, self.importance_updates = importance_exponent, importance_updates
+
+    @functools.cached_property
+    def replay(self) -> SequenceBuffer:  # type: ignore[override]
+        shape = self.burn_in, self.length, self.period, self.priority_exponent
+        return SequenceBuffer(
+            self.spec, self.num_envs, self.capacity, *shape, self.fields, self._replay_device()
+        )
+
+    @property
+    def _row_bytes(self) -> int:
+        return Packing(self.spec, "frame").bytes // self.spec.stacked_frames + 49
+
+    def check(self, ranks_on_this_machine: int = 1) -> None:
+        super().check(ranks_on_this_machine)
+        least = 2 * (self.burn_in + self.length + self.spec.stacked_frames + 1) * self.num_envs
+        require(
+            self.capacity >= least, f"data.capacity must be {least:,} or more, to hold two sequences per env"
+        )
+
+    def sample(self, count: int, updates_so_far: int, generator: torch.Generator) -> TensorDict:
+        share = min(1.0, updates_so_far / self.importance_updates) if self.importance_updates else 0.0
+        self.replay.correction = self.importance_exponent + share * (1 - self.importance_exponent)
+        return self.replay.sample((count,), generator)
+
+    def sample_recent(self, count: int, within: int, generator: torch.Generator) -> TensorDict:
+        return self.replay.recent(count, within, generator)

@@ -26,7 +26,7 @@ from rollforge.envs.backends.tensors import TensorEnv
 from rollforge.envs.base import EnvError, EnvSpec, VectorEnv
 from rollforge.envs.factories.base import EnvFactory, Resources
 from rollforge.envs.factories.selection import factory_for
-from rollforge.envs.spaces import inference as readings
+from rollforge.envs.spaces import inference
 from rollforge.envs.wrappers import Wrapper, statistics_refusal
 
 UNLIMITED_EPISODE_CUT = 10_000
@@ -68,7 +68,7 @@ class RolloutDataModule(LightningDataModule):
         wrappers: list[Wrapper] | None = None,
         worker_timeout: float | None = 300.0,
         images: dict[str, bool | dict[str, Any]] | None = None,
-        action_mask: readings.MaskSetting = "auto",
+        action_mask: inference.MaskSetting = "auto",
         joint_choices: bool = False,
     ) -> None:
         """
@@ -110,17 +110,17 @@ class RolloutDataModule(LightningDataModule):
     @functools.cached_property
     def spec(self) -> EnvSpec:
         """An algorithm that is attached puts its own reading here."""
-        return self.read_spaces(readings.ABILITIES)
+        return self.read_spaces(inference.ABILITIES)
 
-    def read_spaces(self, abilities: Collection[readings.Ability]) -> EnvSpec:
+    def read_spaces(self, abilities: Collection[inference.Ability]) -> EnvSpec:
         """Return the env's spec, as an algorithm with these abilities sees it."""
         factory, guesses = self.factory, "float images" in abilities
-        spec = readings.read_images(factory.spec, factory.spaces[0], self.images, guesses)
-        mask = readings.choose_mask(spec, factory.offered_masks, self.action_mask)
-        return readings.with_abilities(spec, mask, abilities, self.joint_choices)
+        spec = inference.read_images(factory.spec, factory.spaces[0], self.images, guesses)
+        mask = inference.choose_mask(spec, factory.offered_masks, self.action_mask)
+        return inference.with_abilities(spec, mask, abilities, self.joint_choices)
 
     def explain_spaces(self) -> list[str]:
-        return list(readings.explain(self.spec, self.factory.offered_masks))
+        return list(inference.explain(self.spec, self.factory.offered_masks))
 
     @property
     def device(self) -> torch.device:

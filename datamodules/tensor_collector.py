@@ -8,8 +8,7 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor
 
-from rollforge.datamodules.collector import Episode
-from rollforge.datamodules.masks import require_an_option
+from rollforge.datamodules.collector import Episode, require_an_option
 from rollforge.datamodules.protocols import Learner, Tensors
 from rollforge.envs.backends.tensors import TensorEnv
 from rollforge.envs.base import EnvSpec

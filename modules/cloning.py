@@ -11,18 +11,21 @@ from torch import Tensor
 
 from rollforge.common.errors import log, require, require_positive
 from rollforge.common.io.stored_file import header
-from rollforge.datamodules.demonstrations.actions import with_checked_actions
-from rollforge.datamodules.demonstrations.episode import Demonstration, require_observation_size
+from rollforge.datamodules.demonstrations.episode import (
+    Demonstration,
+    require_observation_size,
+    with_checked_actions,
+)
 from rollforge.datamodules.demonstrations.source import DemonstrationSource
 from rollforge.datamodules.rollout import RolloutDataModule
-from rollforge.modules.core.companion import CompanionModel
+from rollforge.modules.core.demonstrator import DemonstrationStages
+from rollforge.modules.core.hooks import CompanionModel
 from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.core.schedules import Schedule, scheduled
 from rollforge.modules.networks.mlp import Activation
 from rollforge.modules.networks.normalizer import ObservationNormalizer
 from rollforge.modules.networks.settings import NetworkSettings, require_no_memory
 from rollforge.modules.ppo import PPO
-from rollforge.modules.stages.demonstrations import DemonstrationStages
 
 
 class _Stages(DemonstrationStages):

@@ -17,9 +17,9 @@ from rollforge.common.devices import upload
 from rollforge.common.errors import require, require_fraction, require_non_negative, require_positive
 from rollforge.common.seeds import seed_for
 from rollforge.datamodules.collector import LearnedReward
+from rollforge.datamodules.off_policy import SequenceDataModule
 from rollforge.datamodules.protocols import Arrays, StepContext
 from rollforge.datamodules.rollout import RolloutDataModule
-from rollforge.datamodules.sequence_replay import SequenceDataModule
 from rollforge.envs.base import Array, EnvSpec
 from rollforge.modules.core.hooks import PolicyCompanion
 from rollforge.modules.core.off_policy import OffPolicyAlgorithm, move_target

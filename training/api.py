@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from rollforge.common.errors import require
-from rollforge.datamodules.collector import compact
-from rollforge.datamodules.masks import require_an_option
+from rollforge.datamodules.collector import compact, require_an_option
 from rollforge.datamodules.protocols import Arrays, StepContext, shown_to_hooks
 from rollforge.envs.base import Array, Step
 from rollforge.envs.spaces.codec import shape_action

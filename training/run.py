@@ -23,12 +23,11 @@ from rollforge.training.callbacks.watchdog import HangWatchdog
 from rollforge.training.config.config import Config, Parts
 from rollforge.training.config.stored import changed_settings
 from rollforge.training.devices import deterministic_kernels
-from rollforge.training.init_from import start_from
 from rollforge.training.memory import attach_for_training
 from rollforge.training.plugins.csv_logger import MetricsCSV
 from rollforge.training.plugins.tensorboard_logger import TensorBoardEvents
-from rollforge.training.resumed_files import require_readable
-from rollforge.training.run_folder import RunFolder, require_unused, versions
+from rollforge.training.policy import start_from
+from rollforge.training.run_folder import RunFolder, require_readable, require_unused, versions
 from rollforge.training.stages import Host
 from rollforge.training.trainer import Additions, make_trainer
 

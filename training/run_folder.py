@@ -18,14 +18,15 @@ from filelock import FileLock, Timeout
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 import rollforge
-from rollforge.common import stored_file, yaml_text
 from rollforge.common.errors import RollforgeError, log, require
+from rollforge.common.io import stored_file, yaml_text
 from rollforge.common.io.files import replacing, write_text
 from rollforge.common.io.metrics_file import read_metrics
+from rollforge.common.launch import is_first_process
 from rollforge.common.migrations.formats import current_version
 from rollforge.datamodules.evaluation import EVAL_INFO
 from rollforge.datamodules.protocols import EnvStepHook
-from rollforge.modules.core.access import algorithm_of, data_of
+from rollforge.modules.core.algorithm import algorithm_of, data_of
 from rollforge.results.tasks import write_task_report
 from rollforge.training.callbacks.evaluation import Evaluation
 from rollforge.training.callbacks.metrics import MetricsLog
@@ -269,3 +270,14 @@ class RunFolder(Callback):
 def _copy(source: Path, target: Path) -> None:
     with source.open("rb") as reader, replacing(target) as writer:
         shutil.copyfileobj(reader, writer)
+
+
+def require_readable(path: Path, checkpoint: dict[str, Any]) -> None:
+    """Refuse a damaged file now, while nothing has changed and no other rank would be left waiting."""
+    if not is_first_process():
+        return
+    if home := folder_of(path):
+        read_metrics(home / "metrics.csv")
+    for shard in map(path.with_name, checkpoint.get("replay_shards", [])):
+        if shard.exists():  # without one, its rank fills a new replay
+            stored_file.verify(shard, "replay shard")

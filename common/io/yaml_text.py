@@ -147,7 +147,7 @@ class _Expansion:
         return type(node)(node.tag, parts, node.start_mark, node.end_mark)
 
     def _usual_tag(self, typed: str) -> str:
-        return str(self._loader.resolve(yaml.ScalarNode, typed, (True, False)))  # type: ignore[no-untyped-call]
+        return str(self._loader.resolve(yaml.ScalarNode, typed, (True, False)))
 
     def _build(self, node: yaml.Node) -> Any:
         return self._loader.construct_object(node)

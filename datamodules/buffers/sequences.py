@@ -9,8 +9,7 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from rollforge.common.devices import CPU, upload
-from rollforge.datamodules.buffers.pixels import Packing
-from rollforge.datamodules.buffers.storage import Columns
+from rollforge.datamodules.buffers.storage import Columns, Packing
 from rollforge.datamodules.protocols import TRANSITION, Arrays
 from rollforge.envs.base import Array, EnvSpec
 

@@ -1,4 +1,4 @@
-"""Storage for whatever fields a replay is given."""
+"""Storage for the fields of a replay, with pixels kept as bytes."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from rollforge.common.devices import CPU, for_saving
+from rollforge.envs.base import EnvSpec
 
 
 class Columns(dict[str, Tensor]):
@@ -38,3 +39,23 @@ class Columns(dict[str, Tensor]):
     def restore(self, saved: Mapping[str, Tensor]) -> None:
         for name, values in saved.items():
             self.write(slice(len(values)), {name: values}, len(self.shape))
+
+
+class Packing:
+    """Splits observations, [..., O], into the field `name` and, if they are mixed, the field `pixels`."""
+
+    def __init__(self, spec: EnvSpec, name: str) -> None:
+        pixels = sum(group.size for group in spec.groups if group.dtype == "uint8")  # they come last
+        self.floats = spec.observation_size - pixels
+        self.names = (name, "pixels") if pixels and self.floats else (name,)
+        self.bytes = 4 * self.floats + pixels
+
+    def pack(self, observation: Tensor) -> dict[str, Tensor]:
+        if len(self.names) == 1:
+            return {self.names[0]: observation}
+        floats, pixels = observation.tensor_split([self.floats], dim=-1)
+        return dict(zip(self.names, (floats, pixels.to(torch.uint8)), strict=True))
+
+    def unpack(self, fields: Mapping[str, Tensor]) -> Tensor:
+        parts = [fields[name] for name in self.names]
+        return torch.cat(parts, dim=-1) if len(parts) > 1 else parts[0]

@@ -1,4 +1,4 @@
-"""One ranked episode."""
+"""One recorded episode, and the check of its actions against an env."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from rollforge.common.errors import RollforgeError, log, require
-from rollforge.envs.base import Array
+from rollforge.envs.base import Array, EnvSpec
 
 
 @dataclass(frozen=True)
@@ -129,3 +129,25 @@ def split(
         log.info("There are too few demonstrations to hold any out.")
         return demonstrations, []
     return train, [each for each, out in zip(demonstrations, held, strict=True) if out]
+
+
+def with_checked_actions(episodes: list[Demonstration], spec: EnvSpec) -> list[Demonstration]:
+    """Return the episodes with actions as a vector env takes them, or say which has none that fit."""
+    return [dataclasses.replace(each, actions=_checked(each, spec)) for each in episodes]
+
+
+def _checked(episode: Demonstration, spec: EnvSpec) -> Array:
+    name = episode.name
+    require(episode.actions is not None, episode.action_fault or f"{name} has no array named actions")
+    assert episode.actions is not None
+    rows, size = episode.actions.reshape(len(episode), -1), 1 if spec.discrete else spec.action_size
+    require(
+        rows.shape[1] == size, f"{name} has actions of size {rows.shape[1]}, but the env's have size {size}"
+    )
+    if spec.discrete:
+        require(
+            np.isin(rows, np.arange(spec.action_size)).all(),
+            f"the actions of {name} must be whole numbers from 0 to {spec.action_size - 1}",
+        )
+        return rows[:, 0].astype(np.int64)
+    return np.asarray(rows.clip(spec.action_low, spec.action_high), dtype=np.float32)

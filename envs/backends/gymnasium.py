@@ -1,4 +1,4 @@
-"""One Gymnasium env: its steps as flat arrays, its faults by name, and its state for a resume."""
+"""Gymnasium envs: one env's steps as flat arrays, and many envs stepped in a plain loop."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -15,11 +15,12 @@ from rollforge.envs.backends.state import (
     set_random_state,
     to_plain,
 )
-from rollforge.envs.base import Array, MaskSource, pack, unpack
+from rollforge.envs.base import Array, MaskSource, Step, VectorEnv, pack, unpack
 from rollforge.envs.errors import CAUGHT, FieldError, blame, blaming, shown
-from rollforge.envs.info import SUCCESS_KEYS, numbers_in
-from rollforge.envs.spaces.codec import flatten_observation, shape_action
-from rollforge.envs.spaces.masks import flat_mask, read_mask
+from rollforge.envs.goals import kept_info
+from rollforge.envs.info import SUCCESS_KEYS, numbers_in, outcome, stacked
+from rollforge.envs.spaces.codec import describe, flatten_observation, shape_action
+from rollforge.envs.spaces.masks import flat_mask, masks_of, plain_action, read_mask
 from rollforge.envs.wrappers import layers_of
 
 MAX_RECORDED_STEPS = 100_000
@@ -224,3 +225,88 @@ class RecordedEnv:
     def close(self) -> None:
         with blaming(self._who("when it was closed")):
             self.env.close()
+
+
+def check_interface(env: Env) -> dict[MaskSource, int]:
+    """Try a step on a spare env, so that a broken one is named before a run. Return its masks' lengths."""
+    recorded, spec = RecordedEnv(lambda: env), describe(env)
+    observation = recorded.reset(seed=0)
+    with blaming("the env's action_masks()"):
+        masks = masks_of(env, recorded.info)
+    recorded.step(plain_action(spec, observation, masks))
+    recorded.state_dict()
+    return {source: len(mask) for source, mask in masks.items()}
+
+
+class InProcessEnvs(VectorEnv):
+    """Gymnasium envs in this process: the fastest choice when a step is cheap."""
+
+    backend = "Gymnasium, in process"
+
+    def __init__(
+        self, make_env: Callable[[], Env], num_envs: int, use: GlobalUse = NO_USE, keep_info: bool = False
+    ) -> None:
+        self._keep_info = keep_info
+        self._envs: list[RecordedEnv] = []
+        try:
+            self._envs.extend(RecordedEnv(make_env, use) for _ in range(num_envs))
+        except BaseException:
+            self.close()
+            raise
+        self.num_envs = num_envs
+        self.spec = describe(self._envs[0].env)
+        self._mask_source: MaskSource | None = None
+        self._final_masks: dict[int, Array] = {}
+
+    @property
+    def opened_here(self) -> int:
+        return self.num_envs
+
+    @property
+    def are_distinct(self) -> bool:
+        return len({id(env.env.unwrapped) for env in self._envs}) == self.num_envs
+
+    def reset(self, seed: int) -> Array:
+        for index, env in enumerate(self._envs, self.first_index):
+            env.index = index
+        return np.stack([env.reset(seed + i) for i, env in enumerate(self._envs)])
+
+    def step(self, action: Array) -> Step:
+        results = [env.step(row) for env, row in zip(self._envs, action, strict=True)]
+        *columns, numbers = zip(*results, strict=True)
+        next_observation, reward, terminated, truncated = map(np.array, columns)
+        observation = next_observation.copy()
+        infos = np.array([kept_info(env.info) for env in self._envs]) if self._keep_info else None
+        info = {"success": np.full(self.num_envs, np.nan), "distance": np.full(self.num_envs, np.nan)}
+        for i in np.flatnonzero(terminated | truncated):
+            for name, value in outcome(numbers[i]).items():
+                info[name][i] = value
+            if self._mask_source:
+                self._final_masks[int(i)] = self._mask(self._envs[i], self._mask_source)
+            observation[i] = self._envs[i].reset()
+        reported = stacked(numbers) if any(numbers) else {}
+        return Step(
+            next_observation, reward, terminated, truncated, observation, info, numbers=reported, infos=infos
+        )
+
+    def _mask(self, env: RecordedEnv, source: MaskSource) -> Array:
+        return env.action_mask(source, sum(self.spec.action_choices))
+
+    def action_masks(self, source: MaskSource) -> Array:
+        self._mask_source, masks = source, [self._mask(env, source) for env in self._envs]
+        return np.array([(self._final_masks.pop(i, mask), mask) for i, mask in enumerate(masks)])
+
+    def state_dict(self) -> list[dict[str, Any]]:
+        return [env.state_dict() for env in self._envs]
+
+    def load_state_dict(self, state: list[dict[str, Any]]) -> bool:
+        if len(state) != self.num_envs or "actions" not in state[0]:
+            return False
+        return all(env.load_state_dict(part) for env, part in zip(self._envs, state, strict=True))
+
+    def render(self) -> Array:
+        return self._envs[0].render()
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()

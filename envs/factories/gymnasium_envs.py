@@ -11,7 +11,7 @@ from typing import Any
 import gymnasium as gym
 
 from rollforge.envs.backends.global_rng import DrawWatch, GlobalUse
-from rollforge.envs.backends.in_process import InProcessEnvs, check_interface
+from rollforge.envs.backends.gymnasium import InProcessEnvs, check_interface
 from rollforge.envs.base import Array, EnvError, VectorEnv
 from rollforge.envs.errors import blaming
 from rollforge.envs.factories import lookup

@@ -4,9 +4,10 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from rollforge.common.errors import log
-from rollforge.envs import TASK_ENV, lookup
+from rollforge.envs import TASK_ENV
 from rollforge.envs.base import EnvError, VectorEnv
 from rollforge.envs.errors import blaming
+from rollforge.envs.factories import lookup
 from rollforge.envs.factories.base import ONE_CORE, EnvFactory, Registered, Resources
 from rollforge.envs.spaces.codec import named_leaves
 from rollforge.envs.wrappers import Wrapper

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from rollforge.envs import ROTATION_ENV, lookup
+from rollforge.envs import ROTATION_ENV
 from rollforge.envs.base import Array, EnvError, VectorEnv
+from rollforge.envs.factories import lookup
 from rollforge.envs.factories.base import ONE_CORE, EnvFactory, Registered, Resources
 from rollforge.envs.spaces.codec import GOAL_KEYS
 from rollforge.envs.wrappers import Wrapper

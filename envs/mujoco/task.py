@@ -1,8 +1,9 @@
-"""The base class of tasks on batched MuJoCo."""
+"""The base class of tasks on batched MuJoCo, and the decorators of its terms. `B` worlds."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 import gymnasium as gym
 import numpy as np
@@ -11,8 +12,83 @@ from rollforge.envs import TASK_ENV
 from rollforge.envs.base import Array
 from rollforge.envs.mujoco.randomization import Randomization
 from rollforge.envs.mujoco.streams import HashStreams, Streams
-from rollforge.envs.mujoco.terms import Kind, marks_of, term
 from rollforge.envs.mujoco.worlds import Worlds
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+Kind = Literal["observation", "reward", "termination", "metric", "command", "event", "reset", "randomization"]
+
+
+class Mark(NamedTuple):
+    kind: Kind
+    group: str = ""
+    noise: float = 0.0
+    weight: float = 0.0
+    seconds: float | None = None
+
+
+def _marking(mark: Mark) -> Callable[[Method], Method]:
+    def decorate(method: Method) -> Method:
+        vars(method)["mark"] = mark
+        return method
+
+    return decorate
+
+
+class term:
+    """Each of these marks a method `(self, worlds)` of a `MujocoTask`. The method's name is the term's."""
+
+    @staticmethod
+    def observation(group: str = "observation", noise: float = 0.0) -> Callable[[Method], Method]:
+        """It returns [B, ...], which joins the observation's `group` with uniform noise of ±`noise`."""
+        return _marking(Mark("observation", group=group, noise=noise))
+
+    @staticmethod
+    def reward(weight: float = 1.0) -> Callable[[Method], Method]:
+        """It returns [B]. The setting `reward_weights` replaces `weight`, and 0 turns the term off."""
+        return _marking(Mark("reward", weight=weight))
+
+    @staticmethod
+    def termination() -> Callable[[Method], Method]:
+        """It returns [B], which is true where the episode ends."""
+        return _marking(Mark("termination"))
+
+    @staticmethod
+    def metric() -> Callable[[Method], Method]:
+        """It returns [B], which is only logged."""
+        return _marking(Mark("metric"))
+
+    @staticmethod
+    def command(seconds: float | None = None) -> Callable[[Method], Method]:
+        """It returns [B, ...], which becomes the worlds' variable of the same name.
+
+        It is drawn at each episode's start, and again at random times that are `seconds` apart on average.
+        """
+        return _marking(Mark("command", seconds=seconds))
+
+    @staticmethod
+    def event(seconds: float) -> Callable[[Method], Method]:
+        """It changes the state, at random times that are `seconds` apart on average."""
+        return _marking(Mark("event", seconds=seconds))
+
+    @staticmethod
+    def reset() -> Callable[[Method], Method]:
+        """It sets the state and the variables in which an episode starts."""
+        return _marking(Mark("reset"))
+
+    @staticmethod
+    def randomization() -> Callable[[Method], Method]:
+        """It changes the model's values in each world, once, before the first episode."""
+        return _marking(Mark("randomization"))
+
+
+def marks_of(task_class: type) -> dict[str, Mark]:
+    """Return a class's terms in their order. A method that overrides a term keeps its mark and place."""
+    return {
+        name: method.mark
+        for owner in reversed(task_class.__mro__)
+        for name, method in vars(owner).items()
+        if isinstance(getattr(method, "mark", None), Mark)
+    }
 
 
 class MujocoTask:

@@ -11,8 +11,7 @@ import numpy as np
 
 from rollforge.envs.base import Array
 from rollforge.envs.mujoco.streams import GymnasiumStreams
-from rollforge.envs.mujoco.task import MujocoTask
-from rollforge.envs.mujoco.terms import term
+from rollforge.envs.mujoco.task import MujocoTask, term
 from rollforge.envs.mujoco.worlds import Worlds
 
 Bounds = dict[int, tuple[float, float]]

@@ -29,7 +29,7 @@ from torch.fx.graph import CodeGen
 
 from rollforge.common.devices import CPU
 from rollforge.common.errors import log
-from rollforge.modules.compile import matmul as products
+from rollforge.modules.compile import matmul
 from rollforge.modules.compile.dry_runs import (
     HIDDEN_TENSOR,
     RANDOM_NUMBERS,
@@ -79,7 +79,7 @@ def compile_graph(name: str, step: Graph, state: list[Tensor], arguments: list[T
         traced = make_fx(lambda *inputs: step(list(inputs[len(state) :])))(*state, *arguments)
     _check_self_contained(traced)
     inputs = _drop_unused(traced, state)
-    products.speed_up_products(traced.graph)
+    matmul.speed_up_products(traced.graph)
     traced.recompile()
     library = _load_library(name, traced, inputs + arguments)
     return lambda tensors: library(inputs + tensors)
@@ -124,9 +124,9 @@ def _cached(contents: object, suffix: str, build: Callable[[Path], None]) -> Pat
 
 def _load_kernel() -> None:
     """Load our matrix product where a step's library will find it."""
-    if products.has_kernel():
-        build = functools.partial(products.build_kernel, str(_compiler()))
-        ctypes.CDLL(str(_cached(products.SOURCE.read_text(), ".so", build)), ctypes.RTLD_GLOBAL)
+    if matmul.has_kernel():
+        build = functools.partial(matmul.build_kernel, str(_compiler()))
+        ctypes.CDLL(str(_cached(matmul.SOURCE.read_text(), ".so", build)), ctypes.RTLD_GLOBAL)
 
 
 def _load_library(name: str, traced: GraphModule, inputs: list[Tensor]) -> Graph:
@@ -152,7 +152,7 @@ def _build(name: str, traced: GraphModule, inputs: list[Tensor], path: Path) -> 
     from torch._inductor import aoti_compile_and_package
 
     log.info(f"Compiling the {name}. This takes up to a minute, once; later runs reuse it.")
-    options = _INDUCTOR_OPTIONS | {"aot_inductor.custom_ops_to_c_shims": products.DECLARATIONS}
+    options = _INDUCTOR_OPTIONS | {"aot_inductor.custom_ops_to_c_shims": matmul.DECLARATIONS}
     no_casts = torch.autocast("cpu", enabled=False)  # they are in the trace
     with (
         torch.no_grad(),

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Literal
 
 import torch
+from lightning.pytorch import Trainer
 from tensordict import TensorDict
 from torch import Tensor
 
@@ -15,12 +16,11 @@ from rollforge.common.seeds import seeded_weights
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
 from rollforge.modules.compile.cpu import has_compiler
-from rollforge.modules.compile.step import Compiled
+from rollforge.modules.compile.step import Compiled, Update, Updater
 from rollforge.modules.core.hooks import ChunkHook, PairingCheck, UpdateHook
 from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.core.policy import Acting
-from rollforge.modules.core.schedules import Schedule
-from rollforge.modules.core.updater import Update, Updater
+from rollforge.modules.core.schedules import Schedule, crossed
 from rollforge.modules.networks.distributions import ActionScaler
 
 UPDATES_WORTH_COMPILING = 20_000
@@ -202,3 +202,19 @@ class Algorithm(Acting):
             for name, buffer in self.named_buffers():
                 if name.endswith(("running_mean", "running_var")):
                     buffer.copy_(ranks.mean_over_ranks(buffer))
+
+
+def algorithm_of(trainer: Trainer) -> Algorithm:
+    assert isinstance(trainer.lightning_module, Algorithm)
+    return trainer.lightning_module
+
+
+def data_of(trainer: Trainer) -> RolloutDataModule:
+    data: RolloutDataModule = trainer.datamodule  # type: ignore[attr-defined]
+    return data
+
+
+def is_due(trainer: Trainer, interval: int | None) -> bool:
+    """Whether the latest chunk passed a multiple of `interval` env steps."""
+    data = data_of(trainer)
+    return crossed(interval, data.steps_before_chunk, data.env_steps)

@@ -1,18 +1,23 @@
 """How callbacks join an algorithm, without either naming the other's class.
 
-A Lightning callback may implement any of these, and `on_env_step` (`datamodules/protocols.py`).
+A Lightning callback may implement any of these protocols, and `on_env_step` (`datamodules/protocols.py`).
 They are called in the order of `trainer.callbacks`.
 """
 
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, runtime_checkable
 
 import torch
+from lightning.pytorch import Callback
 from tensordict import TensorDict
-from torch import Tensor
+from torch import Tensor, nn
 
+from rollforge.common import ranks
 from rollforge.common.memory import Needs
+from rollforge.common.seeds import generator_for
 from rollforge.envs.base import EnvSpec
+from rollforge.modules.core.optimizer import Adam, store_by_name
 
 if TYPE_CHECKING:
     from rollforge.modules.core.algorithm import Algorithm
@@ -99,3 +104,43 @@ class NeedsMemory(Protocol):
 
     def memory_needs(self, spec: EnvSpec) -> Needs:
         """Return the bytes that one rank is sure to need, by the setting that they grow with."""
+
+
+def network_needs(owner: object, sizes: Sequence[int], rows: int, members: int = 1) -> dict[str, int]:
+    """Return the memory for training perceptrons of these layer sizes with Adam, on batches of `rows`."""
+    name, weights = type(owner).__name__, sum(a * b for a, b in itertools.pairwise(sizes))
+    return {
+        f"the hidden_sizes of {name}" + " or its members" * (members > 1): 16 * members * weights,
+        f"the batch_size of {name}": 4 * members * rows * sum(sizes),
+    }
+
+
+class CompanionModel(Callback):
+    """Holds a network, its optimiser and a generator per rank, and checkpoints all three."""
+
+    fixed_settings: ClassVar[tuple[str, ...]] = ()
+    """Settings that a resume cannot change."""
+
+    def adopt(self, network: nn.Module, optimizer: Adam, purpose: str) -> None:
+        """Call this in `setup`."""
+        self._network, self.optimizer = network, optimizer
+        store_by_name(optimizer, network)
+        self.generator: torch.Generator = generator_for(purpose, ranks.rank())
+
+    def tensors(self) -> Iterator[Tensor]:
+        yield from self._network.parameters()
+        yield from self._network.buffers()
+
+    def model_state(self) -> dict[str, Any]:
+        """Return the part of the state that all ranks share."""
+        return {"network": self._network.state_dict(), "optimizer": self.optimizer.state_dict()}
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.model_state() | {"generators": ranks.gather(self.generator.get_state())}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._network.load_state_dict(state_dict["network"])
+        self.optimizer.load_state_dict(state_dict["optimizer"])
+        generator = ranks.own_share(state_dict["generators"])
+        if generator is not None:
+            self.generator.set_state(generator.clone())

@@ -1,8 +1,10 @@
 """The state of an algorithm beyond its weights, and how that enters and leaves a checkpoint."""
 
 import dataclasses
+import random
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from lightning.pytorch import LightningModule
 from torch.utils._pytree import tree_leaves
@@ -15,8 +17,31 @@ from rollforge.common.seeds import generator_for, seed_for
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
 from rollforge.envs.spaces.inference import as_stored
-from rollforge.modules.core.generators import generator_states, restore_generators
 from rollforge.modules.core.optimizer import store_by_name
+
+
+def generator_states(own: torch.Generator, device: torch.device) -> dict[str, Any]:
+    """Return the state of an algorithm's own generator, and of the global ones that users' code may use."""
+    numpy_state: dict[str, Any] = dict(np.random.get_state(legacy=False))
+    numpy_state["state"] = {**numpy_state["state"], "key": numpy_state["state"]["key"].tolist()}
+    states = {
+        "own": own.get_state(),
+        "torch": torch.get_rng_state(),
+        "numpy": numpy_state,
+        "python": random.getstate(),
+    }
+    if device.type != "cpu":
+        states[device.type] = torch.get_device_module(device).get_rng_state(device)
+    return states
+
+
+def restore_generators(states: dict[str, Any], own: torch.Generator, device: torch.device) -> None:
+    own.set_state(states["own"].clone())
+    torch.set_rng_state(states["torch"].clone())
+    np.random.set_state(states["numpy"])
+    random.setstate(states["python"])
+    if device.type in states:
+        torch.get_device_module(device).set_rng_state(states[device.type].clone(), device)
 
 
 class Resumable(LightningModule):

@@ -18,10 +18,19 @@ from rollforge.datamodules.protocols import Arrays
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
 from rollforge.modules.core.algorithm import Algorithm
-from rollforge.modules.core.companion import CompanionModel
+from rollforge.modules.core.hooks import CompanionModel
 from rollforge.modules.core.optimizer import Adam
-from rollforge.modules.losses.rotation import rotation_error
 from rollforge.modules.pointnet.network import Head, PointNet, posed_clouds, rotation_matrix
+
+
+def rotation_error(predicted: Tensor, true: Tensor) -> Tensor:
+    """Return 2 asin(|R' - R| / sqrt(8)) of [..., 3, 3] matrices: for two rotations, the angle between them.
+
+    The sine is kept just inside (0, 1), where the slope is finite.
+    """
+    sine = ((predicted - true).square().sum((-2, -1)) + 1e-12).sqrt() / math.sqrt(8)
+    return 2 * sine.clamp(max=1 - 1e-6).asin()
+
 
 POSES = "rollforge/RandomPoses-v0"
 

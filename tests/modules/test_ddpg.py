@@ -12,9 +12,9 @@ from torchrl.objectives import DDPGLoss
 from rollforge import DDPG, HindsightDataModule
 from rollforge.cli.settings import config_from
 from rollforge.envs.base import EnvSpec
-from rollforge.modules.losses.rotation import rotation_error
 from rollforge.modules.networks.goal_networks import GoalNormalizer
 from rollforge.modules.pointnet.network import PointNet, posed_clouds, rotation_matrix
+from rollforge.modules.pointnet.pretraining import rotation_error
 from rollforge.modules.pointnet.settings import PointCloud
 
 

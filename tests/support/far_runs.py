@@ -16,8 +16,8 @@ from rollforge.cli.main import run
 from rollforge.common import devices
 from rollforge.datamodules.tensor_collector import TensorCollector
 from rollforge.modules.compile import step as compiled
+from rollforge.modules.compile.step import Updater
 from rollforge.modules.core.algorithm import Algorithm
-from rollforge.modules.core.updater import Updater
 
 
 @contextlib.contextmanager

@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from rollforge.envs.tasks.point_mass import PointMass
+from rollforge.envs.tasks.toy import PointMass
 
 
 class Counter(gym.Env):

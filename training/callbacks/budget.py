@@ -4,7 +4,7 @@ from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from rollforge.modules.core.access import algorithm_of, data_of
+from rollforge.modules.core.algorithm import algorithm_of, data_of
 
 
 class Budget(Callback):

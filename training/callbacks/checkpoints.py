@@ -10,10 +10,11 @@ import torch
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
-from rollforge.common import ranks, stored_file
+from rollforge.common import ranks
 from rollforge.common.errors import Aborted, Stopped, log
+from rollforge.common.io import stored_file
 from rollforge.datamodules.protocols import HoldsReplay
-from rollforge.modules.core.access import data_of, is_due
+from rollforge.modules.core.algorithm import data_of, is_due
 from rollforge.training.callbacks.evaluation import Evaluation
 
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)]

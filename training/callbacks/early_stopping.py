@@ -7,7 +7,7 @@ from lightning.pytorch.callbacks import EarlyStopping
 
 from rollforge.common.errors import require
 from rollforge.common.lightning_internals import check_early_stopping
-from rollforge.modules.core.access import data_of
+from rollforge.modules.core.algorithm import data_of
 from rollforge.training.callbacks.evaluation import Evaluation
 
 

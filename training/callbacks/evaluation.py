@@ -5,7 +5,7 @@ from typing import Any
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from rollforge.common.modes import eval_mode
-from rollforge.modules.core.access import algorithm_of, is_due
+from rollforge.modules.core.algorithm import algorithm_of, is_due
 from rollforge.modules.core.hooks import RevisedReward, RewardModel
 
 

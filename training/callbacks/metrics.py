@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from rollforge.modules.core.access import data_of, is_due
+from rollforge.modules.core.algorithm import data_of, is_due
 
 
 class MetricsLog(Callback):

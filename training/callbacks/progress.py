@@ -8,7 +8,7 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from tqdm import tqdm
 
-from rollforge.modules.core.access import algorithm_of, data_of
+from rollforge.modules.core.algorithm import algorithm_of, data_of
 from rollforge.training.callbacks.metrics import MetricsLog
 
 SECONDS_BETWEEN_LINES = 15.0

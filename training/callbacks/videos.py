@@ -13,8 +13,7 @@ from rollforge.common.modes import eval_mode
 from rollforge.common.seeds import seed_for
 from rollforge.datamodules.collector import Collector
 from rollforge.envs.base import Array, VectorEnv
-from rollforge.modules.core.access import algorithm_of
-from rollforge.modules.core.algorithm import Algorithm
+from rollforge.modules.core.algorithm import Algorithm, algorithm_of
 from rollforge.training.callbacks.evaluation import Evaluation
 from rollforge.training.plugins.tensorboard_logger import TensorBoardEvents
 

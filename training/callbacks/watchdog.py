@@ -17,7 +17,7 @@ from rollforge.training.callbacks.checkpoints import STOP_SIGNALS
 
 HANG_SECONDS = 10.0
 """How long one call of an env may take once a stop signal has come."""
-_BACK_ENDS = "rollforge.envs.backends."
+_BACK_ENDS = ("rollforge.envs.backends.", "rollforge.envs.mujoco.")
 _ENV_CALLS = ("step", "reset", "step_tensors", "reset_tensors", "action_masks", "render")
 
 

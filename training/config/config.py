@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import torch
 from lightning.pytorch import Callback
 
-from rollforge.common import ranks, stored_file
+from rollforge.common import ranks
 from rollforge.common.errors import require
+from rollforge.common.io import stored_file
 from rollforge.common.io.config_files import PRESETS, find_config, read_config
 from rollforge.common.io.stored_file import header
 from rollforge.common.seeds import seeded

@@ -11,8 +11,7 @@ from rollforge.common.errors import require
 from rollforge.envs.base import Array
 from rollforge.envs.mujoco.randomization import Randomization
 from rollforge.envs.mujoco.settings import numbers
-from rollforge.envs.mujoco.task import MujocoTask
-from rollforge.envs.mujoco.terms import term
+from rollforge.envs.mujoco.task import MujocoTask, term
 from rollforge.envs.mujoco.worlds import Worlds
 from rollforge.envs.tasks.legged.robot import USUAL_MASS, Robot
 

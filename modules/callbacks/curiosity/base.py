@@ -15,12 +15,10 @@ from rollforge.common.memory import Needs
 from rollforge.common.seeds import seeded_weights
 from rollforge.datamodules.protocols import Arrays, StepContext
 from rollforge.envs.base import Array, EnvSpec
-from rollforge.modules.compile.step import Compiled
-from rollforge.modules.core.access import algorithm_of, data_of
-from rollforge.modules.core.algorithm import Algorithm
-from rollforge.modules.core.companion import CompanionModel, network_needs
+from rollforge.modules.compile.step import Compiled, Updater
+from rollforge.modules.core.algorithm import Algorithm, algorithm_of, data_of
+from rollforge.modules.core.hooks import CompanionModel, network_needs
 from rollforge.modules.core.optimizer import Adam
-from rollforge.modules.core.updater import Updater
 from rollforge.modules.networks.encoder import Encoder, pixel_normalizer
 
 

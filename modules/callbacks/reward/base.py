@@ -20,9 +20,8 @@ from rollforge.modules.callbacks.reward.clips import Clip
 from rollforge.modules.callbacks.reward.exploitation import Ranked
 from rollforge.modules.callbacks.reward.model import Offset, RewardNetwork, action_features
 from rollforge.modules.callbacks.reward.playing import play_aside
-from rollforge.modules.core.access import algorithm_of
-from rollforge.modules.core.algorithm import Algorithm
-from rollforge.modules.core.companion import CompanionModel
+from rollforge.modules.core.algorithm import Algorithm, algorithm_of
+from rollforge.modules.core.hooks import CompanionModel
 from rollforge.modules.core.optimizer import Adam
 
 _UNSEEN_NOISE_LEVELS = (0.0, 0.1, 0.2, 0.4)

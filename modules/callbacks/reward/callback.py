@@ -12,8 +12,7 @@ from torch import Tensor
 from rollforge.common.errors import RollforgeError, log, require, require_non_negative, require_positive
 from rollforge.common.memory import Needs
 from rollforge.common.seeds import generator_for
-from rollforge.datamodules.demonstrations.actions import with_checked_actions
-from rollforge.datamodules.demonstrations.episode import Demonstration, split, usable
+from rollforge.datamodules.demonstrations.episode import Demonstration, split, usable, with_checked_actions
 from rollforge.datamodules.demonstrations.source import DemonstrationSource
 from rollforge.envs.base import EnvSpec
 from rollforge.modules.callbacks.reward import report as reward_report
@@ -23,15 +22,14 @@ from rollforge.modules.callbacks.reward.exploitation import ranked_earnings
 from rollforge.modules.callbacks.reward.fit import PairLearner, RewardFit, learn_from_labels
 from rollforge.modules.callbacks.reward.model import Offset
 from rollforge.modules.callbacks.reward.queries import Queries, Questioner
+from rollforge.modules.callbacks.reward.rounds import LabelledClips, padded
 from rollforge.modules.callbacks.reward.snippets import Snippets
 from rollforge.modules.callbacks.reward.stage import RewardStages
 from rollforge.modules.callbacks.reward.teachers import Teacher
 from rollforge.modules.compile.cpu import has_compiler
-from rollforge.modules.core.access import algorithm_of
-from rollforge.modules.core.algorithm import UPDATES_WORTH_COMPILING, Algorithm
-from rollforge.modules.core.companion import network_needs
+from rollforge.modules.core.algorithm import UPDATES_WORTH_COMPILING, Algorithm, algorithm_of
+from rollforge.modules.core.hooks import network_needs
 from rollforge.modules.networks.mlp import Activation
-from rollforge.modules.rankings.labelled import LabelledClips, padded
 
 _MEMBERS, _SPREAD_PENALTY = 3, 1.0
 

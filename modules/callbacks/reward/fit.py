@@ -10,10 +10,10 @@ from torch import Tensor
 from rollforge.common.errors import require
 from rollforge.modules.callbacks.reward.model import RewardNetwork
 from rollforge.modules.callbacks.reward.preference import bradley_terry_loss, comparison_loss, snippet_returns
+from rollforge.modules.callbacks.reward.rounds import LabelledClips
 from rollforge.modules.callbacks.reward.snippets import Pairs, Snippets
+from rollforge.modules.compile.step import Updater
 from rollforge.modules.core.optimizer import Adam
-from rollforge.modules.core.updater import Updater
-from rollforge.modules.rankings.labelled import LabelledClips
 
 _PAIRS_PER_BLOCK = 1024
 _CLIPS_PER_STEP, _PAIRS_BESIDE_CLIPS = 48, 16

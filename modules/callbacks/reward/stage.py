@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from rollforge.common.errors import log, require
 from rollforge.datamodules.demonstrations.episode import Demonstration
 from rollforge.datamodules.demonstrations.source import DemonstrationSource
+from rollforge.modules.core.demonstrator import DemonstrationStages
 from rollforge.modules.core.stages import StageHost
-from rollforge.modules.stages.demonstrations import DemonstrationStages
 
 if TYPE_CHECKING:
     from rollforge.modules.callbacks.reward.callback import RankedReward

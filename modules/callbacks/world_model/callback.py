@@ -23,12 +23,11 @@ from rollforge.modules.callbacks.world_model.imagination import (
     roll_out,
     rollout_errors,
 )
-from rollforge.modules.core.access import algorithm_of, data_of
-from rollforge.modules.core.algorithm import Algorithm
-from rollforge.modules.core.companion import CompanionModel, network_needs
+from rollforge.modules.compile.step import Updater
+from rollforge.modules.core.algorithm import Algorithm, algorithm_of, data_of
+from rollforge.modules.core.hooks import CompanionModel, network_needs
 from rollforge.modules.core.off_policy import OffPolicyAlgorithm
 from rollforge.modules.core.optimizer import Adam
-from rollforge.modules.core.updater import Updater
 
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 _DIVERGED = 1e4

@@ -3,7 +3,7 @@ import contextlib
 import numpy as np
 import pytest
 
-from rollforge.envs.backends.in_process import InProcessEnvs
+from rollforge.envs.backends.gymnasium import InProcessEnvs
 from rollforge.envs.backends.workers import WorkerEnvs
 from rollforge.envs.base import EnvError
 from rollforge.envs.factories.base import Resources

@@ -7,10 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from rollforge.modules.core import compiler, products
+from rollforge.modules.compile import cpu as compiler
+from rollforge.modules.compile import matmul
 
 pytestmark = pytest.mark.skipif(
-    not (products.has_kernel() and compiler.has_compiler()), reason="needs Linux, AVX2 and a C++ compiler"
+    not (matmul.has_kernel() and compiler.has_compiler()), reason="needs Linux, AVX2 and a C++ compiler"
 )
 SIZES = st.sampled_from([1, 2, 5, 6, 7, 8, 15, 16, 17, 36, 63, 64, 65, 130, 256, 257, 600])
 LAYOUTS = {
@@ -25,8 +26,8 @@ LAYOUTS = {
 @pytest.fixture(scope="module", params=["native", "haswell"])
 def kernel(request, tmp_path_factory):
     """The C function itself, for this processor and for one with AVX2 alone."""
-    path = tmp_path_factory.mktemp("kernel") / "products.so"
-    products.build_kernel(compiler._compiler(), path, request.param)
+    path = tmp_path_factory.mktemp("kernel") / "matmul.so"
+    matmul.build_kernel(compiler._compiler(), path, request.param)
     function, python = ctypes.CDLL(path).aoti_torch_cpu_small_product, ctypes.PyDLL(None)
     python.PyCapsule_GetPointer.restype, python.PyCapsule_New.restype = ctypes.c_void_p, ctypes.py_object
 
@@ -63,7 +64,7 @@ def test_a_trace_keeps_its_results_and_leaves_large_products_and_other_types_to_
 
     inputs = [torch.randn(shape) for shape in ((40, 5), (7, 5), (7,), (2**15, 33))]
     traced = make_fx(step)(*inputs)
-    products.speed_up_products(traced.graph)
+    matmul.speed_up_products(traced.graph)
     traced.recompile()
     assert (traced.code.count("small_product.default("), traced.code.count("aten.mm.default(")) == (3, 3)
     torch.testing.assert_close(traced(*inputs), step(*inputs), atol=0.05, rtol=1e-4)

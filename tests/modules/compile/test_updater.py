@@ -9,8 +9,8 @@ from torch import nn
 from rollforge.common.errors import log
 from rollforge.modules.compile import cpu as compiler
 from rollforge.modules.compile.cpu import has_compiler
+from rollforge.modules.compile.step import Updater
 from rollforge.modules.core.optimizer import Adam
-from rollforge.modules.core.updater import Updater
 
 SLOW_TO_COMPILE = ("sac", "own_networks", "ppo_h", "ppo_mixed", "mbsac", "dex", "xqc", "td3")
 needs_compiler = pytest.mark.skipif(not has_compiler(), reason="needs a C++ compiler")

@@ -13,7 +13,7 @@ import optuna
 from lightning.pytorch import Callback, Trainer
 
 from rollforge.common.errors import RollforgeError, Stopped, log, require
-from rollforge.modules.core.access import data_of
+from rollforge.modules.core.algorithm import data_of
 from rollforge.results.runs import SEARCH_FILE, read_json
 from rollforge.training.callbacks.checkpoints import Checkpoints
 from rollforge.training.console import prepare_console

@@ -10,9 +10,8 @@ from rollforge import RollforgeError, TrueReturnTeacher
 from rollforge.datamodules.demonstrations.episode import Demonstration
 from rollforge.modules.callbacks.reward.clips import Clip, cut_into_clips
 from rollforge.modules.callbacks.reward.queries import most_disputed
-from rollforge.modules.callbacks.reward.rounds import Round
+from rollforge.modules.callbacks.reward.rounds import LabelledClips, Round
 from rollforge.modules.callbacks.reward.teachers import Question
-from rollforge.modules.rankings.labelled import LabelledClips
 
 
 def clips_with(returns):

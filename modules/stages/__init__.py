@@ -1,1 +1,0 @@
-"""The stages that come before a policy trains."""
