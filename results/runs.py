@@ -13,7 +13,8 @@ from rollforge.common.io.files import read_text
 from rollforge.common.io.metrics_file import read_metrics
 from rollforge.common.migrations.formats import migrate
 
-_BOOKKEEPING = {"seed_everything", "model.compile", "data.num_workers", "trainer.enable_progress_bar"}
+_BOOKKEEPING = {"format", "seed_everything", "model.compile", "data.num_workers"}
+_BOOKKEEPING |= {"trainer.enable_progress_bar"}
 _BOOKKEEPING |= {f"run.{name}" for name in ("dir", "threads", "save_replay", "videos")}
 _BOOKKEEPING |= {f"run.{name}_every" for name in ("log", "eval", "checkpoint", "keep")}
 
@@ -80,7 +81,8 @@ def _read(folder: Path, metric: str) -> RunRecord:
     require((folder / "config.yaml").exists(), "missing: there is no run here")
     text = read_text(folder / "config.yaml", yaml_text.MAX_MEGABYTES)
     config = yaml_text.parse(text, "its config.yaml")
-    settings = dict(_flatten(config))
+    require(isinstance(config, dict), "its config.yaml is not a run's")
+    settings = dict(_flatten(migrate("config", config, "its config.yaml")))
     seed = str(settings.get("seed_everything"))
     require(
         seed.isdecimal() and isinstance(settings.get("data.env_id"), str), "its config.yaml is not a run's"

@@ -12,6 +12,7 @@ from rollforge.common.errors import RollforgeError, require
 from rollforge.common.io import yaml_text
 from rollforge.common.io.files import read_text
 from rollforge.common.io.yaml_text import Keys
+from rollforge.common.migrations.formats import migrate_config_file
 
 PRESETS = Path(__file__).resolve().parents[2] / "configs"
 
@@ -100,7 +101,7 @@ def read_config(name: str) -> dict[str, Any]:
     require(text.strip(), f"{path} is empty")
     config = yaml_text.parse(text, str(path), _scalar)
     require(isinstance(config, dict | None), f"{path} must hold sections such as model:, data: and run:")
-    return dict(_settled(config or {}))
+    return migrate_config_file(dict(_settled(config or {})), path)
 
 
 def words_of(arguments: Iterable[str]) -> Iterator[str]:

@@ -4,42 +4,19 @@ To change a format, append a step to its chain. That raises its version, and old
 every step after their own version. A step changes what was read in place, and never the file.
 """
 
-import contextlib
 from collections.abc import Callable
 from typing import Any, Literal
 
 from rollforge.common.errors import require
+from rollforge.common.migrations import checkpoints, configs
 
-Kind = Literal["checkpoint", "run folder", "episode"]
+Kind = Literal["checkpoint", "config", "run folder", "episode"]
 """Replay shards and reward models go with checkpoints. `summary.json` and `sweep.json` are the folder's."""
 Stored = dict[str, Any]
 
-
-def _from_checkpoint_1(stored: Stored) -> None:
-    """Version 2 has each optimiser's moments by parameter name.
-
-    Version 1 has one flat vector, whose only key is the order in which the weights were then declared.
-    """
-    for optimizer in stored.get("optimizer_states", []):
-        optimizer["declared"] = list(stored["state_dict"])
-
-
-def _from_checkpoint_2(stored: Stored) -> None:
-    """In version 3, a reward may see actions and be penalised by its spread, and by default it is.
-
-    A reward that is already learned has its own shape. One that is still to be learned keeps the old ways.
-    """
-    ours = stored["rollforge"]
-    if ours.get("stage", "policy") != "policy":
-        with contextlib.suppress(KeyError, TypeError, AttributeError):  # the parser reports a damaged config
-            callbacks = ours["config"]["trainer"]["callbacks"]
-            for each in callbacks if isinstance(callbacks, list) else [callbacks]:
-                if each["class_path"] == "rollforge.RankedReward":
-                    each["init_args"].update(sees_actions=False, spread_penalty=0.0)
-
-
 _CHAINS: dict[Kind, list[Callable[[Stored], None]]] = {
-    "checkpoint": [_from_checkpoint_1, _from_checkpoint_2],
+    "checkpoint": [checkpoints.to_format_2, checkpoints.to_format_3, checkpoints.to_format_4],
+    "config": [configs.to_format_2],
     "run folder": [],
     "episode": [],
 }
@@ -51,14 +28,22 @@ def current_version(kind: Kind) -> int:
 
 def migrate(kind: Kind, stored: Stored, origin: object) -> Stored:
     """Bring what was read from `origin` to the current version, or refuse a version that is unknown."""
-    holder, current = stored["rollforge"] if kind == "checkpoint" else stored, current_version(kind)
-    version: Any = holder.get("format")
+    holder = stored["rollforge"] if kind == "checkpoint" else stored
+    current = current_version(kind)
+    version: Any = holder.get("format", 1 if kind == "config" else None)  # the first configs had no version
     require(type(version) is int and version > 0, f"{origin} is damaged: its format version is {version!r}")
     require(
         version <= current,
         f"{origin} has format version {version}, and only those up to {current} are known: upgrade rollforge",
     )
+    if kind == "checkpoint" and isinstance(holder.get("config"), dict):
+        migrate("config", holder["config"], f"the config in {origin}")
     for step in _CHAINS[kind][version - 1 :]:
         step(stored)
     holder["format"] = current
     return stored
+
+
+def migrate_config_file(config: Stored, origin: object) -> Stored:
+    """Migrate a config file that a run wrote. One that a person wrote is left to get today's defaults."""
+    return migrate("config", config, origin) if configs.is_stored(config) else config

@@ -18,6 +18,8 @@ import rollforge
 from rollforge.common.errors import RollforgeError, require
 from rollforge.common.io import yaml_text
 from rollforge.common.io.config_files import plain_flag
+from rollforge.common.migrations.flags import with_current_names
+from rollforge.common.migrations.formats import current_version
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.modules.core.algorithm import Algorithm
 from rollforge.training.config import nested_flags, yaml_mode
@@ -71,6 +73,7 @@ class Parser:
 
     def parse(self, settings: Sequence[Setting]) -> Namespace:
         """Apply settings in turn, so that later ones win."""
+        settings = list(with_current_names(settings))
         pairs = [(f"--{name}", _as_word(name, value)) for name, value in nested_flags.joined(settings)]
         try:
             parsed = self._parser.parse_args(
@@ -86,13 +89,13 @@ class Parser:
         return parsed
 
     def plain(self, parsed: Namespace) -> Sections:
-        """Return the complete config, without the settings that are never stored."""
+        """Return the complete config and its version, without the settings that are never stored."""
         config: Sections = yaml_text.parse(
             self._parser.dump(parsed, skip_unset=False, skip_validation=True), "the config"
         )
         config.pop("ckpt_path", None)
         del config["run"]["trust"], config["run"]["resume"]
-        return config
+        return {"format": current_version("config"), **config}
 
     def build(self, parsed: Namespace, live: LiveObjects) -> Namespace:
         """Make every object, with the live ones as settings of the model and the data module."""

@@ -27,7 +27,7 @@ def stored_config(checkpoint: dict[str, Any], path: Path) -> Sections:
         isinstance(stored, dict) and all(isinstance(stored.get(name), dict) for name in _SECTIONS[1:]),
         f"{path} holds no config: it is not a checkpoint written by the fit command",
     )
-    return {name: stored[name] for name in _SECTIONS}
+    return {name: stored[name] for name in ("format", *_SECTIONS)}
 
 
 def for_acting(stored: Sections, unneeded: Collection[str]) -> Sections:

@@ -1,0 +1,64 @@
+"""The migrations of checkpoints, replay shards and reward models.
+
+A checkpoint's config has been migrated before any of these steps sees it.
+"""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from rollforge.common.migrations.configs import lineage
+
+Stored = dict[str, Any]
+
+
+def to_format_2(stored: Stored) -> None:
+    """Format 2 has each optimiser's moments by parameter name.
+
+    Format 1 has one flat vector, whose only key is the order in which the weights were then declared.
+    """
+    for optimizer in stored.get("optimizer_states", []):
+        optimizer["declared"] = list(stored["state_dict"])
+
+
+def to_format_3(stored: Stored) -> None:
+    """Format 3 gave the learned reward new settings, whose old values are in `settings.OLD_DEFAULTS`."""
+
+
+def to_format_4(stored: Stored) -> None:
+    for entry, change in _CHANGES_IN_FORMAT_4:
+        if entry in stored:
+            change(stored)
+
+
+def algorithms_of(stored: Stored) -> list[str]:
+    """Return the names of a checkpoint's algorithm, and of the classes whose settings it inherits."""
+    config = stored["rollforge"].get("config")
+    return lineage(config.get("model") if isinstance(config, dict) else None)
+
+
+_RENAMED_WEIGHTS: dict[str, dict[str, str]] = {}
+"""For each algorithm, patterns of old names in its `state_dict`, with what `re.sub` puts in their place."""
+
+
+def _rename_weights(stored: Stored) -> None:
+    """The optimisers' moments are stored under the names of their weights, and follow them."""
+
+    def renamed(name: Any) -> Any:
+        for algorithm in algorithms_of(stored) if isinstance(name, str) else ():
+            for old, new in _RENAMED_WEIGHTS.get(algorithm, {}).items():
+                name = re.sub(old, new, name)
+        return name
+
+    stored["state_dict"] = {renamed(name): weights for name, weights in stored["state_dict"].items()}
+    for optimizer in stored.get("optimizer_states", []):
+        optimizer["state"] = {renamed(name): moments for name, moments in optimizer["state"].items()}
+        if "declared" in optimizer:
+            optimizer["declared"] = [renamed(name) for name in optimizer["declared"]]
+
+
+_CHANGES_IN_FORMAT_4: list[tuple[str, Callable[[Stored], None]]] = [
+    ("state_dict", _rename_weights),
+]
+"""Each change is given the whole file, if that has the entry. A shard has only `replay`, a reward model only
+`reward_model`, and the `last.ckpt` of an early stage only `rollforge`."""

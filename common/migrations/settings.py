@@ -1,0 +1,71 @@
+"""How the settings have changed since config format 1, as tables.
+
+A class is named without `rollforge.`, and its entry also holds for the classes that inherit its settings.
+`run` stands for that section. A dotted name reaches into a nested setting.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+Settings = dict[str, Any]
+
+
+class Subclass(NamedTuple):
+    """A class that has taken settings over from its parent."""
+
+    name: str
+    unused: Settings
+    """Each of those settings, with the value at which the subclass behaves as its parent does."""
+
+
+# These two apply to every config and flag, whoever wrote it.
+
+RENAMED: dict[str, dict[str, str | Callable[[Any], Settings]]] = {}
+"""Each old name has its new one, or a function from its value to the settings that replace it."""
+
+MOVED_TO_SUBCLASS: dict[str, Subclass] = {}
+"""A config that uses one of the settings gets the subclass. Any other loses them."""
+
+# These three apply only to what a run has stored, after `RENAMED` and before `MOVED_TO_SUBCLASS`.
+
+OLD_DEFAULTS: dict[str, Settings] = {
+    "RankedReward": {"sees_actions": False, "spread_penalty": 0.0},
+}
+"""For each new setting and each changed default, the value that keeps an earlier run as it was."""
+
+OLD_ENV_DEFAULTS: dict[str, Settings] = {}
+"""The same for `data.env_kwargs`, by a pattern of env ids such as `rollforge/Quadruped-*`."""
+
+OLD_MEANINGS: dict[str, Callable[[Settings], None]] = {}
+"""A function changes a class's stored settings in place, where a value has come to mean something else."""
+
+# These two say which entries hold for a class.
+
+PARENTS = {
+    "EpisodicNovelty": "Curiosity",
+    "HindsightDataModule": "ReplayDataModule",
+    "MBSAC": "SAC",
+    "RND": "Curiosity",
+    "ReplayDataModule": "RolloutDataModule",
+    "SequenceDataModule": "ReplayDataModule",
+}
+"""Our classes that pass `**kwargs` on to their parent."""
+
+TELLTALE_SETTINGS = {
+    "MBSAC": {"return_lambda", "critic_targets", "uniform_warmup"},
+    "SAC": {"learn_temperature", "uniform_warmup"},
+    "PPO": {"ratio_clip_schedule", "recompute_advantages"},
+    "XQC": {"final_learning_rate", "decay_steps", "actor_every"},
+    "DDPG": {"random_action_ratio", "normalized_limit"},
+    "R2D2": {"epsilon_spread", "value_rescale"},
+    "BehaviorCloning": {"demonstrations", "best_share"},
+    "HindsightDataModule": {"goals_per_step", "worker_timeout"},
+    "SequenceDataModule": {"importance_updates", "worker_timeout"},
+    "ReplayDataModule": {"warmup_steps", "worker_timeout"},
+    "RolloutDataModule": {"num_eval_envs", "worker_timeout"},
+    "EnsembleWorldModel": {"max_epoch_batches", "horizon_steps"},
+    "EpisodicNovelty": {"kernel_eps", "classifier_size"},
+    "RND": {"statistics_steps", "weight_penalty"},
+    "RankedReward": {"snippet_lengths", "pairs_per_step"},
+}
+"""A migration may not import a user's class. The first entry whose settings it has names its parent."""
