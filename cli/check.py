@@ -116,12 +116,9 @@ def check_env(data: RolloutDataModule) -> None:
     print("\n".join(["Algorithms:", *_verdicts(data)]))
 
 
-_DEFAULTS = {"model": {"class_path": "rollforge.PPO"}, "data": {"class_path": "rollforge.RolloutDataModule"}}
-
-
 def check(arguments: Sequence[str]) -> None:
     settings = list(settings_from(arguments))
     configured = any(name in ("config", "ckpt_path") for name, _ in settings)
-    config = Config([*([] if configured else [("config", _DEFAULTS)]), *settings], "check", [Path.cwd()])
+    config = Config([*([] if configured else [("model", "PPO")]), *settings], "check", [Path.cwd()])
     with config.active():
         check_env(config.build().data)

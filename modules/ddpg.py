@@ -17,6 +17,7 @@ from rollforge.common.errors import (
     require_non_negative,
     require_positive,
 )
+from rollforge.datamodules.off_policy import HindsightDataModule
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
 from rollforge.modules.core.off_policy import OffPolicyAlgorithm, move_target, require_bounded_actions
@@ -33,6 +34,7 @@ from rollforge.modules.pointnet.settings import PointCloud
 class DDPG(OffPolicyAlgorithm):
     """A deterministic policy for bounded continuous actions, on one task or on many at once."""
 
+    goal_data_class = HindsightDataModule
     abilities = frozenset(["float images"])
     fixed_settings = (
         "hidden_sizes",

@@ -18,6 +18,8 @@ class MBSAC(SAC):
     It needs a world-model callback. `updates_per_step` is divided by `H`, down to one update.
     """
 
+    default_callbacks = ("rollforge.EnsembleWorldModel",)
+
     def __init__(
         self,
         return_lambda: float = 0.8,

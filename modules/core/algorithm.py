@@ -54,6 +54,14 @@ class Algorithm(Acting):
     4. Lightning loads the weights, moves them to the device, and calls `configure_optimizers`.
     """
 
+    data_class: ClassVar[type[RolloutDataModule]] = RolloutDataModule
+    """The data module of a config that names none."""
+    goal_data_class: ClassVar[type[RolloutDataModule] | None] = None
+    """A subclass of `data_class` that takes its place when the env is a goal env."""
+    data_defaults: ClassVar[dict[str, Any]] = {}
+    """Values for the data module's settings, where a config gives none."""
+    default_callbacks: ClassVar[tuple[str, ...]] = ()
+    """The import paths of the callbacks of a config that names none."""
     weighs_bonus: ClassVar[bool] = False
     """Whether it reads a chunk's `bonus` itself. Otherwise curiosity callbacks add it to the reward."""
     compiles_update: ClassVar[bool | Literal["gpu"]] = True

@@ -20,6 +20,7 @@ from rollforge.common.seeds import seeded
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.modules.core.algorithm import Algorithm
 from rollforge.training.config import live
+from rollforge.training.config.defaults import parse_with_defaults
 from rollforge.training.config.parser import Sections, Setting, parser_for, require_values, watching_imports
 from rollforge.training.config.settings import RunSettings
 from rollforge.training.config.stored import as_list, for_acting, stored_config, take_setting
@@ -135,7 +136,7 @@ class Config:
     def _parse(self, settings: list[Setting]) -> None:
         imported: list[str] = []
         with watching_imports(imported.append):
-            self._parsed = self._parser.parse(settings)
+            self._parsed = parse_with_defaults(self._parser.parse, settings)
         seed = self._parsed.seed_everything
         require(
             type(seed) is int and 0 <= seed < 2**32, f"seed_everything must be 0 to 2^32 - 1, but is {seed}"

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import re
+import sys
 import typing
 from collections.abc import Mapping
 from typing import Any
@@ -28,6 +29,14 @@ def canonical(key: str) -> str:
     return key.replace(".init_args", "").rstrip("+")
 
 
+def public_path(owner: type) -> str:
+    """Return the shortest import path of a class, such as `rollforge.PPO`. It outlasts a move of its file."""
+    parts = owner.__module__.split(".")
+    packages = (".".join(parts[:length]) for length in range(1, len(parts)))
+    exporters = (name for name in packages if getattr(sys.modules.get(name), owner.__name__, None) is owner)
+    return f"{next(exporters, owner.__module__)}.{owner.__qualname__}"
+
+
 def separate(key: str, value: Any) -> tuple[Any, LiveObjects]:
     """Return the part of a setting's value that is plain data, and the live objects in it."""
     key = canonical(key)
@@ -40,7 +49,7 @@ def separate(key: str, value: Any) -> tuple[Any, LiveObjects]:
     if value is None or isinstance(value, bool | int | float | str):
         return value, {}
     if isinstance(value, type) and (key in _TAKE_CLASSES or key.endswith((".class_path", ".wrapper"))):
-        return f"{value.__module__}.{value.__qualname__}", {}
+        return public_path(value), {}
     if isinstance(value, Mapping):
         parts = {name: separate(f"{key}.{name}", part) for name, part in value.items()}
         plain = {name: part for name, (part, live) in parts.items() if not (live and part in (ABSENT, {}))}
