@@ -47,7 +47,10 @@ class MBSAC(SAC):
         require(
             len(models) == 1, "MBSAC needs one world model in trainer.callbacks: rollforge.EnsembleWorldModel"
         )
-        self.world_model = models[0]
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        self.world_model: WorldModel = self.hooks(WorldModel)[0]
 
     def update_state(self) -> Iterator[Tensor]:
         yield from super().update_state()
