@@ -15,8 +15,10 @@ from rollforge.training.callbacks.budget import Budget
 from rollforge.training.callbacks.checkpoints import Checkpoints
 from rollforge.training.callbacks.early_stopping import EarlyStoppingChecks
 from rollforge.training.callbacks.evaluation import Evaluation
+from rollforge.training.callbacks.folder import RunFolder
 from rollforge.training.callbacks.metrics import MetricsLog
 from rollforge.training.callbacks.progress import EnvStepProgress
+from rollforge.training.callbacks.summary import Summary
 from rollforge.training.callbacks.trackers import FinishTrackers
 from rollforge.training.callbacks.videos import Videos
 from rollforge.training.callbacks.watchdog import HangWatchdog
@@ -27,7 +29,7 @@ from rollforge.training.memory import attach_for_training
 from rollforge.training.plugins.csv_logger import MetricsCSV
 from rollforge.training.plugins.tensorboard_logger import TensorBoardEvents
 from rollforge.training.policy import start_from
-from rollforge.training.run_folder import RunFolder, require_readable, require_unused, versions
+from rollforge.training.run_folder import require_readable, require_unused, versions
 from rollforge.training.stages import Host
 from rollforge.training.trainer import Additions, make_trainer
 
@@ -58,7 +60,8 @@ class Run:
         with config.active():
             parts = config.build()
         self.model, self.data, self.callbacks = parts.model, parts.data, parts.callbacks
-        self.folder = RunFolder(config, parts, self.evaluation, self.metrics)
+        self.folder = RunFolder(config, parts, self.evaluation)
+        self.summary = Summary(self.folder, self.evaluation, self.metrics)
         offered = [] if config.has_policy else self._offered_stages()
         device = parent.trainer.strategy.root_device if parent else None
         self.trainer: Trainer = make_trainer(parts, self._additions(bool(offered)), device)
@@ -102,6 +105,7 @@ class Run:
             *([Videos(run.videos, path, evaluation)] if run.videos else []),
             EnvStepProgress(self.metrics),
             self.folder,
+            self.summary,
             FinishTrackers(),
             Checkpoints(
                 path / "checkpoints", evaluation, run.checkpoint_every, run.keep_every, run.save_replay
@@ -159,6 +163,8 @@ class Run:
         self._announce_idle_gpu()
         config.checkpoint = {}  # Lightning reads its own copy
         try:
+            if self.folder.in_place and self.trainer.is_global_zero:
+                self.folder.claim()
             for stage in self.stages:
                 with config.active():
                     stage.run()
@@ -178,7 +184,7 @@ class Run:
         """Train unless the run has finished, say how it ended, and return its folder."""
         if not self.finished:
             self.train()
-        if results := self.folder.results:
+        if results := self.summary.results:
             score, best = results["eval_return"], results["best_eval_return"]
             log.info(
                 f"Finished at env step {results['env_steps']:,} after {results['wall_seconds']:,.0f} s"

@@ -40,8 +40,7 @@ def _records(text: str, path: Path) -> list[Record]:
     if table is None:
         raise RollforgeError(f"{path} is damaged: it has no header row with the column {_STEPS}")
     names, rows = [name.removeprefix("'") for name in table.header.cells], list(table.rows)
-    repeated = [name for name, count in Counter(names).items() if name and count > 1]
-    require(not repeated, f"{path} has two columns named {', '.join(repeated[:3])}: remove one")
+    _require_no_rivals(names, rows, path)
     if rows and not text.endswith(("\n", "\r")) and _is_torn(rows[-1], len(names)):
         rows.pop()
     notes = _take_notes(names, rows)
@@ -50,6 +49,14 @@ def _records(text: str, path: Path) -> list[Record]:
         _record(names, row, values, path) | notes[row.line] for row, values in zip(rows, numbers, strict=True)
     ]
     return sorted(records, key=lambda record: record[_STEPS])
+
+
+def _require_no_rivals(names: list[str], rows: list[Row], path: Path) -> None:
+    """Columns of one name are read as one, unless a row has a value in two of them."""
+    for name in (name for name, count in Counter(names).items() if name and count > 1):
+        for row in rows:
+            filled = [cell for each, cell in zip(names, row.cells, strict=False) if cell and each == name]
+            require(len(filled) < 2, f"{path} has two columns named {name}: remove one")
 
 
 def _is_number(cell: str) -> bool:

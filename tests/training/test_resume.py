@@ -106,7 +106,7 @@ def test_a_run_that_lightnings_own_limit_ended_stays_finished(tmp_path, command,
 
 
 def test_a_failure_after_the_last_update_loses_no_training(tmp_path, monkeypatch):
-    monkeypatch.setattr("rollforge.training.run_folder.write_summary", lambda *_: 1 / 0)
+    monkeypatch.setattr("rollforge.training.callbacks.summary.write_summary", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         fit(tmp_path, TINY["ppo"], "--run.total_steps 128")
     assert load(last(tmp_path))["rollforge"]["env_steps"] == 128

@@ -20,12 +20,17 @@ def _format(rows: Iterable[Iterable[Any]]) -> str:
     return text.getvalue()
 
 
+def _legible(name: str) -> str:
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in name)
+
+
 class MetricsCSV(Logger):
     """Lightning's own CSV logger deletes its file on resume, and counts optimiser steps."""
 
     def __init__(self, folder: Path, resumed_at: int | None = None) -> None:
         self._path, self._resumed_at = folder / "metrics.csv", resumed_at
         self._columns: list[str] = []
+        self._headings: dict[str, str] = {}
         self._pending: dict[str, float] = {}
         self._as_written: tuple[int, int] | None = None
 
@@ -46,7 +51,9 @@ class MetricsCSV(Logger):
 
     @rank_zero_only
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        self._pending |= {name: float(value) for name, value in metrics.items()}
+        for name in sorted(metrics.keys() - self._headings.keys()):
+            self._add_heading(name)
+        self._pending |= {self._headings[name]: float(value) for name, value in metrics.items()}
         if "env_steps" not in metrics:
             return  # from `self.log` or one of Lightning's callbacks: it joins our next row
         row, self._pending = self._pending, {}
@@ -59,6 +66,13 @@ class MetricsCSV(Logger):
         else:
             self._rewrite(row)
         self._as_written = self._stamp()
+
+    def _add_heading(self, name: str) -> None:
+        """Give a metric a heading that reads back as it was written. Readers drop the space around a cell."""
+        heading = _legible(name.strip())
+        while heading in self._headings.values():
+            heading += "_"
+        self._headings[name] = heading
 
     def _stamp(self) -> tuple[int, int] | None:
         """Changes when someone else saves the file, perhaps in a form that our rows cannot be added to."""
