@@ -24,8 +24,8 @@ from rollforge.datamodules.collector import Collector
 from rollforge.datamodules.protocols import TRANSITION, ReplayUser
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
-from rollforge.envs.spaces.codec import size_of_goals
 from rollforge.envs.spaces.inference import Ability
+from rollforge.envs.spaces.layout import size_of_goals
 
 _SHARE_OF_DEVICE = 0.5
 """How much of a GPU's free memory a replay may take. The rest is left to the networks."""

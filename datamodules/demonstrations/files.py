@@ -15,7 +15,7 @@ from rollforge.datamodules.demonstrations import minari as minari_dataset
 from rollforge.datamodules.demonstrations.episode import Demonstration
 from rollforge.datamodules.demonstrations.npz import read_npz
 from rollforge.datamodules.demonstrations.ranking_file import read_ranking
-from rollforge.envs.spaces.codec import Space
+from rollforge.envs.spaces.layout import Space
 
 RANKING = "ranking.csv"
 

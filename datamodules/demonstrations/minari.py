@@ -13,7 +13,8 @@ from gymnasium import spaces
 from rollforge.common.errors import RollforgeError, require
 from rollforge.common.io.files import read_text
 from rollforge.datamodules.demonstrations.episode import Demonstration, checked
-from rollforge.envs.spaces.codec import Space, flatten_observation, named_leaves
+from rollforge.envs.spaces.codec import Codec
+from rollforge.envs.spaces.layout import Space, named_leaves
 
 _METADATA_MEGABYTES = 100
 
@@ -39,10 +40,10 @@ def read_minari(folder: Path, env_space: Space | None) -> Iterator[Demonstration
 
         dataset = minari.MinariDataset(folder)
         recorded = _in_recorded_order(dataset.observation_space, json.loads(metadata["observation_space"]))
-        space = _matched(recorded, env_space, folder)
+        codec = Codec(_matched(recorded, env_space, folder), dataset.action_space)
         for episode in dataset.iterate_episodes():
             steps = (_at(episode.observations, t) for t in range(len(episode.rewards)))
-            observations = np.array([flatten_observation(space, each) for each in steps])
+            observations = np.array([codec.encode_observation(each) for each in steps])
             origin = f"episode {episode.id} of {folder}"
             if isinstance(episode.actions, np.ndarray) and episode.actions.dtype.kind in "biuf":
                 yield checked(str(episode.id), origin, observations, episode.rewards, episode.actions)

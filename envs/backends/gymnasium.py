@@ -15,12 +15,13 @@ from rollforge.envs.backends.state import (
     set_random_state,
     to_plain,
 )
-from rollforge.envs.base import Array, MaskSource, Step, VectorEnv, pack, unpack
+from rollforge.envs.base import Array, EnvError, MaskSource, Step, VectorEnv, pack, unpack
 from rollforge.envs.errors import CAUGHT, FieldError, blame, blaming, shown
 from rollforge.envs.goals import kept_info
 from rollforge.envs.info import SUCCESS_KEYS, numbers_in, outcome, stacked
-from rollforge.envs.spaces.codec import describe, flatten_observation, shape_action
-from rollforge.envs.spaces.masks import flat_mask, masks_of, plain_action, read_mask
+from rollforge.envs.spaces.codec import Codec
+from rollforge.envs.spaces.layout import describe
+from rollforge.envs.spaces.masks import BESIDE_OBSERVATION, MaskReader, given_mask, require_no_late_mask
 from rollforge.envs.wrappers import layers_of
 
 MAX_RECORDED_STEPS = 100_000
@@ -64,8 +65,8 @@ class RecordedEnv:
     def _open(self) -> None:
         with self._streams:
             self.env = env = self._make()
-        self._observation_space, self._action_space = env.observation_space, env.action_space
-        self._size = gym.spaces.flatdim(env.observation_space)
+        self._codec = Codec(env.observation_space, env.action_space)
+        self._masks = MaskReader(env.action_space)
         self._name = env.unwrapped.spec.id if env.unwrapped.spec else type(env.unwrapped).__name__
         *wrappers, inner = layers_of(env)
         self._replayed = not saves_itself(inner)
@@ -82,15 +83,7 @@ class RecordedEnv:
             return None
 
     def _observe(self, observation: Any, info: Any) -> None:
-        try:
-            self.observation = flatten_observation(self._observation_space, observation)
-        except (TypeError, ValueError, LookupError) as error:
-            raise FieldError(f"gave an observation that does not fit its space: {error!r}") from error
-        if len(self.observation) != self._size or observation is None:
-            raise FieldError(
-                f"returns observations of size {len(self.observation) * (observation is not None)}, "
-                f"but its observation_space has size {self._size}"
-            )
+        self.observation = self._codec.encode_observation(observation)
         if not (info is None or isinstance(info, dict | Mapping)):
             raise FieldError(f"gave {shown(info)} as its info, which must be a dict")
         self.info = info or {}
@@ -134,7 +127,7 @@ class RecordedEnv:
             self._actions.append(action.copy())
         self._steps += 1
         try:
-            shaped = shape_action(self._action_space, action)
+            shaped = self._codec.decode_action(action)
             if self._use.names:
                 with self._streams:
                     result = self.env.step(shaped)
@@ -162,11 +155,22 @@ class RecordedEnv:
                 numbers[key] = _single(self.info[key], f"info[{key!r}]")
         return self.observation, reward, terminated, truncated, numbers
 
-    def action_mask(self, source: MaskSource, size: int) -> Array:
+    def _mask(self, source: MaskSource) -> Array:
         try:
-            return read_mask(self.env, self.info, source, size)
+            return self._masks.one(given_mask(self.env, self.info, source))
         except CAUGHT as error:
             raise blame(error, self._who(f"asked for its action mask after its step {self._steps}"))  # noqa: B904
+
+    def offered_masks(self) -> dict[MaskSource, Array]:
+        """Return each mask that the env has now, beside its observation."""
+        return {source: mask for source in BESIDE_OBSERVATION if len(mask := self._mask(source))}
+
+    def action_mask(self, source: MaskSource, size: int) -> Array:
+        """Return the options that are allowed now. A step without a mask allows all."""
+        mask = self._mask(source)
+        if len(mask) not in (0, size):
+            raise EnvError(f"the action mask has {len(mask)} entries, but the actions have {size} options")
+        return mask if len(mask) else np.ones(size, bool)
 
     def render(self) -> Array:
         with blaming(self._who("when it was drawn")):
@@ -185,7 +189,7 @@ class RecordedEnv:
             with blaming(self._who("when it was saved")):
                 state["layers"] = self._layers.state_dict()
             state["now"] = to_plain([self.observation, random_state(self._np_random()), self._streams.states])
-            state["mask"] = flat_mask(self.info.get("action_mask"), self._action_space).tolist()
+            state["mask"] = self._masks.one(self.info.get("action_mask")).tolist()
         return state
 
     def load_state_dict(self, state: dict[str, Any]) -> bool:
@@ -227,25 +231,20 @@ class RecordedEnv:
             self.env.close()
 
 
-def check_interface(env: Env) -> dict[MaskSource, int]:
-    """Try a step on a spare env, so that a broken one is named before a run. Return its masks' lengths."""
-    recorded, spec = RecordedEnv(lambda: env), describe(env)
-    observation = recorded.reset(seed=0)
-    with blaming("the env's action_masks()"):
-        masks = masks_of(env, recorded.info)
-    recorded.step(plain_action(spec, observation, masks))
-    recorded.state_dict()
-    return {source: len(mask) for source, mask in masks.items()}
-
-
 class InProcessEnvs(VectorEnv):
     """Gymnasium envs in this process: the fastest choice when a step is cheap."""
 
     backend = "Gymnasium, in process"
 
     def __init__(
-        self, make_env: Callable[[], Env], num_envs: int, use: GlobalUse = NO_USE, keep_info: bool = False
+        self,
+        make_env: Callable[[], Env],
+        num_envs: int,
+        use: GlobalUse = NO_USE,
+        keep_info: bool = False,
+        expects_no_mask: bool = False,
     ) -> None:
+        self.expects_no_mask = expects_no_mask
         self._keep_info = keep_info
         self._envs: list[RecordedEnv] = []
         try:
@@ -272,6 +271,9 @@ class InProcessEnvs(VectorEnv):
         return np.stack([env.reset(seed + i) for i, env in enumerate(self._envs)])
 
     def step(self, action: Array) -> Step:
+        if self.expects_no_mask:
+            for env in self._envs:
+                require_no_late_mask(env.info)
         results = [env.step(row) for env, row in zip(self._envs, action, strict=True)]
         *columns, numbers = zip(*results, strict=True)
         next_observation, reward, terminated, truncated = map(np.array, columns)
@@ -288,6 +290,10 @@ class InProcessEnvs(VectorEnv):
         return Step(
             next_observation, reward, terminated, truncated, observation, info, numbers=reported, infos=infos
         )
+
+    def offered_masks(self) -> dict[MaskSource, Array]:
+        """Return each mask that the first env has now beside its observation, as [1, options]."""
+        return {source: mask[None] for source, mask in self._envs[0].offered_masks().items()}
 
     def _mask(self, env: RecordedEnv, source: MaskSource) -> Array:
         return env.action_mask(source, sum(self.spec.action_choices))

@@ -2,14 +2,12 @@
 
 import functools
 from collections.abc import Mapping
-from types import SimpleNamespace
-from typing import Any, cast
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from rollforge.common.errors import log
 from rollforge.envs.backends.held_batch import HeldBatch
 from rollforge.envs.backends.state import (
     Layers,
@@ -22,9 +20,9 @@ from rollforge.envs.backends.state import (
 from rollforge.envs.base import Array, EnvError, MaskSource, Step
 from rollforge.envs.errors import FieldError, shown
 from rollforge.envs.info import SUCCESS_KEYS, batch_numbers, outcome
-from rollforge.envs.spaces.batch import BatchSpaces
-from rollforge.envs.spaces.codec import describe, flatten_observation
-from rollforge.envs.spaces.masks import batch_masks
+from rollforge.envs.spaces.codec import Codec
+from rollforge.envs.spaces.layout import describe_spaces
+from rollforge.envs.spaces.masks import BESIDE_OBSERVATION, MaskReader, require_no_late_mask
 from rollforge.envs.wrappers import keeper_of_statistics, layers_of
 
 _MODES = {
@@ -56,10 +54,11 @@ class GymnasiumVectorEnvs(HeldBatch):
         self.resting = np.zeros(self.num_envs, bool) if self._mode == AutoresetMode.NEXT_STEP else None
         self.frame_rate = env.metadata.get("render_fps") or self.frame_rate
         self._members = env.unwrapped.envs if isinstance(env.unwrapped, gym.vector.SyncVectorEnv) else []
-        self.spaces = observations, actions = env.single_observation_space, env.single_action_space
-        one = SimpleNamespace(observation_space=observations, action_space=actions, spec=None)
-        one.spec = self._members[0].spec if self._members else None
-        self.spec, self._spaces = describe(cast(Any, one)), BatchSpaces(observations, actions)
+        self.spaces = env.single_observation_space, env.single_action_space
+        member = self._members[0].spec if self._members else None
+        self.spec = describe_spaces(*self.spaces, member.max_episode_steps if member else None)
+        self._codec = Codec(*self.spaces)
+        self._reader = MaskReader(self.spaces[1])
         self._source: MaskSource | None = None
         self._tensor: Any = None
         """One that it has returned, if it works on tensors."""
@@ -90,7 +89,7 @@ class GymnasiumVectorEnvs(HeldBatch):
 
     def _reset(self, **arguments: Any) -> tuple[Array, Mapping[str, Any]]:
         observation, info = _mapped(self._to_host, tuple(self.env.reset(**arguments)))
-        return self._spaces.flatten(observation, self.num_envs), self._checked(info)
+        return self._codec.encode_observations(observation, self.num_envs), self._checked(info)
 
     def reset(self, seed: int) -> Array:
         with self._resetting(seed):
@@ -112,13 +111,18 @@ class GymnasiumVectorEnvs(HeldBatch):
         return values.astype(dtype).reshape(-1)
 
     def step(self, action: Array) -> Step:
-        shaped = self._spaces.shape(action)
+        if self.expects_no_mask:
+            require_no_late_mask(self._info)
+        shaped = self._codec.decode_actions(action)
         with self._stepping():
             result = self.env.step(shaped if self._tensor is None else _mapped(self._to_env, shaped))
             if len(result) != 5:
                 raise FieldError(f"returns {len(result)} values from step(), where Gymnasium has five")
             seen, reward, terminated, truncated, info = _mapped(self._to_host, tuple(result))
-            observation, self._info = self._spaces.flatten(seen, self.num_envs), self._checked(info)
+            observation, self._info = (
+                self._codec.encode_observations(seen, self.num_envs),
+                self._checked(info),
+            )
             step = Step(
                 observation,
                 self._column(reward, "reward", float),
@@ -165,9 +169,9 @@ class GymnasiumVectorEnvs(HeldBatch):
         if finals is None:
             raise FieldError("ended an episode without info['final_obs'], which its autoreset mode needs")
         if isinstance(finals, list) or getattr(finals, "dtype", None) == np.dtype(object):
-            reached[ended] = [flatten_observation(self.spaces[0], finals[i]) for i in np.flatnonzero(ended)]
+            reached[ended] = [self._codec.encode_observation(finals[i]) for i in np.flatnonzero(ended)]
         else:
-            reached[ended] = self._spaces.flatten(finals, self.num_envs)[ended]
+            reached[ended] = self._codec.encode_observations(finals, self.num_envs)[ended]
         numbers, final_info = step.numbers, self._checked(self._info.get("final_info"))
         if "final_info" in self._info:
             last = self._numbers(final_info)
@@ -183,9 +187,9 @@ class GymnasiumVectorEnvs(HeldBatch):
         mask = ended.copy() if self._tensor is None else self._to_env(ended.copy())
         starts, info = self._reset(options={"reset_mask": mask})
         if not np.array_equal(starts[~ended], step.observation[~ended], equal_nan=True):
-            log.warning(
-                f"A reset of some of {self._name}'s envs changed the observations of others. "
-                "Make sure that it resets only those of options['reset_mask']."
+            raise FieldError(
+                "changed the observations of envs whose episodes go on, when others were reset: "
+                "its reset must touch only the envs of options['reset_mask'], and return the rest unchanged"
             )
         if self._source and self._masks is not None:
             self._masks[ended, 1] = self._mask(self._source, info)[ended]
@@ -210,18 +214,16 @@ class GymnasiumVectorEnvs(HeldBatch):
         """An env that gives no mask allows all."""
         given, size = self._given_masks(source, info), sum(self.spec.action_choices)
         given = np.ones((self.num_envs, size), bool) if given is None else given
-        masks = batch_masks(given, self.num_envs, self.spaces[1])
+        masks = self._reader.batch(given, self.num_envs)
         if masks.shape[1] != size:
             raise FieldError(f"gave an action mask of {masks.shape[1]} entries, for {size} options")
         reported = info.get("_action_mask", True) if source == "info" else True
         return np.asarray(masks | ~np.reshape(reported, (-1, 1)))
 
     def offered_masks(self) -> dict[MaskSource, Array]:
-        sources: tuple[MaskSource, ...] = ("info", "method")
-        with self._calling("at its first reset"):
-            given = {source: self._given_masks(source, self._info) for source in sources}
-            count, space = self.num_envs, self.spaces[1]
-            return {name: batch_masks(x, count, space) for name, x in given.items() if x is not None}
+        with self._calling("when it was asked for its action mask"):
+            given = {source: self._given_masks(source, self._info) for source in BESIDE_OBSERVATION}
+            return {name: self._reader.batch(x, self.num_envs) for name, x in given.items() if x is not None}
 
     def action_masks(self, source: MaskSource) -> Array:
         if self._masks is None or source != self._source:

@@ -9,7 +9,7 @@ from rollforge.envs.backends.global_rng import GlobalUse, OwnStreams
 from rollforge.envs.backends.state import from_plain, to_plain
 from rollforge.envs.base import EnvError, MaskSource, VectorEnv
 from rollforge.envs.errors import blaming
-from rollforge.envs.spaces.codec import Space
+from rollforge.envs.spaces.layout import Space
 
 
 class HeldBatch(VectorEnv):
@@ -25,6 +25,8 @@ class HeldBatch(VectorEnv):
 
     spaces: tuple[Space, Space]
     """Of one env's observations and actions."""
+    expects_no_mask = False
+    """Whether an action mask that turns up in the `info` must stop the run."""
 
     def __init__(
         self, name: str, make: Callable[[int], Any], num_envs: int, use: GlobalUse, time_limit: int | None
@@ -62,7 +64,7 @@ class HeldBatch(VectorEnv):
         """Return the name of a part that normalises by running statistics, or an empty text."""
 
     def offered_masks(self) -> dict[MaskSource, Any]:
-        """Return the first env's masks beside its observation, just after a reset."""
+        """Return each mask that the envs have now beside their observations, as [B, options]."""
         return {}
 
     def _require_size(self, size: object) -> None:

@@ -1,10 +1,8 @@
 """A TorchRL `EnvBase`, whose tensors stay on its device. `B` is the number of envs."""
 
-import dataclasses
 import math
 from collections.abc import Iterator
-from types import SimpleNamespace
-from typing import Any, cast
+from typing import Any
 
 import torch
 from tensordict import TensorDict
@@ -18,8 +16,8 @@ from rollforge.envs.backends.state import from_plain, saves_itself, to_plain
 from rollforge.envs.backends.tensors import TensorEnv, TensorStep
 from rollforge.envs.base import EnvError
 from rollforge.envs.info import outcome
-from rollforge.envs.spaces.batch import BatchSpaces
-from rollforge.envs.spaces.codec import describe
+from rollforge.envs.spaces.codec import Codec
+from rollforge.envs.spaces.layout import describe_spaces
 from rollforge.envs.spaces.torchrl import encoded, space_of
 
 _NOT_OBSERVED = ("info", "success", "is_success", "step_count", "episode_reward", "is_init")
@@ -93,11 +91,10 @@ class TorchRLEnvs(HeldBatch, TensorEnv):
             actions[self._action_key] if self._action_key else actions,
         )
         self._unlogged = {*observed.keys(), *_NOT_LOGGED}
-        one = SimpleNamespace(observation_space=self.spaces[0], action_space=self.spaces[1], spec=None)
         limits = [each.max_steps for each in self._modules() if isinstance(each, StepCounter)]
         limit = min(filter(None, [self._time_limit, *limits]), default=None)
-        self.spec = dataclasses.replace(describe(cast(Any, one)), max_episode_steps=limit)
-        self._spaces = BatchSpaces(*self.spaces, torch, self.device)
+        self.spec = describe_spaces(*self.spaces, limit)
+        self._codec = Codec(*self.spaces, library=torch, device=self.device)
 
     def _modules(self) -> Iterator[Any]:
         return (module for each in _transforms(self._members[0]) for module in each.modules())
@@ -117,7 +114,7 @@ class TorchRLEnvs(HeldBatch, TensorEnv):
         return {}
 
     def _observe(self, data: TensorDict) -> Tensor:
-        seen: Tensor = self._spaces.flatten(
+        seen: Tensor = self._codec.encode_observations(
             data[self._observed_key] if self._observed_key else data, self.num_envs
         )
         return seen
@@ -132,7 +129,7 @@ class TorchRLEnvs(HeldBatch, TensorEnv):
 
     @torch.no_grad()
     def step_tensors(self, action: Tensor) -> TensorStep:
-        shaped = self._spaces.shape(action)
+        shaped = self._codec.decode_actions(action)
         actions = TensorDict({self._action_key: shaped} if self._action_key else shaped, [self.num_envs])
         for key, spec in self._actions.items(True, True):
             self._now.set(key, encoded(spec, actions[key]))

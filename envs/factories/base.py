@@ -11,7 +11,8 @@ import gymnasium as gym
 from rollforge.envs.backends.workers import Maker, WorkerEnvs
 from rollforge.envs.base import Array, EnvError, EnvSpec, MaskSource, VectorEnv
 from rollforge.envs.goals import GoalRules
-from rollforge.envs.spaces.codec import Space, flatten_observation
+from rollforge.envs.spaces.codec import Codec
+from rollforge.envs.spaces.layout import Space
 from rollforge.envs.wrappers import Wrapper
 
 Registered = gym.envs.registration.EnvSpec
@@ -77,9 +78,10 @@ class EnvFactory:
         size = self.spec.observed_mask_size
         return {**({"observation": size} if size else {}), **self.masks_beside_observation}
 
-    def flatten(self, observation: Any) -> Array:
-        """Turn one of the env's own observations into a vector env's."""
-        return flatten_observation(self.spaces[0], observation)
+    @functools.cached_property
+    def codec(self) -> Codec:
+        """Translates between the env's own values and those of its vector envs."""
+        return Codec(*self.spaces, self.spec.groups)
 
     def compute_reward(self, achieved: Array, desired: Array) -> Array:
         """Return a goal env's rewards for rows of goals."""

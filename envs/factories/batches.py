@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 
 from rollforge.envs.arguments import call_with_lists
 from rollforge.envs.backends.global_rng import NO_USE, DrawWatch, GlobalUse
@@ -17,9 +16,9 @@ from rollforge.envs.base import EnvError, VectorEnv
 from rollforge.envs.errors import CAUGHT, blaming
 from rollforge.envs.factories import lookup
 from rollforge.envs.factories.base import ONE_CORE, EnvFactory, Registered, Resources
+from rollforge.envs.factories.trial import try_out
 from rollforge.envs.goals import GoalRules
 from rollforge.envs.mujoco.rendering import silence_pygame
-from rollforge.envs.spaces.masks import plain_action
 from rollforge.envs.wrappers import Wrapper, wrap
 
 MODE = "vectorization_mode"
@@ -90,18 +89,8 @@ class BatchFactory(EnvFactory):
                 envs.spec, max_episode_steps=envs.spec.max_episode_steps or self._limit
             )
             self.spaces, self.keeper_of_statistics = envs.spaces, envs.keeper_of_statistics()
-            self._try_a_step(envs)
+            self.masks_beside_observation = try_out(envs)
         self._use = GlobalUse(draws.used(), when_made)
-
-    def _try_a_step(self, envs: HeldBatch) -> None:
-        observations, masks = envs.reset(0), envs.offered_masks()
-        self.masks_beside_observation = {source: each.shape[1] for source, each in masks.items()}
-        actions = [
-            plain_action(self.spec, seen, {source: each[i] for source, each in masks.items()})
-            for i, seen in enumerate(observations)
-        ]
-        envs.step(np.stack(actions))
-        envs.state_dict()
 
     def _back_end_of(self, env: object) -> type[HeldBatch]:
         if _is_torchrl(type(env)):

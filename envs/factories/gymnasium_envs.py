@@ -11,14 +11,15 @@ from typing import Any
 import gymnasium as gym
 
 from rollforge.envs.backends.global_rng import DrawWatch, GlobalUse
-from rollforge.envs.backends.gymnasium import InProcessEnvs, check_interface
+from rollforge.envs.backends.gymnasium import InProcessEnvs
 from rollforge.envs.base import Array, EnvError, VectorEnv
 from rollforge.envs.errors import blaming
 from rollforge.envs.factories import lookup
 from rollforge.envs.factories.base import ONE_CORE, EnvFactory, Registered, Resources, spread
+from rollforge.envs.factories.trial import try_out
 from rollforge.envs.goals import GoalRules, rules_of
 from rollforge.envs.mujoco.rendering import choose_opengl, follow_the_robot, silence_pygame
-from rollforge.envs.spaces.codec import describe
+from rollforge.envs.spaces.layout import describe
 from rollforge.envs.tasks.locomotion import TASKS, Task
 from rollforge.envs.wrappers import Wrapper, keeper_of_statistics, wrap
 
@@ -45,7 +46,7 @@ class GymnasiumFactory(EnvFactory):
                 wrapped = wrap(env, wrappers)
             when_made, self.keeper_of_statistics = bool(draws.used()), keeper_of_statistics(wrapped)
             self.spec, self.spaces = describe(wrapped), (wrapped.observation_space, wrapped.action_space)
-            self.masks_beside_observation = check_interface(wrapped)
+            self.masks_beside_observation = try_out(InProcessEnvs(lambda: wrapped, 1))
             self._use = GlobalUse(draws.used(), when_made)
             self._task = self._batched_task(env, self._recipe)
             self._metadata, self._is_mujoco = env.metadata, hasattr(env.unwrapped, "mujoco_renderer")

@@ -9,7 +9,7 @@ from rollforge.envs.base import EnvError, VectorEnv
 from rollforge.envs.errors import blaming
 from rollforge.envs.factories import lookup
 from rollforge.envs.factories.base import ONE_CORE, EnvFactory, Registered, Resources
-from rollforge.envs.spaces.codec import named_leaves
+from rollforge.envs.spaces.layout import named_leaves
 from rollforge.envs.wrappers import Wrapper
 
 

@@ -9,7 +9,6 @@ from rollforge.envs import ROTATION_ENV
 from rollforge.envs.base import Array, EnvError, VectorEnv
 from rollforge.envs.factories import lookup
 from rollforge.envs.factories.base import ONE_CORE, EnvFactory, Registered, Resources
-from rollforge.envs.spaces.codec import GOAL_KEYS
 from rollforge.envs.wrappers import Wrapper
 
 
@@ -39,9 +38,6 @@ class RotationFactory(EnvFactory):
 
     def make_filmed(self, index: int) -> VectorEnv:
         return self._make(np.array([index % len(self.spec.tasks)]), 1)
-
-    def flatten(self, observation: Any) -> Array:
-        return np.concatenate([np.ravel(observation[key]) for key in (*GOAL_KEYS, "task")])
 
     def compute_reward(self, achieved: Array, desired: Array) -> Array:
         return np.asarray(self._task.compute_reward(achieved, desired))

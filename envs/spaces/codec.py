@@ -1,191 +1,280 @@
-"""Translation between Gymnasium's spaces and our flat vectors."""
+"""The one translation between an env's own values and our flat vectors. `B` is the number of rows.
+
+Envs, batches of envs, recordings, loaded policies and exports all go through it.
+"""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from rollforge.envs.base import Array, EnvError, EnvSpec
+from rollforge.envs.base import Array
+from rollforge.envs.errors import FieldError
 from rollforge.envs.spaces.groups import Group
-from rollforge.envs.wrappers import layers_of
+from rollforge.envs.spaces.layout import (
+    Space,
+    channels_last,
+    choices_of,
+    image_shape,
+    is_mask,
+    joint_choices,
+    named_leaves,
+    observed_parts,
+)
 
-Space = spaces.Space[Any]
-
-MIN_IMAGE_SIDE = 8
-MAX_JOINT_ACTIONS = 4096
-_PLAIN_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-GOAL_KEYS = ("observation", "achieved_goal", "desired_goal")
+_MISFITS = (TypeError, ValueError, LookupError, RuntimeError)
 
 
-def named_leaves(space: Space, name: str = "") -> Iterator[tuple[str, Space]]:
-    """Yield the parts of nested spaces, in order, each with its dotted path from `name`."""
+def named_values(space: Space, value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield the parts of a nested value under the names that `named_leaves` gives those of its space."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
         for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
-            yield from named_leaves(part, f"{name}.{key}")
+            yield from named_values(part, value[key], f"{name}.{key}")
     else:
-        yield name, space
+        yield name, value
 
 
-def size_of_goals(space: Space) -> int:
-    """Return the size of the achieved and of the desired goal, or 0 if the observations have none."""
-    if not (isinstance(space, spaces.Dict) and space.keys() >= set(GOAL_KEYS[1:])):
-        return 0
-    achieved, desired = space["achieved_goal"], space["desired_goal"]
-    plain = isinstance(achieved, spaces.Box | spaces.MultiBinary) and achieved.shape == desired.shape
-    return spaces.flatdim(achieved) if plain else 0
-
-
-def goal_size(space: Space) -> int:
-    """The same, but 0 unless the keys are just the usual three, which then come in their usual order."""
-    return size_of_goals(space) if isinstance(space, spaces.Dict) and space.keys() == set(GOAL_KEYS) else 0
-
-
-def channels_last(shape: tuple[int, ...]) -> bool:
-    return len(shape) > 2 and shape[-1] < shape[-3] and shape[-1] <= shape[-2]
-
-
-def image_shape(space: Space) -> tuple[int, int, int] | None:
-    """Return (channels, height, width) of a uint8 Box that is an image, or a stack of them."""
-    if not (isinstance(space, spaces.Box) and space.dtype == np.uint8 and 2 <= len(space.shape) <= 4):
-        return None
-    height, width = space.shape[-3:-1] if channels_last(space.shape) else space.shape[-2:]
-    channels = math.prod(space.shape) // (height * width)
-    return (channels, height, width) if min(height, width) >= MIN_IMAGE_SIDE else None
-
-
-def choices_of(space: Space) -> tuple[Array, Array] | None:
-    """Return the first value and the number of values of each entry, if a space has only whole numbers."""
-    if isinstance(space, spaces.Discrete):
-        return np.array(space.start), np.array(space.n)
-    if isinstance(space, spaces.MultiDiscrete):
-        return space.start, space.nvec
-    if isinstance(space, spaces.MultiBinary):
-        return np.zeros(space.shape, int), np.full(space.shape, 2)
-    if isinstance(space, spaces.Box) and not np.issubdtype(space.dtype, np.floating):
-        return space.low.astype(np.int64), space.high.astype(object) - space.low.astype(object) + 1
-    return None
-
-
-def joint_choices(space: Space) -> tuple[list[int], list[int]]:
-    """Return `choices_of` for all the whole-numbered entries of a nested space, flat."""
-    choices = [each for _, leaf in named_leaves(space) if (each := choices_of(leaf))]
-    starts, sizes = ([int(x) for each in choices for x in np.ravel(each[part])] for part in (0, 1))
-    return starts, sizes
-
-
-def _continuous_parts(space: Space) -> list[spaces.Box]:
-    leaves = (leaf for _, leaf in named_leaves(space))
-    return [leaf for leaf in leaves if isinstance(leaf, spaces.Box) and choices_of(leaf) is None]
-
-
-def _describe_actions(space: Space) -> dict[str, Any]:
-    for _, leaf in named_leaves(space):
-        if not isinstance(leaf, _PLAIN_SPACES):
-            raise EnvError(f"{type(leaf).__name__} actions are not supported: change them with data.wrappers")
-    boxes, choices = _continuous_parts(space), tuple(joint_choices(space)[1])
-    if isinstance(space, spaces.Discrete) or (not boxes and math.prod(choices) <= MAX_JOINT_ACTIONS):
-        return {"action_size": math.prod(choices), "discrete": True, "action_choices": choices}
-    if max(choices, default=0) > MAX_JOINT_ACTIONS:
-        raise EnvError(
-            f"the action space {space} has a choice of more than {MAX_JOINT_ACTIONS:,} options: "
-            "wrap the env so that it takes fewer, or a Box of floats"
-        )
-    low = (*(x for box in boxes for x in box.low.ravel().tolist()), *[0.0] * len(choices))
-    high = (*(x for box in boxes for x in box.high.ravel().tolist()), *(size - 1.0 for size in choices))
-    bounds = {"action_low": low, "action_high": high}
-    return {"action_size": len(low), "discrete": False, "action_choices": choices, **bounds}
-
-
-def observed_parts(space: Space) -> list[tuple[str, Space]]:
-    """Return an observation's named parts, in the order of the flat vector. Images come last."""
-    parts = [(name[1:] or "observation", leaf) for name, leaf in named_leaves(space)]
-    if goal_size(space):
-        parts.sort(key=lambda part: GOAL_KEYS.index(part[0].partition(".")[0]))
-    return sorted(parts, key=lambda part: image_shape(part[1]) is not None)
-
-
-def _group(name: str, leaf: Space) -> Group:
-    if not isinstance(leaf, spaces.Box):
-        return Group(name, (spaces.flatdim(leaf),), low=0.0, high=1.0)
-    image = image_shape(leaf)
-    low, high = (float(leaf.low.min()), float(leaf.high.max())) if leaf.low.size else (0.0, 0.0)
-    return Group(name, image or leaf.shape or (1,), "uint8" if image else "float32", low, high)
-
-
-def _stack_size(env: gym.Env[Any, Any]) -> int:
-    stacks = (x.stack_size for x in layers_of(env) if isinstance(x, gym.wrappers.FrameStackObservation))
-    size = next(stacks, 1)
-    return 1 if any(spaces.flatdim(leaf) % size for _, leaf in named_leaves(env.observation_space)) else size
-
-
-def describe(env: gym.Env[Any, Any]) -> EnvSpec:
-    """Return an env's spec, or refuse its spaces by name."""
-    space = env.observation_space
-    for _, leaf in named_leaves(space):
-        if not isinstance(leaf, _PLAIN_SPACES):
-            raise EnvError(
-                f"{type(leaf).__name__} observations are not supported: drop them with data.wrappers"
-            )
-    return EnvSpec(
-        observation_size=spaces.flatdim(space),
-        groups=tuple(_group(*part) for part in observed_parts(space)),
-        image_shape=image_shape(space),
-        image_stack=_stack_size(env),
-        goal_size=goal_size(space),
-        max_episode_steps=env.spec.max_episode_steps if env.spec else None,
-        **_describe_actions(env.action_space),
-    )
-
-
-def named_values(space: Space, observation: Any, name: str = "") -> Iterator[tuple[str, Any]]:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
-            yield from named_values(part, observation[key], f"{name}.{key}")
-    else:
-        yield name[1:], observation
-
-
-def flatten_observation(space: Space, observation: Any) -> Array:
-    """Return one vector: a single image's uint8 pixels, channels first, or else floats with one-hot parts."""
-    if not isinstance(space, spaces.Box) and any(image_shape(leaf) for _, leaf in named_leaves(space)):
-        values = dict(named_values(space, observation))
-        parts = [
-            np.ravel(values[name]) if name == "action_mask" else flatten_observation(leaf, values[name])
-            for name, leaf in observed_parts(space)
-        ]
-        return np.concatenate(parts, dtype=np.float32)
-    if isinstance(space, spaces.Dict) and goal_size(space):
-        return np.concatenate([flatten_observation(space[key], observation[key]) for key in GOAL_KEYS])
-    if not isinstance(space, spaces.Box):
-        return np.asarray(spaces.flatten(space, observation), dtype=np.float64)
-    if len(space.shape) > 1 and image_shape(space):
-        pixels = np.asarray(observation, dtype=np.uint8)
-        return (np.moveaxis(pixels, -1, -3) if channels_last(pixels.shape) else pixels).flatten()
-    return np.array(observation, dtype=np.float64).ravel()
-
-
-def shape_action(space: Space, action: Array) -> Any:
-    """Return one action, as `EnvSpec` describes it, in the env's own type, shape and numbering."""
-    if isinstance(space, spaces.Discrete):
-        return int(action) + int(space.start)
-    if isinstance(space, spaces.Box) and space.dtype.kind == "f":
-        return np.array(action, dtype=space.dtype).reshape(space.shape)
-    starts, sizes = joint_choices(space)
-    if not action.ndim:
-        action = np.array(np.unravel_index(int(action), sizes))
-    continuous, chosen = np.split(action, [len(action) - len(sizes)])
-    return _fill(space, iter(continuous.tolist()), iter((np.rint(chosen).astype(int) + starts).tolist()))
-
-
-def _fill(space: Space, continuous: Iterator[float], chosen: Iterator[int]) -> Any:
+def _nested(space: Space, leaves: Iterator[Any]) -> Any:
     if isinstance(space, spaces.Dict):
-        return {key: _fill(part, continuous, chosen) for key, part in space.spaces.items()}
+        return {key: _nested(part, leaves) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):
-        return tuple(_fill(part, continuous, chosen) for part in space.spaces)
-    if isinstance(space, spaces.Discrete):
-        return next(chosen)
-    shape, values = space.shape or (), continuous if np.dtype(space.dtype).kind == "f" else chosen
-    return np.fromiter(values, space.dtype, math.prod(shape)).reshape(shape)
+        return tuple(_nested(part, leaves) for part in space)
+    return next(leaves)
+
+
+def _cast(values: Any, dtype: Any) -> Any:
+    return values.astype(dtype, copy=False) if isinstance(values, np.ndarray) else values.to(dtype)
+
+
+class _Part:
+    """One part of an observation, which knows how its values become a stretch of the flat vector."""
+
+    def __init__(self, name: str, space: Space, is_index: bool, library: Any, device: Any) -> None:
+        self.name = name
+        self.space = space
+        self.shape = tuple(space.shape or ())
+        self._library = library
+        self.is_pixels = image_shape(space) is not None
+        self.moves_channels = self.is_pixels and channels_last(self.shape) and not is_mask(name)
+        self.is_one_hot = isinstance(space, spaces.Discrete | spaces.MultiDiscrete) and not is_index
+        self.may_be_additive = is_mask(name) and isinstance(space, spaces.Box) and bool((space.low < 0).any())
+        self.size = spaces.flatdim(space) if self.is_one_hot else math.prod(self.shape)
+        if self.is_one_hot:
+            starts, sizes = joint_choices(space)
+            levels = [start + level for start, n in zip(starts, sizes, strict=True) for level in range(n)]
+            self._choices = library.asarray(np.repeat(np.arange(len(sizes)), sizes), device=device)
+            self._levels = library.asarray(np.array(levels), device=device)
+
+    def arranged(self, values: Any, count: int) -> Any:
+        """Return values as [B, *shape]. A picture may have its channels at the other end than its space."""
+        given, wanted = tuple(values.shape[1:]), self.shape
+        if values.ndim and values.shape[0] == count and math.prod(given) == math.prod(wanted):
+            if given != wanted and len(given) == len(wanted) > 2:
+                for source, destination in ((-1, -3), (-3, -1)):
+                    moved = self._library.moveaxis(values, source, destination)
+                    if tuple(moved.shape[1:]) == wanted:
+                        return moved
+            sides = [[side for side in shape if side != 1] for shape in (given, wanted)]
+            if sides[0] == sides[1] or min(map(len, sides)) < 2:
+                return values.reshape(count, *wanted)
+        raise FieldError(f"gave {self.name} the shape {list(values.shape)}, in place of {[count, *wanted]}")
+
+    def require_bytes(self, values: Any) -> None:
+        """Refuse pixels that a cast to uint8 would change."""
+        if not self.is_pixels or values.dtype == self._library.uint8:
+            return
+        if not ((values >= 0) & (values <= 255) & (values % 1 == 0)).all():
+            raise FieldError(
+                f"gave {self.name} as {values.dtype} values from {float(values.min()):.3g} to "
+                f"{float(values.max()):.3g}, but its space is uint8: give whole numbers from 0 to 255, "
+                "or make the space float32 with these bounds"
+            )
+
+    def encode(self, values: Any) -> Any:
+        """Turn [B, *shape] into [B, size]."""
+        if self.moves_channels:
+            values = values.swapaxes(-1, -2).swapaxes(-2, -3)
+        rows = values.reshape(-1, math.prod(self.shape)) if self.size else values.reshape(len(values), 0)
+        if self.is_one_hot:
+            return rows[:, self._choices] == self._levels
+        if self.may_be_additive:  # then 0 allows an option, and a negative number forbids it
+            return (rows > 0) | ((rows == 0) & ~(rows > 0).any(1)[:, None])
+        return rows
+
+    def require_options(self, values: Array, encoded: Array) -> None:
+        """Refuse a discrete value that turned none of its entries on."""
+        if self.is_one_hot and np.count_nonzero(encoded) != values.size:
+            row = np.flatnonzero(encoded.sum(1) != math.prod(self.shape))[0]
+            raise FieldError(f"gave {self.name} the value {values[row]}, which is not in {self.space}")
+
+    def decode(self, rows: Array) -> Array:
+        """Turn [B, size] back into [B, *shape]."""
+        if self.is_one_hot:
+            rows = self._levels[rows.nonzero()[1]]
+        if self.moves_channels:
+            *frames, height, width, channels = self.shape
+            rows = np.moveaxis(rows.reshape(-1, *frames, channels, height, width), -3, -1)
+        return rows.reshape(-1, *self.shape).astype(self.space.dtype)
+
+
+class Codec:
+    """Encodes an env's observations and actions as `EnvSpec` describes them, and decodes them again.
+
+    A value that does not fit its space raises a `FieldError`.
+
+    Args:
+        observations: The observation space of one env.
+        actions: Its action space.
+        groups: The groups of an env that lays out its flat vector itself. By default the space decides.
+        library: `numpy`, or `torch` for batches of tensors.
+        device: Where those tensors are.
+    """
+
+    def __init__(
+        self,
+        observations: Space,
+        actions: Space,
+        groups: Sequence[Group] = (),
+        library: Any = np,
+        device: Any = "cpu",
+    ) -> None:
+        self.observation_space = observations
+        self.action_space = actions
+        self._library = library
+        self._device = device
+        leaves = dict(observed_parts(observations))
+        indices = {group.name for group in groups if group.dtype == "int64"}
+        self.parts = {
+            name: _Part(name, leaves[name], name in indices, library, device)
+            for name in [group.name for group in groups] or leaves
+        }
+        """The observation's parts by their groups' names, in the order of the flat vector."""
+        self.observation_size = sum(part.size for part in self.parts.values())
+        is_image = image_shape(observations) is not None
+        self._dtype = library.uint8 if is_image else library.float32
+        has_pixels = any(part.is_pixels for part in self.parts.values())
+        self._exact_dtype = self._dtype if has_pixels else library.float64
+        self._is_vector = isinstance(observations, spaces.Box) and len(observations.shape) < 2
+
+        self.action_parts = dict(named_leaves(actions, "action"))
+        """The action's parts by name, in the order of its space."""
+        self._continuous = {name for name, leaf in self.action_parts.items() if choices_of(leaf) is None}
+        starts, sizes = joint_choices(actions)
+        strides = [min(math.prod(sizes[place + 1 :]), 2**62) for place in range(len(sizes))]
+        self._starts, self._sizes, self._strides = (
+            library.asarray(np.array(each, np.int64), device=device) for each in (starts, sizes, strides)
+        )
+
+    def encode_observation(self, observation: Any) -> Array:
+        """Return one observation as a new vector. Without pixels it is float64, so nothing is rounded."""
+        if not self._is_vector:
+            return self._encode(observation, None, self._exact_dtype)[0]  # type: ignore[no-any-return]
+        try:
+            flat = np.array(() if observation is None else observation, np.float64).ravel()
+        except _MISFITS as error:
+            raise FieldError(f"gave an observation that does not fit its space: {error!r}") from error
+        if len(flat) != self.observation_size:
+            raise FieldError(f"gave an observation of size {len(flat)}, in place of {self.observation_size}")
+        return flat
+
+    def encode_observations(self, observations: Any, count: int) -> Any:
+        """Return `count` observations, batched as Gymnasium batches them, as a new array of [B, O]."""
+        return self._encode(observations, count, self._dtype)
+
+    def _encode(self, observations: Any, count: int | None, dtype: Any) -> Any:
+        try:
+            given = {
+                name[1:] or "observation": self._numbers(values)[None if count is None else ...]
+                for name, values in named_values(self.observation_space, observations)
+            }
+            return self.encode_parts(given, 1 if count is None else count, dtype)
+        except _MISFITS as error:
+            raise FieldError(f"gave an observation that does not fit its space: {error!r}") from error
+
+    def _numbers(self, values: Any) -> Any:
+        if values is None:
+            raise TypeError("it is None")
+        if self._library is not np:
+            return self._library.asarray(values, device=self._device)
+        values = np.asarray(values)
+        return values if values.dtype.kind in "biuf" else values.astype(np.float64)
+
+    def encode_parts(self, given: Mapping[str, Any], count: int, dtype: Any = None) -> Any:
+        """Check the `count` rows of each of the observation's `parts`, and return them as [B, O]."""
+        encoded = []
+        for name, part in self.parts.items():
+            values = part.arranged(given[name], count)
+            part.require_bytes(values)
+            rows = part.encode(values)
+            if self._library is np:  # a check of tensors would make the host wait for their device
+                part.require_options(values, rows)
+            encoded.append(_cast(rows, dtype or self._dtype))
+        return self._library.concatenate(encoded, 1)
+
+    def decode_observations(self, flat: Array) -> dict[str, Array]:
+        """Return each of the `parts` of [B, O] as the env gave it."""
+        pieces = np.split(flat, np.cumsum([part.size for part in self.parts.values()])[:-1], axis=1)
+        return {name: part.decode(x) for (name, part), x in zip(self.parts.items(), pieces, strict=True)}
+
+    def decode_action(self, action: Array) -> Any:
+        """Return one action in the env's own structure, types and numbering."""
+        space = self.action_space
+        if isinstance(space, spaces.Discrete):
+            return int(action) + int(space.start)
+        if isinstance(space, spaces.Box) and self._continuous:
+            return np.array(action, dtype=space.dtype).reshape(space.shape)
+        leaves = (
+            int(values[0]) if isinstance(leaf, spaces.Discrete) else np.array(values[0], leaf.dtype)
+            for leaf, values in zip(
+                self.action_parts.values(), self.split_actions(action[None]).values(), strict=True
+            )
+        )
+        return _nested(space, leaves)
+
+    def decode_actions(self, actions: Any) -> Any:
+        """Return actions, [B] or [B, A], as new arrays that are batched as Gymnasium batches them."""
+        library = self._library
+        leaves = (
+            library.asarray(values, dtype=getattr(library, np.dtype(leaf.dtype).name), copy=True)
+            for leaf, values in zip(
+                self.action_parts.values(), self.split_actions(actions).values(), strict=True
+            )
+        )
+        return _nested(self.action_space, leaves)
+
+    def split_actions(self, actions: Any) -> dict[str, Any]:
+        """Return each of the `action_parts` of [B] or [B, A] in its shape and the env's numbering."""
+        continuous = chosen = actions
+        if actions.ndim == 1:
+            chosen = actions[:, None] // self._strides % self._sizes + self._starts
+        elif len(self._sizes):
+            chosen = _cast(actions[:, -len(self._sizes) :].round(), self._library.int64) + self._starts
+        left, parts = {True: continuous, False: chosen}, {}
+        for name, leaf in self.action_parts.items():
+            kind, size = name in self._continuous, math.prod(leaf.shape or ())
+            parts[name] = left[kind][:, :size].reshape(-1, *leaf.shape or ())
+            left[kind] = left[kind][:, size:]
+        return parts
+
+    def join_actions(self, parts: Mapping[str, Array], as_index: bool) -> Array:
+        """Invert `split_actions`. With `as_index`, an action is the index of its combination of choices."""
+        columns: dict[bool, list[Array]] = {True: [], False: []}
+        for name, leaf in self.action_parts.items():
+            rows, size = parts[name].reshape(len(parts[name]), -1), math.prod(leaf.shape or ())
+            if rows.shape[1] != size:
+                raise FieldError(f"has {name}s of size {rows.shape[1]}, but the env's have size {size}")
+            columns[name in self._continuous].append(rows)
+        if not columns[False]:
+            return np.concatenate(columns[True], 1, dtype=np.float32)
+        chosen = np.concatenate(columns[False], 1, dtype=np.float64) - self._starts
+        for row, place in np.argwhere((chosen < 0) | (chosen >= self._sizes) | (chosen % 1 != 0))[:1]:
+            first, size = self._starts[place], self._sizes[place]
+            raise FieldError(
+                f"has the action {chosen[row, place] + first:g} in row {row}, "
+                f"but the env takes whole numbers from {first} to {first + size - 1}"
+            )
+        if as_index:
+            return np.asarray(chosen.astype(np.int64) @ self._strides)
+        return np.concatenate([*columns[True], chosen], 1, dtype=np.float32)

@@ -12,14 +12,15 @@ from gymnasium import spaces
 
 from rollforge.common.errors import require
 from rollforge.envs.base import EnvSpec, MaskSource
-from rollforge.envs.spaces.codec import (
+from rollforge.envs.spaces.groups import Group, Image
+from rollforge.envs.spaces.layout import (
     MAX_JOINT_ACTIONS,
     MIN_IMAGE_SIDE,
     Space,
     channels_last,
     observed_parts,
 )
-from rollforge.envs.spaces.groups import Group, Image
+from rollforge.envs.spaces.masks import MASK_PLACES
 
 Ability = Literal["float images", "choices", "masks"]
 ABILITIES: frozenset[Ability] = frozenset(["float images", "choices", "masks"])
@@ -28,11 +29,6 @@ ImageSettings = Mapping[str, bool | Mapping[str, Any]]
 
 _MIN_SIDE_WITHOUT_CHANNELS = 32
 """A smaller matrix of floats is more often a stack of vectors."""
-_PLACES = {
-    "observation": "the observation's action_mask",
-    "info": "info['action_mask']",
-    "method": "the env's action_masks()",
-}
 
 
 def _looks_like_image(shape: tuple[int, ...]) -> bool:
@@ -103,10 +99,10 @@ def choose_mask(spec: EnvSpec, offered: Mapping[MaskSource, int], setting: MaskS
     size = sum(spec.action_choices)
     if setting == "auto" or setting == "none":
         return next((source for source in offered if offered[source] == size and setting == "auto"), None)
-    require(setting in offered, f"data.action_mask is {setting}, but {_PLACES[setting]} does not exist")
+    require(setting in offered, f"data.action_mask is {setting}, but {MASK_PLACES[setting]} does not exist")
     require(
         offered[setting] == size,
-        f"{_PLACES[setting]} has {offered[setting]} entries, but the actions have {size} options",
+        f"{MASK_PLACES[setting]} has {offered[setting]} entries, but the actions have {size} options",
     )
     return setting
 
@@ -157,7 +153,7 @@ def explain(spec: EnvSpec, offered: Mapping[MaskSource, int]) -> Iterator[str]:
         how = "each made by itself" if spec.independent_choices else f"as one of {spec.action_size:,}"
         yield f"An action is {numbers}choices among {list(spec.action_choices)} options, {how}."
     if spec.action_mask:
-        yield f"Only the actions that {_PLACES[spec.action_mask]} allows are taken (data.action_mask)."
+        yield f"Only the actions that {MASK_PLACES[spec.action_mask]} allows are taken (data.action_mask)."
     elif offered:
         (source, size), options = next(iter(offered.items())), sum(spec.action_choices)
         reason = (
@@ -165,4 +161,4 @@ def explain(spec: EnvSpec, offered: Mapping[MaskSource, int]) -> Iterator[str]:
             if size == options
             else f"it has {size} entries, and the actions have {options} options"
         )
-        yield f"Illegal actions may be taken: {_PLACES[source]} is ignored, since {reason}."
+        yield f"Illegal actions may be taken: {MASK_PLACES[source]} is ignored, since {reason}."

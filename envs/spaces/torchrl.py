@@ -9,7 +9,7 @@ from torch import Tensor
 from torchrl import data as specs
 
 from rollforge.envs.base import EnvError
-from rollforge.envs.spaces.codec import Space
+from rollforge.envs.spaces.layout import Space
 
 
 def _array(tensor: Tensor) -> Any:

@@ -12,7 +12,7 @@ from running import TINY, TRUST, assert_identical, fit, last, learned
 
 import rollforge
 from rollforge.datamodules.collector import Collector
-from rollforge.envs.spaces.masks import flat_mask
+from rollforge.envs.spaces.masks import MaskReader
 
 GAME = "--data.env_id rollforge/TicTacToe-v0 --data.env_kwargs.mask"
 MEMORY = "--model.actor.memory gru --model.actor.memory_size 8 --model.sequence_steps 4"
@@ -97,7 +97,7 @@ def test_gymnasiums_nested_masks():
     space = spaces.Dict(arm=spaces.Box(0, 1), tool=spaces.MultiDiscrete([2, 3]))
     mask = {"arm": None, "tool": (np.array([0, 1], np.int8), np.array([1, 0, 0], np.int8))}
     assert space.sample(mask)["tool"].tolist() == [1, 0]
-    assert flat_mask(mask).tolist() == [False, True, True, False, False]
+    assert MaskReader(space).one(mask).tolist() == [False, True, True, False, False]
 
 
 @pytest.mark.parametrize("flags", ["", "--data.env_kwargs.vectorization_mode sync"])

@@ -12,7 +12,7 @@ from rollforge.common.io import yaml_text
 from rollforge.common.io.config_files import read_config
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.factories.selection import factory_for
-from rollforge.envs.spaces.codec import size_of_goals
+from rollforge.envs.spaces.layout import size_of_goals
 from rollforge.modules.core.algorithm import Algorithm
 from rollforge.training.config.explain import settings_of
 from rollforge.training.config.live import CALLBACKS, canonical, public_path

@@ -166,11 +166,11 @@ def test_a_fault_is_named_with_its_step_and_only_the_envs_frames(options, messag
     assert all("batch_envs.py" in line for line in str(caught.value).splitlines() if "File" in line)
 
 
-def test_an_env_that_ignores_the_reset_mask_gets_a_notice(command):
-    options = {"mode": "Disabled", "fault": "no mask", "spread": 1}
-    assert "only those of options['reset_mask']" in command(
-        "fit", SHORT, "--data.env_id batch_envs:Clocks-v0 --data.env_kwargs", options
-    )
+def test_an_env_may_ignore_the_reset_mask_only_while_its_episodes_end_together():
+    options = {"mode": "Disabled", "fault": "no mask"}
+    assert len(chunk_of("batch_envs:Clocks-v0", options)[1]) == 12
+    with pytest.raises(EnvError, match=r"at its step 3, .* only the envs of options\['reset_mask'\]"):
+        chunk_of("batch_envs:Clocks-v0", options | {"spread": 1})
 
 
 @pytest.mark.parametrize(

@@ -100,7 +100,7 @@ def test_global_draws_give_the_logged_score_again(tmp_path, command):
         ("none", "gave None as its reward"),
         ("yes", "gave 'yes' as its info['success']"),
         ("flags", "as its terminated"),
-        ("size", "returns observations of size 3"),
+        ("size", "gave an observation of size 3, in place of 1"),
         ("info", "as its info, which must be a dict"),
     ],
 )

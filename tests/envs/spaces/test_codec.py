@@ -1,19 +1,17 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 from gymnasium import spaces
 
 from rollforge.envs.base import EnvError
 from rollforge.envs.factories.selection import factory_for
-from rollforge.envs.spaces.codec import describe, flatten_observation, shape_action
+from rollforge.envs.spaces.codec import Codec
+from rollforge.envs.spaces.layout import describe_spaces
+
+TWO = spaces.Discrete(2)
 
 
-def spec_of(observations=None, actions=None):
-    parts = {"observation_space": observations, "action_space": actions}
-    return describe(
-        SimpleNamespace(spec=None, **{k: spaces.Discrete(2) if v is None else v for k, v in parts.items()})
-    )
+def spec_of(observations=TWO, actions=TWO):
+    return describe_spaces(observations, actions)
 
 
 @pytest.mark.parametrize(
@@ -30,7 +28,7 @@ def test_images_either_way_round_become_channels_first(shape, channels, axes):
     image = space.sample()
     assert spec_of(space).image_shape == (channels, 64, 48)
     np.testing.assert_array_equal(
-        flatten_observation(space, image), image.transpose(axes).ravel(), strict=True
+        Codec(space, TWO).encode_observation(image), image.transpose(axes).ravel(), strict=True
     )
 
 
@@ -45,7 +43,7 @@ def test_images_either_way_round_become_channels_first(shape, channels, axes):
 )
 def test_each_combination_of_discrete_choices_is_one_action(space, count):
     assert spec_of(actions=space).action_size == count
-    actions = [shape_action(space, np.array(index)) for index in range(count)]
+    actions = [Codec(TWO, space).decode_action(np.array(index)) for index in range(count)]
     assert all(map(space.contains, actions))
     assert len(set(map(repr, actions))) == count
 
@@ -53,7 +51,7 @@ def test_each_combination_of_discrete_choices_is_one_action(space, count):
 def test_nested_continuous_actions_are_one_vector():
     space = spaces.Dict(arm=spaces.Box(0, 5, (2,)), grip=spaces.Box(-1, 1, ()))
     assert spec_of(actions=space).action_high == (5, 5, 1)
-    action = shape_action(space, np.array([1.0, 2.0, -0.5]))
+    action = Codec(TWO, space).decode_action(np.array([1.0, 2.0, -0.5]))
     assert (action["arm"].tolist(), action["grip"], space.contains(action)) == ([1, 2], -0.5, True)
 
 

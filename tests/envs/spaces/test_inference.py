@@ -31,7 +31,9 @@ def board(images=None, **options):
 def test_networks_see_each_image_with_its_channels_first_from_0_to_1(dtype, shape, setting, axes):
     data = board({"observation": setting} if setting else None, shape=shape, dtype=dtype, high=4)
     (group,), picture = data.spec.groups, data.factory.spaces[0].sample()
-    seen = channels_first(scaled(torch.tensor(data.factory.flatten(picture))[None], group), group)
+    seen = channels_first(
+        scaled(torch.tensor(data.factory.codec.encode_observation(picture))[None], group), group
+    )
     wanted = picture.transpose(axes) / 4
     assert group.shape[1:] == wanted.shape[-2:]
     np.testing.assert_allclose(seen[0], wanted.ravel(), rtol=1e-6)

@@ -41,11 +41,12 @@ def test_the_batch_has_mujocos_own_physics_and_equals_single_envs_across_resets(
         step = envs.step(action)
         for i, env in enumerate(singles):
             observation, reward, terminated, truncated, _ = env.step(action[i])
-            assert np.array_equal(factory.flatten(observation), step.next_observation[i])
+            assert np.array_equal(factory.codec.encode_observation(observation), step.next_observation[i])
             assert (reward, terminated, truncated) == (step.reward[i], False, step.truncated[i])
             if truncated:
                 assert np.array_equal(
-                    factory.flatten(env.reset(options={"task": i % 2})[0]), step.observation[i]
+                    factory.codec.encode_observation(env.reset(options={"task": i % 2})[0]),
+                    step.observation[i],
                 )
         if t < 4:
             data.ctrl[:] = (high + low) / 2 + action[3] * (high - low) / 2
