@@ -32,7 +32,7 @@ def test_the_batch_has_mujocos_own_physics_and_equals_single_envs_across_resets(
         [gym.make("rollforge/Hand-v0", **OPTIONS) for _ in range(4)],
     )
     starts = [env.reset(seed=5 + i, options={"task": i % 2})[0] for i, env in enumerate(singles)]
-    assert np.array_equal(envs.reset(5), list(map(factory.flatten, starts)))
+    assert np.array_equal(envs.reset(5), list(map(factory.codec.encode_observation, starts)))
     model = envs.task.models[1]
     data = mujoco.MjData(model)
     mujoco.mj_setState(model, data, envs.states[3], mujoco.mjtState.mjSTATE_INTEGRATION)
