@@ -13,6 +13,7 @@ from tensordict import TensorDict
 from rollforge.common import ranks
 from rollforge.common.devices import CPU, batch_on, drawn_on
 from rollforge.common.errors import log, require, require_non_negative, require_positive
+from rollforge.common.failures import failing_together
 from rollforge.common.memory import MemoryEstimate, Needs
 from rollforge.common.meter import Meter
 from rollforge.common.modes import eval_mode
@@ -98,6 +99,9 @@ class RolloutDataModule(LightningDataModule):
         self.images, self.action_mask, self.joint_choices = images or {}, action_mask, joint_choices
         self.env_steps = 0
         """Steps taken so far, summed over envs and ranks."""
+        self.lost_chunk = False
+        """Whether a failure has cost the latest chunk, so that the envs are ahead of `env_steps`."""
+        self._collector_state: dict[str, Any] = {}
         self.meter = Meter()
         self.step_hooks: list[EnvStepHook] = []
         self._collector: Collector | TensorCollector | None = None
@@ -221,6 +225,7 @@ class RolloutDataModule(LightningDataModule):
             self.show_steps_to(self.trainer.lightning_module, *self.trainer.callbacks)  # type: ignore[attr-defined]
         if stage == "fit" and self._collector is None:
             self._collector = self._collector_for(self.make_envs(self.num_envs))
+            self.lost_chunk = False
 
     def _collector_for(self, envs: VectorEnv) -> Collector | TensorCollector:
         seed = seed_for("envs", ranks.rank())
@@ -247,17 +252,29 @@ class RolloutDataModule(LightningDataModule):
     def train_dataloader(self) -> ChunkStream:
         return ChunkStream(self._collect)
 
+    @contextlib.contextmanager
+    def _risking_chunk(self, steps_before: int) -> Iterator[None]:
+        """If the block fails on any rank, all of them go back to the end of the last whole iteration."""
+        try:
+            with failing_together():
+                yield
+        except Exception:
+            self.env_steps = steps_before
+            self.lost_chunk = True
+            raise
+
     def _collect(self) -> TensorDict:
         assert self.trainer is not None
         policy = cast(Learner, self.trainer.lightning_module)
-        with eval_mode(policy) if policy.explores_in_eval_mode else contextlib.nullcontext():
-            chunk, episodes = self.collector.collect(policy, self.chunk_steps)
-        self.env_steps += self.chunk_size * ranks.world_size()
+        with self._risking_chunk(self.env_steps):
+            with eval_mode(policy) if policy.explores_in_eval_mode else contextlib.nullcontext():
+                chunk, episodes = self.collector.collect(policy, self.chunk_steps)
+            self.env_steps += self.chunk_size * ranks.world_size()
+            self._require_finite(chunk, "observation", "action", "next_observation")
         for episode in episodes:
             self.meter.add({f"episode_{name}": value for name, value in episode.items() if name != "env"})
         for key, (mean, count) in self.collector.info_means.items():
             self.meter.add({f"info/{key}": mean}, count)
-        self._require_finite(chunk, "observation", "action", "next_observation")
         return chunk
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
@@ -268,7 +285,8 @@ class RolloutDataModule(LightningDataModule):
 
     def accept(self, chunk: TensorDict) -> None:
         """Take the latest chunk back, with the rewards that the learner will consume."""
-        self._require_finite(chunk, "reward")
+        with self._risking_chunk(self.steps_before_chunk):
+            self._require_finite(chunk, "reward")
         self._latest = chunk
 
     def sample_recent(self, count: int, within: int, generator: torch.Generator) -> TensorDict:
@@ -284,14 +302,21 @@ class RolloutDataModule(LightningDataModule):
         return self._evaluator.score(policy, episodes, learned_reward)
 
     def state_dict(self) -> dict[str, Any]:
-        own = {"collector": self.collector.state_dict(), "meter": self.meter.totals}
+        # Envs that have failed may be past saving. What they carry is then taken from the previous save.
+        with contextlib.suppress(EnvError) if self.lost_chunk else contextlib.nullcontext():
+            if self._collector:
+                self._collector_state = self._collector.state_dict()
+        own = {"collector": self._collector_state, "lost_chunk": self.lost_chunk, "meter": self.meter.totals}
         return {"env_steps": self.env_steps, "ranks": ranks.gather(own)}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.env_steps = state_dict["env_steps"]
         own = ranks.own_share(state_dict["ranks"])
+        restored = False
         if own:
             self.meter.totals = dict(own["meter"])
-        if not (own and self.collector.load_state_dict(own["collector"])):
+            self._collector_state = own["collector"]
+            restored = self.collector.load_state_dict(own["collector"]) and not own.get("lost_chunk")
+        if not restored:
             log.info("The envs could not be put back mid-episode, so new episodes start.")
             self.collector.restart(seed_for("envs", ranks.rank(), self.env_steps))

@@ -37,12 +37,27 @@ def _follow_parent() -> None:
     os._exit(1)
 
 
+def _failure(error: Exception) -> str:
+    return str(error) if isinstance(error, EnvError) else traceback.format_exc()
+
+
+def _answer(envs: VectorEnv, method: str, arguments: tuple[Any, ...]) -> tuple[Any, str | None]:
+    """Return a call's result or its failure. Envs that failed stay open, since the trainer saves them."""
+    try:
+        if method == "reset":  # for an env whose trial did not show that it draws from them
+            seed_globals(*arguments)
+        return getattr(envs, method)(*arguments), None
+    except Exception as error:
+        return None, _failure(error)
+
+
 def _serve(pipe: Connection, make: Callable[[], Maker], first: int, num_envs: int) -> None:
     # Signals often reach the whole process group. The trainer still needs us for its last
     # checkpoint, and the closed pipe tells us when it has gone.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     if hasattr(signal, "SIGUSR1"):
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
         signal.signal(signal.SIGUSR1, _report_hang)
     threading.Thread(target=_follow_parent, daemon=True).start()
     try:
@@ -55,12 +70,10 @@ def _serve(pipe: Connection, make: Callable[[], Maker], first: int, num_envs: in
                     method, arguments = pipe.recv()
                 except (EOFError, ConnectionError):
                     return
-                if method == "reset":  # for an env whose trial did not show that it draws from them
-                    seed_globals(*arguments)
-                pipe.send((getattr(envs, method)(*arguments), None))
+                pipe.send(_answer(envs, method, arguments))
     except Exception as error:
         with contextlib.suppress(ConnectionError):
-            pipe.send((None, str(error) if isinstance(error, EnvError) else traceback.format_exc()))
+            pipe.send((None, _failure(error)))
 
 
 class WorkerEnvs(VectorEnv):
@@ -84,7 +97,11 @@ class WorkerEnvs(VectorEnv):
             theirs.close()
             self._pipes.append(ours)
             self._processes.append(process)
-        self.spec = self._receive(timeout and timeout + 60)[0]  # with time for imports
+        try:
+            self.spec = self._receive(timeout and timeout + 60)[0]  # with time for imports
+        except EnvError:
+            self.close()
+            raise
 
     @property
     def opened_here(self) -> int:
@@ -103,6 +120,7 @@ class WorkerEnvs(VectorEnv):
 
     def _receive(self, timeout: float | None) -> list[Any]:
         results = []
+        failures = []
         for index, pipe in enumerate(self._pipes):
             try:
                 if timeout and not pipe.poll(timeout):
@@ -113,12 +131,15 @@ class WorkerEnvs(VectorEnv):
                 code = self._processes[index].exitcode
                 raise EnvError(f"env worker {index} died with exit code {code}") from None
             if failure:
-                self.close()
-                raise EnvError(f"env worker {index} failed: {failure}")
+                failures.append(f"env worker {index} failed: {failure}")
             results.append(result)
+        if failures:
+            raise EnvError(failures[0])
         return results
 
     def _call(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
+        if self._pipes[0].closed:
+            raise EnvError("the env workers have ended")
         for pipe, own in zip(self._pipes, arguments, strict=True):
             with contextlib.suppress(ConnectionError):  # `_receive` reports a dead worker
                 pipe.send((method, own))

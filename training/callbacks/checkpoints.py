@@ -1,31 +1,47 @@
 """When checkpoints are written, and what each holds."""
 
-import signal
-import threading
+import shlex
+import time
 from pathlib import Path
-from types import FrameType
 from typing import Any
 
-import torch
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
 from rollforge.common import ranks
-from rollforge.common.errors import Aborted, Stopped, log
+from rollforge.common.errors import RollforgeError, Stopped, log
+from rollforge.common.failures import SharedFailure
 from rollforge.common.io import stored_file
 from rollforge.datamodules.protocols import HoldsReplay
 from rollforge.modules.core.algorithm import data_of, is_due
+from rollforge.modules.core.hooks import CompanionModel
 from rollforge.training.callbacks.evaluation import Evaluation
+from rollforge.training.stop_signals import StopSignals
 
-STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)]
-"""SLURM jobs are often set to get SIGUSR1 shortly before their time is up."""
+MAX_SECONDS_UNSAVED = 600.0
+"""The most training that a crash or a power cut may cost."""
+
+
+def _is_between_iterations(trainer: Trainer) -> bool:
+    progress = trainer.fit_loop.epoch_loop.batch_progress.current
+    return progress.ready == progress.processed
+
+
+def _has_sound_weights(trainer: Trainer) -> bool:
+    """An env may fail because of a policy that has diverged, and its own NaNs may reach a normaliser."""
+    module = trainer.lightning_module
+    models = [each for each in trainer.callbacks if isinstance(each, CompanionModel)]  # type: ignore[attr-defined]
+    others = [*module.buffers(), *(tensor for model in models for tensor in model.tensors())]
+    finite = all(weight.isfinite().all() for weight in module.parameters())
+    return finite and not any(tensor.isnan().any() for tensor in others)
 
 
 class Checkpoints(Checkpoint):
     """Keeps `last.ckpt`, `best.ckpt` and, if asked, `step-<env steps>.ckpt`.
 
     Each is written between two iterations, where the whole state is consistent. So a signal
-    only raises a flag, on which the ranks agree once the iteration is over.
+    only raises a flag, on which the ranks agree once the iteration is over. A failure that leaves the
+    latest iteration whole, as an env's does, is followed by a save of that iteration.
     """
 
     def __init__(
@@ -39,15 +55,17 @@ class Checkpoints(Checkpoint):
         self.folder, self._evaluation = folder, evaluation
         self.every, self.keep_every, self.save_replay = every, keep_every, save_replay
         self._with_replay = self._ending = False
-        self._signal = 0
-        self._handlers: dict[int, Any] = {}
+        self._signals = StopSignals()
+        self._saved_steps: int | None = None
+        self._saved_at = self._iteration_ended_at = 0.0
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self.folder = Path(trainer.strategy.broadcast(str(self.folder)))
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if threading.current_thread() is threading.main_thread():
-            self._handlers = {number: signal.signal(number, self._on_signal) for number in STOP_SIGNALS}
+        self._signals.listen()
+        self._saved_steps = data_of(trainer).env_steps
+        self._saved_at = self._iteration_ended_at = time.monotonic()
         if not (trainer.ckpt_path and trainer.strategy.broadcast((self.folder / "last.ckpt").exists())):
             self._save_best(trainer)
             self._save_last(trainer)
@@ -55,12 +73,14 @@ class Checkpoints(Checkpoint):
     @property
     def received_signal(self) -> int:
         """A stop signal that has come, or 0. One that comes in the last iteration lets the run end."""
-        return self._signal
+        return self._signals.received
 
-    def _on_signal(self, number: int, frame: FrameType | None) -> None:
-        if self._signal == number == signal.SIGINT:
-            raise Aborted(128 + number)  # a second Ctrl-C does not wait
-        self._signal = number
+    def _is_overdue(self) -> bool:
+        """Whether one more iteration like the latest would leave too much unsaved."""
+        now = time.monotonic()
+        iteration = now - self._iteration_ended_at
+        self._iteration_ended_at = now
+        return now + iteration - self._saved_at >= MAX_SECONDS_UNSAVED
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         if is_due(trainer, self.keep_every):
@@ -71,12 +91,10 @@ class Checkpoints(Checkpoint):
         if self._ending:
             return  # `on_train_end` saves, once the final evaluation and the summary are done
         self._save_best(trainer)
-        number = self._signal
-        if trainer.world_size > 1:
-            number = int(
-                trainer.strategy.reduce(torch.tensor(number, device=pl_module.device), reduce_op="max")
-            )
-        if number or is_due(trainer, self.every):
+        number, overdue = map(
+            max, zip(*ranks.gather((self.received_signal, self._is_overdue())), strict=True)
+        )
+        if number or overdue or is_due(trainer, self.every):
             self._save_last(trainer)
         if number:
             raise Stopped(number, self.folder / "last.ckpt")
@@ -85,16 +103,28 @@ class Checkpoints(Checkpoint):
         self._ending = False
         self._save_best(trainer)
         self._save_last(trainer)
-        self._restore_handlers()
+        self._signals.close()
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
-        if self._ending and trainer.world_size == 1:  # training is over, and only what follows it failed
-            self._save_last(trainer)
-        self._restore_handlers()
+        try:
+            if self._can_save_after(trainer, exception):
+                self._save_best(trainer)
+                self._save_last(trainer)
+                resume = f"fit --ckpt_path {shlex.quote(str(self.folder / 'last.ckpt'))}"
+                log.info(f"The run is saved at env step {self._saved_steps:,}. Resume with: {resume}")
+        except RollforgeError as error:  # the first failure is the one to report
+            log.info(f"The run could not be saved, and its last checkpoint stands: {error}")
+        finally:
+            self._signals.close()
 
-    def _restore_handlers(self) -> None:
-        while self._handlers:
-            signal.signal(*self._handlers.popitem())
+    def _can_save_after(self, trainer: Trainer, exception: BaseException) -> bool:
+        """Whether a whole iteration is unsaved, and every rank is here to save it."""
+        if self._saved_steps is None or not (trainer.world_size == 1 or isinstance(exception, SharedFailure)):
+            return False
+        data = data_of(trainer)
+        whole = isinstance(exception, Exception) and (data.lost_chunk or _is_between_iterations(trainer))
+        unsaved = data.env_steps > self._saved_steps
+        return (self._ending or whole) and unsaved and all(ranks.gather(_has_sound_weights(trainer)))
 
     def _save_best(self, trainer: Trainer) -> None:
         best, latest = self._evaluation.best, self._evaluation.latest
@@ -107,6 +137,8 @@ class Checkpoints(Checkpoint):
             trainer.save_checkpoint(self.folder / "last.ckpt", weights_only=False)
         finally:
             self._with_replay = False
+        self._saved_steps = data_of(trainer).env_steps
+        self._saved_at = self._iteration_ended_at = time.monotonic()
         if trainer.is_global_zero:
             for shard in set(self.folder.glob("replay-*.pt")) - set(self._shards(trainer)):
                 shard.unlink()

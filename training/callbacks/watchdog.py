@@ -13,7 +13,7 @@ from types import FrameType
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from rollforge.envs.errors import own_frames
-from rollforge.training.callbacks.checkpoints import STOP_SIGNALS
+from rollforge.training.stop_signals import STOP_SIGNALS
 
 HANG_SECONDS = 10.0
 """How long one call of an env may take once a stop signal has come."""

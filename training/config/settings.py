@@ -24,7 +24,7 @@ class RunSettings:
         eval_every: Env steps between evaluations. Null evaluates only at the end.
         eval_episodes: Episodes in each evaluation. 0 turns evaluation off, so that no second env is opened.
         videos: Episodes that are filmed at each evaluation, for `videos/` and TensorBoard.
-        checkpoint_every: Env steps between saves of `last.ckpt`. Null saves only as a run starts and stops.
+        checkpoint_every: Env steps between saves of `last.ckpt`. It is also saved every ten minutes.
         keep_every: Env steps between checkpoints that are kept, as `step-<env steps>.ckpt`.
         save_replay: Put the replay, if there is one, in `last.ckpt`.
         log_every: Env steps between rows of `metrics.csv`.

@@ -58,6 +58,11 @@ def test_a_failing_worker_is_reported_and_leaves_no_process(fault, message):
     envs.step(np.zeros((2, 1)))
     with pytest.raises(EnvError, match=message):
         envs.step(np.zeros((2, 1)))
+    if fault == "raise":  # the trainer still saves what these carry
+        assert len(envs.state_dict()) == 2
+        envs.close()
+    with pytest.raises(EnvError, match="have ended"):
+        envs.state_dict()
     assert not any(process.is_alive() for process in envs._processes)
 
 
