@@ -93,14 +93,15 @@ class MBSAC(SAC):
 
     def update(self, noise: Tensor, draws: Tensor, **real: Tensor) -> dict[str, Tensor]:  # type: ignore[override]
         rollout = self.imagine(real, noise, draws)
-        bonus = -self.log_temperature.detach().exp() * rollout["log_prob"]
+        bonus = -self.entropy_weight * rollout["log_prob"]
         next_q = torch.minimum(*self.q_values(self.target_critics, rollout["features"], rollout["action"]))
+        reward = rollout["reward"] / self.reward_unit
         target, returns, alive = soft_lambda_returns(
-            rollout["reward"], next_q, bonus, rollout["ended"], self.gamma, self.return_lambda
+            reward, next_q, bonus, rollout["ended"], self.gamma, self.return_lambda
         )
         features, action = self.normalizer(real["observation"])[None], real["action"][None]
         if self.critic_targets == "real":
-            target = td_target(real["reward"], next_q[0] + bonus[0], real["terminated"], self.gamma)[None]
+            target = td_target(reward[0], next_q[0] + bonus[0], real["terminated"], self.gamma)[None]
         else:
             features = torch.cat([features, rollout["features"][:-1]])
             action = torch.cat([action, rollout["action"][:-1]])
@@ -114,7 +115,7 @@ class MBSAC(SAC):
             "grad_norm/actor": self.actor_optimizer.minimize(actor_loss),
             "loss/critic": critic_loss,
             "loss/actor": actor_loss,
-            "q_value": q[:, 0].mean(),
-            "td_error": error.abs().mean(),
+            "q_value": q[:, 0].mean() * self.reward_unit,
+            "td_error": error.abs().mean() * self.reward_unit,
             **self.finish_update(rollout["log_prob"][0]),
         }

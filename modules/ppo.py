@@ -34,11 +34,13 @@ from rollforge.modules.networks.encoder import unread_groups
 from rollforge.modules.networks.mlp import Activation
 from rollforge.modules.networks.normalizer import (
     ObservationNormalizer,
-    RunningMoments,
     observation_normalizer,
 )
+from rollforge.modules.networks.return_scale import ReturnScale
 from rollforge.modules.networks.settings import NetworkSettings, actor_and_critic
 from rollforge.modules.networks.trunk import build_trunk
+
+_LARGEST_VALUE = 10.0
 
 
 class PPO(Algorithm):
@@ -125,7 +127,7 @@ class PPO(Algorithm):
             max_grad_norm: Limit on the gradient's norm. Null turns it off.
             recompute_advantages: Use the current critic in every epoch, not only in the first.
             normalize_advantages: The samples over which advantages are standardised.
-            normalize_values: Have the critic predict returns in units of their running spread.
+            normalize_values: Have the critic predict returns in units of their standard deviation.
             normalize_observations: Standardise observations with running statistics. Images never are.
             hidden_sizes: Hidden layers of the actor, and of the critic.
             shared_sizes: Layers of a trunk that comes before both.
@@ -216,7 +218,7 @@ class PPO(Algorithm):
         self.normalizer = observation_normalizer(
             spec.groups, self.normalize_observations, self.observation_scale_limits
         )
-        self.returns = RunningMoments()
+        self.returns = ReturnScale(self.gamma, _LARGEST_VALUE)
         self.unread_groups = unread_groups(spec.groups, self.actor_settings)
         settings, shared = (self.actor_settings, self.critic_settings), not self.separate_optimizers
         self.trunk, groups, networks = build_trunk(
@@ -333,6 +335,8 @@ class PPO(Algorithm):
             ready = self.store.steps >= self.h_term.min_steps and len(self.store.starts) > 0
             self._h_term_is_on = self.h_term.weight > 0 and all(ranks.gather(ready))
         ratio_clip = scheduled(self.ratio_clip, self.ratio_clip_schedule, self.progress)
+        if self.normalize_values:
+            self.returns.observe(self.reward_scale * chunk["reward"], chunk["is_first"])
         observation = self.normalizer(chunk["observation"])
         next_observation = self.normalizer(chunk["next_observation"])
         samples = {
@@ -381,10 +385,9 @@ class PPO(Algorithm):
     @torch.no_grad()
     def targets(self, chunk: TensorDict, observation: Tensor, next_observation: Tensor) -> dict[str, Tensor]:
         """Return the advantages and the critic's targets, [N], from normalised observations."""
-        scale = self.returns.scale.clone()
 
         def values(seen: Tensor, state: Tensor | None) -> Tensor:
-            return scale * self._critic_state.step(self.critic, self.trunk(seen), state)[0][..., 0]
+            return self._critic_state.step(self.critic, self.trunk(seen), state)[0][..., 0]
 
         value, after = (
             values(observation, chunk.get("critic_state", None)),
@@ -397,7 +400,7 @@ class PPO(Algorithm):
         else:  # choosing rows would make the host wait for their number
             next_value = values(next_observation, after)
         steps = (
-            self.reward_scale * chunk["reward"],
+            self.reward_scale * chunk["reward"] / self.returns.scale,
             value,
             next_value,
             chunk["terminated"],
@@ -407,15 +410,13 @@ class PPO(Algorithm):
         returns = value + (
             advantage if self.value_target == "gae" else generalized_advantage(*steps, self.gamma, 1)
         )
-        if self.normalize_values:
-            self.returns.update(returns)
         if self.normalize_advantages == "rollout":
             advantage = standardize(advantage)
         self.record({"explained_variance": explained_variance(value, returns)})
         return {
             "advantage": advantage.flatten(),
-            "old_value": (value / scale).flatten(),
-            "value_target": (returns / scale).flatten(),
+            "old_value": value.flatten(),
+            "value_target": returns.flatten(),
         }
 
     def update(self, rows: Tensor, ratio_clip: Tensor | None = None, **tensors: Tensor) -> dict[str, Tensor]:

@@ -19,9 +19,14 @@ from rollforge.modules.losses.returns import td_target
 from rollforge.modules.networks.builder import build_network
 from rollforge.modules.networks.encoder import unread_groups
 from rollforge.modules.networks.normalizer import ObservationNormalizer, observation_normalizer
+from rollforge.modules.networks.return_scale import ReturnScale
 from rollforge.modules.networks.settings import NetworkSettings, actor_and_critic, require_no_memory
 from rollforge.modules.networks.squashed import SquashedActor, from_gaussian
 from rollforge.modules.pointnet.settings import PointCloud
+
+_RETURN_STD = 10.0
+_LARGEST_RETURN = 5.0
+"""In standard deviations."""
 
 
 class SAC(OffPolicyAlgorithm):
@@ -37,6 +42,7 @@ class SAC(OffPolicyAlgorithm):
         "hidden_sizes",
         "layer_norm",
         "normalize_observations",
+        "normalize_rewards",
         "actor",
         "critic",
         "goal_as_turn",
@@ -45,20 +51,21 @@ class SAC(OffPolicyAlgorithm):
 
     def __init__(
         self,
-        learning_rate: float = 3e-4,
+        learning_rate: float = 1e-3,
         critic_learning_rate: float | None = None,
         learning_rate_schedule: Schedule = "constant",
-        batch_size: int = 256,
+        batch_size: int = 128,
         updates_per_step: float = 1.0,
         gamma: float = 0.99,
-        target_rate: float = 0.005,
+        target_rate: float = 0.01,
         temperature: float = 0.2,
         learn_temperature: bool = True,
         target_entropy: float | None = None,
         max_grad_norm: float | None = None,
-        hidden_sizes: tuple[int, ...] = (256, 256),
-        layer_norm: bool = False,
-        normalize_observations: bool = False,
+        hidden_sizes: tuple[int, ...] = (128, 128),
+        layer_norm: bool = True,
+        normalize_observations: bool = True,
+        normalize_rewards: bool = True,
         uniform_warmup: bool = True,
         compile: bool | Literal["auto"] = "auto",
         n_step: int = 1,
@@ -83,6 +90,8 @@ class SAC(OffPolicyAlgorithm):
             hidden_sizes: Hidden layers of the actor, and of each critic.
             layer_norm: Normalise the critics' hidden layers, which steadies high update ratios.
             normalize_observations: Standardise observations with running statistics.
+            normalize_rewards: Scale rewards so that returns have a standard deviation of 10. A learned
+                temperature is then in those units. A fixed one stays in the env's.
             uniform_warmup: Warm up with uniform actions. Else with the untrained actor's.
             compile: Compile the gradient step. `auto` does so on runs long enough to repay it.
             n_step: Rewards in a target, before it bootstraps. An episode's end cuts the sum short.
@@ -103,6 +112,7 @@ class SAC(OffPolicyAlgorithm):
         self.target_entropy, self.uniform_warmup = target_entropy, uniform_warmup
         self.hidden_sizes, self.layer_norm = hidden_sizes, layer_norm
         self.normalize_observations = normalize_observations
+        self.normalize_rewards = normalize_rewards
         self.goal_as_turn, self.point_cloud = goal_as_turn, point_cloud
         self.actor_settings, self.critic_settings = actor_and_critic(actor, critic)
         require_no_memory(self, self.actor_settings, self.critic_settings)
@@ -128,6 +138,7 @@ class SAC(OffPolicyAlgorithm):
         )
         self.target_critics = self.make_target(self.critics)
         self.log_temperature = nn.Parameter(torch.tensor(math.log(self.temperature)))
+        self.return_scale = ReturnScale(self.gamma, _LARGEST_RETURN) if self.normalize_rewards else None
 
     def configure_optimizers(self) -> list[Adam]:
         if not self.learn_temperature:  # the setting wins over a checkpoint's value
@@ -183,8 +194,19 @@ class SAC(OffPolicyAlgorithm):
         self.critic_optimizer.set_learning_rate(decay * self.critic_learning_rate)
         self.temperature_optimizer.set_learning_rate(decay * self.learning_rate)
         self.record({"learning_rate": decay * self.learning_rate})
-        for batch in self.batches():
+        for batch in self.scaled_batches(chunk, self.return_scale):
             self.updater(**batch, **self.draw_noise())
+
+    @property
+    def reward_unit(self) -> Tensor | float:
+        """The env's reward that the critics count as 1."""
+        return self.return_scale.scale / _RETURN_STD if self.return_scale else 1.0
+
+    @property
+    def entropy_weight(self) -> Tensor:
+        """The temperature, in the critics' units."""
+        temperature = self.log_temperature.detach().exp()
+        return temperature if self.learn_temperature else temperature / self.reward_unit
 
     def draw_noise(self) -> dict[str, Tensor]:
         """Return the random numbers of one update."""
@@ -206,7 +228,8 @@ class SAC(OffPolicyAlgorithm):
         discount: Tensor | None = None,
     ) -> dict[str, Tensor]:
         features, next_features = self.normalizer(observation), self.normalizer(next_observation)
-        temperature = self.log_temperature.detach().exp()
+        temperature = self.entropy_weight
+        reward = reward / self.reward_unit
         with torch.no_grad():
             next_action, next_log_prob = self.actor.sample(next_features, noise[0])
             next_q = torch.minimum(*self.q_values(self.target_critics, next_features, next_action))
@@ -224,8 +247,8 @@ class SAC(OffPolicyAlgorithm):
             "grad_norm/actor": self.actor_optimizer.minimize(actor_loss),
             "loss/critic": critic_loss,
             "loss/actor": actor_loss,
-            "q_value": q.mean(),
-            "td_error": (q - target).abs().mean(),
+            "q_value": q.mean() * self.reward_unit,
+            "td_error": (q - target).abs().mean() * self.reward_unit,
             **self.finish_update(log_prob),
         }
 

@@ -7,7 +7,6 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor, nn
 
-from rollforge.common import ranks
 from rollforge.common.errors import require, require_fraction, require_non_negative, require_positive
 from rollforge.common.io.stored_file import header
 from rollforge.datamodules.protocols import Arrays, Tensors
@@ -16,6 +15,7 @@ from rollforge.modules.core.off_policy import OffPolicyAlgorithm, move_target, r
 from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.losses.categorical import cross_entropy, mean_of, project_onto
 from rollforge.modules.losses.returns import td_target
+from rollforge.modules.networks.normalizer import ObservationNormalizer, observation_normalizer
 from rollforge.modules.networks.return_scale import ReturnScale
 from rollforge.modules.networks.squashed import squashed_sample
 from rollforge.modules.networks.unit_mlp import UnitMLP
@@ -32,22 +32,23 @@ class XQC(OffPolicyAlgorithm):
         "point_cloud.encoder": None,
         "point_cloud.pretraining": None,
     }
-    fixed_settings = ("hidden_sizes", "temperature", "goal_as_turn", "point_cloud")
+    fixed_settings = ("hidden_sizes", "normalize_observations", "temperature", "goal_as_turn", "point_cloud")
     atoms: Tensor
 
     def __init__(
         self,
-        learning_rate: float = 3e-4,
+        learning_rate: float = 1e-3,
         final_learning_rate: float = 3e-5,
         decay_steps: int = 1_000_000,
-        batch_size: int = 256,
-        updates_per_step: float = 2.0,
+        batch_size: int = 128,
+        updates_per_step: float = 1.0,
         actor_every: int = 3,
         gamma: float | None = None,
-        target_rate: float = 0.005,
+        target_rate: float = 0.01,
         temperature: float = 0.01,
         target_entropy: float | None = None,
-        hidden_sizes: tuple[int, ...] = (512, 512, 512, 512),
+        hidden_sizes: tuple[int, ...] = (128, 128),
+        normalize_observations: bool = True,
         compile: bool | Literal["auto"] = "auto",
         goal_as_turn: bool = False,
         point_cloud: PointCloud | None = None,
@@ -65,6 +66,8 @@ class XQC(OffPolicyAlgorithm):
             temperature: The first weight of the entropy in the scaled return. It is then learned.
             target_entropy: In nats, for actions from -1 to 1. Null takes minus half the action size.
             hidden_sizes: Hidden layers of each critic. The actor's are half as wide.
+            normalize_observations: Standardise observations with running statistics before the first
+                BatchNorm, whose epsilon would hide those with small units.
             compile: Compile the gradient steps. `auto` does so on runs long enough to repay it.
             goal_as_turn: Goals end in a quaternion: show only the turn that is left to it, the shorter way.
             point_cloud: Settings of a frozen PointNet, whose features are one more input. Null has none.
@@ -81,14 +84,16 @@ class XQC(OffPolicyAlgorithm):
         self.temperature, self.target_entropy, self.hidden_sizes = temperature, target_entropy, hidden_sizes
         self.goal_as_turn, self.point_cloud = goal_as_turn, point_cloud
         self._gamma, self._updates = gamma, 0
-        self._running_returns: Tensor | None = None
+        self.normalize_observations = normalize_observations
 
     def build(self, spec: EnvSpec) -> None:
         require_bounded_actions(spec, type(self).__name__)
         require(not spec.has_images, "XQC does not take image observations: use SAC")
         by_time_limit = min(max(1 - 5 / (spec.max_episode_steps or math.inf), 0.95), 0.995)
         self.gamma = by_time_limit if self._gamma is None else self._gamma
-        size = sum(group.size for group in self.use_goal_inputs(spec, self.goal_as_turn))
+        groups = self.use_goal_inputs(spec, self.goal_as_turn)
+        self.normalizer = observation_normalizer(groups, self.normalize_observations)
+        size = sum(group.size for group in groups)
         halves = [math.ceil(width / 2) for width in self.hidden_sizes]
         # The actor's statistics move only in its own steps, so each of those counts for several.
         momentum = 1 - (1 - _MOMENTUM) ** self.actor_every
@@ -110,16 +115,15 @@ class XQC(OffPolicyAlgorithm):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
-        header(checkpoint).update(updates=self._updates, running_returns=ranks.gather(self._running_returns))
+        header(checkpoint)["updates"] = self._updates
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
-        stored = header(checkpoint)
-        self._updates, self._running_returns = stored["updates"], ranks.own_share(stored["running_returns"])
+        self._updates = header(checkpoint)["updates"]
 
     def gaussian(self, observation: Tensor, batch_statistics: bool = False) -> tuple[Tensor, Tensor]:
         """Return the policy's mean and log standard deviation, before the squashing."""
-        mean, log_std = self.actor(observation, batch_statistics)[0].chunk(2, dim=-1)
+        mean, log_std = self.actor(self.normalizer(observation), batch_statistics)[0].chunk(2, dim=-1)
         return mean, log_std.clamp(-10.0, 2.0)
 
     def greedy(self, observation: Tensor) -> Tensor:
@@ -139,24 +143,23 @@ class XQC(OffPolicyAlgorithm):
         return super().act_on_device(inputs, memory)
 
     def learn(self, chunk: TensorDict) -> None:
-        reward, running = chunk["reward"], self._running_returns
-        if running is None or len(running) != len(reward):  # a resume may change the number of envs
-            running = torch.zeros_like(reward[:, 0])
-        self._running_returns = self.return_scale.observe(reward, chunk["is_first"], running.to(self.device))
-        progress = min(1.0, self.data.steps_before_chunk / self.decay_steps)
-        rate = self.learning_rate + progress * (self.final_learning_rate - self.learning_rate)
-        self.actor_optimizer.set_learning_rate(rate)
-        self.critic_optimizer.set_learning_rate(rate)
-        self.record({"learning_rate": rate})
-
-        largest, shape = reward.new_zeros(()), (self.batch_size, self.spec.action_size)
-        for batch in self.batches():
-            largest = torch.maximum(largest, batch["reward"].abs().max())
+        if isinstance(self.normalizer, ObservationNormalizer):
+            self.normalizer.update(self.network_inputs(chunk["observation"], in_blocks=True))
+        steps = self.data.steps_before_chunk
+        self.critic_optimizer.set_learning_rate(self.rate_after(steps))
+        # The actor's schedule advances only with its own steps, as in the authors' code.
+        self.actor_optimizer.set_learning_rate(self.rate_after(steps / self.actor_every))
+        self.record({"learning_rate": self.rate_after(steps)})
+        shape = (self.batch_size, self.spec.action_size)
+        for batch in self.scaled_batches(chunk, self.return_scale):
             self.updater(**batch, noise=self.randn(*shape))
             if self._updates % self.actor_every == 0:
                 self.actor_updater(observation=batch["observation"], noise=self.randn(*shape))
             self._updates += 1
-        self.return_scale.allow_for(largest)
+
+    def rate_after(self, steps: float) -> float:
+        progress = min(1.0, steps / self.decay_steps)
+        return self.learning_rate + progress * (self.final_learning_rate - self.learning_rate)
 
     def update(
         self,
@@ -168,12 +171,11 @@ class XQC(OffPolicyAlgorithm):
         noise: Tensor,
     ) -> dict[str, Tensor]:
         """Step the critics. Both states go through them as one batch, so that they share its statistics."""
-        count, divisor = len(reward), self.return_scale.divisor
+        count, divisor = len(reward), self.return_scale.scale
         with torch.no_grad():
             next_action, log_prob = squashed_sample(*self.gaussian(next_observation), noise)
-            both = torch.cat(
-                [torch.cat([observation, next_observation]), torch.cat([action, next_action])], 1
-            )
+            features = self.normalizer(torch.cat([observation, next_observation]))
+            both = torch.cat([features, torch.cat([action, next_action])], 1)
             ahead = self.target_critics(both, batch_statistics=True)[:, count:]  # [2, N, K]
             first, second = mean_of(ahead, self.atoms)
             masses = torch.where((first <= second)[:, None], ahead[0], ahead[1]).softmax(-1)
@@ -196,7 +198,8 @@ class XQC(OffPolicyAlgorithm):
     def update_actor(self, observation: Tensor, noise: Tensor) -> dict[str, Tensor]:
         """Step the actor and the temperature, against critics that use their running statistics."""
         action, log_prob = squashed_sample(*self.gaussian(observation, batch_statistics=True), noise)
-        q = torch.minimum(*mean_of(self.critics(torch.cat([observation, action], 1)), self.atoms))
+        logits = self.critics(torch.cat([self.normalizer(observation), action], 1))
+        q = torch.minimum(*mean_of(logits, self.atoms))
         temperature, entropy = self.log_temperature.exp(), -log_prob.detach().mean()
         wanted = -self.spec.action_size / 2 if self.target_entropy is None else self.target_entropy
         loss = (temperature.detach() * log_prob - q).mean()

@@ -57,8 +57,24 @@ def _rename_weights(stored: Stored) -> None:
             optimizer["declared"] = [renamed(name) for name in optimizer["declared"]]
 
 
+def _one_return_scale(stored: Stored) -> None:
+    """PPO and XQC each had a scale of their own. The divisor stays, so values keep their meaning."""
+    weights = stored["state_dict"]
+    header = stored["rollforge"]
+    header["running_returns"] = [{"return_scale": each} for each in header.get("running_returns", [])]
+    if "returns.scale" in weights:
+        for name in ("returns.largest_return", "returns.largest_reward"):
+            weights[name] = weights["returns.scale"].new_zeros(())
+    if "return_scale.moments.scale" in weights:
+        for name in ("count", "mean", "variance", "shift", "scale"):
+            weights[f"return_scale.{name}"] = weights.pop(f"return_scale.moments.{name}")
+        least = weights["return_scale.largest_return"] / 5
+        weights["return_scale.scale"] = weights["return_scale.scale"].maximum(least)
+
+
 _CHANGES_IN_FORMAT_4: list[tuple[str, Callable[[Stored], None]]] = [
     ("state_dict", _rename_weights),
+    ("state_dict", _one_return_scale),
 ]
 """Each change is given the whole file, if that has the entry. A shard has only `replay`, a reward model only
 `reward_model`, and the `last.ckpt` of an early stage only `rollforge`."""

@@ -9,6 +9,10 @@ model:
     hidden_sizes: [256, 256]
     learn_temperature: true
     compile: true
+    target_rate: 0.005
+    layer_norm: false
+    normalize_observations: false
+    normalize_rewards: false
 data:
   class_path: rollforge.ReplayDataModule
   init_args:

@@ -14,6 +14,7 @@ model:
     hidden_sizes: [64, 64]
     layer_norm: true
     normalize_observations: true
+    normalize_rewards: false
 data:
   class_path: rollforge.ReplayDataModule
   init_args:

@@ -9,6 +9,9 @@ model:
     gamma: 0.98
     target_rate: 0.01
     hidden_sizes: [64, 64]
+    layer_norm: false
+    normalize_observations: false
+    normalize_rewards: false
 data:
   class_path: rollforge.ReplayDataModule
   init_args:

@@ -18,6 +18,7 @@ model:
     layer_norm: false
     normalize_observations: false
     uniform_warmup: false
+    normalize_rewards: false
 data:
   class_path: rollforge.ReplayDataModule
   init_args:

@@ -10,6 +10,9 @@ model:
     target_rate: 0.01
     max_grad_norm: 100
     hidden_sizes: [64, 64]
+    layer_norm: false
+    normalize_observations: false
+    normalize_rewards: false
 data:
   class_path: rollforge.ReplayDataModule
   init_args:

@@ -11,6 +11,9 @@ model:
     target_rate: 0.02
     temperature: 0.05
     hidden_sizes: [64, 64]
+    layer_norm: false
+    normalize_observations: false
+    normalize_rewards: false
 data:
   class_path: rollforge.ReplayDataModule
   init_args:

@@ -12,6 +12,8 @@ model:
     hidden_sizes: [64, 64]
     layer_norm: true
     compile: true
+    normalize_observations: false
+    normalize_rewards: false
 data:
   class_path: rollforge.ReplayDataModule
   init_args:

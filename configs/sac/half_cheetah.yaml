@@ -9,6 +9,8 @@ model:
     hidden_sizes: [256, 256]
     layer_norm: true
     normalize_observations: true
+    target_rate: 0.005
+    normalize_rewards: false
 data:
   class_path: rollforge.ReplayDataModule
   init_args:

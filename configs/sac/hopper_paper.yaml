@@ -6,6 +6,10 @@ model:
     learning_rate: 3e-4
     batch_size: 256
     hidden_sizes: [256, 256]
+    target_rate: 0.005
+    layer_norm: false
+    normalize_observations: false
+    normalize_rewards: false
 data:
   class_path: rollforge.ReplayDataModule
   init_args:

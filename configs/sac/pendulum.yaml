@@ -8,6 +8,7 @@ model:
     gamma: 0.98
     target_rate: 0.01
     hidden_sizes: [64, 64]
+    layer_norm: false
 data:
   class_path: rollforge.ReplayDataModule
   init_args:

@@ -5,6 +5,10 @@ model:
   init_args:
     batch_size: 256
     hidden_sizes: [512, 512, 512, 512]
+    learning_rate: 3e-4
+    updates_per_step: 2
+    target_rate: 0.005
+    normalize_observations: false
 data:
   class_path: rollforge.ReplayDataModule
   init_args:

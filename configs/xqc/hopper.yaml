@@ -9,6 +9,8 @@ model:
     gamma: 0.99  # with the default of 0.995, the policy settles for standing still
     target_rate: 0.02
     hidden_sizes: [128, 128, 128, 128]
+    updates_per_step: 2
+    normalize_observations: false
 data:
   class_path: rollforge.ReplayDataModule
   init_args:

@@ -18,6 +18,7 @@ from rollforge.envs.spaces.groups import Group
 from rollforge.modules.core.algorithm import Algorithm
 from rollforge.modules.core.hooks import SampleHook
 from rollforge.modules.losses.returns import fold_window
+from rollforge.modules.networks.return_scale import ReturnScale
 from rollforge.modules.pointnet.inputs import GoalInputs
 from rollforge.modules.pointnet.network import PointNet
 from rollforge.modules.pointnet.settings import PointCloud
@@ -187,6 +188,19 @@ class OffPolicyAlgorithm(Algorithm):
                     name: self.network_inputs(batch[name], in_blocks=True)
                     for name in _OBSERVED & batch.keys()
                 }
+
+    def scaled_batches(self, chunk: TensorDict, scale: ReturnScale | None) -> Iterator[dict[str, Tensor]]:
+        """Yield `batches()`, and keep `scale` up with the chunk's rewards and with the replayed ones."""
+        if scale is None:
+            yield from self.batches()
+            return
+        scale.observe(chunk["reward"], chunk["is_first"])
+        rewards = []
+        for batch in self.batches():
+            rewards.append(batch["reward"])
+            yield batch
+        if rewards:
+            scale.allow_for(torch.stack(rewards) / self.n_step)
 
     def _transitions(self, shape: tuple[int, int]) -> dict[str, Tensor]:
         replay: TransitionReplay = self.data.replay

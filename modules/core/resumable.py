@@ -18,6 +18,7 @@ from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
 from rollforge.envs.spaces.inference import as_stored
 from rollforge.modules.core.optimizer import store_by_name
+from rollforge.modules.networks.return_scale import ReturnScale
 
 
 def generator_states(own: torch.Generator, device: torch.device) -> dict[str, Any]:
@@ -110,6 +111,9 @@ class Resumable(LightningModule):
                 store_by_name(each, self)
         return configured
 
+    def _return_scales(self) -> list[tuple[str, ReturnScale]]:
+        return [(name, each) for name, each in self.named_modules() if isinstance(each, ReturnScale)]
+
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         # A resume into a new folder saves before `on_train_start` has restored the generators.
         generators = self._generators or generator_states(self.generator, self.device)
@@ -117,12 +121,16 @@ class Resumable(LightningModule):
             env_steps=self.data.env_steps,
             spec=dataclasses.asdict(self.spec),
             generators=ranks.gather(generators),
+            running_returns=ranks.gather({name: scale.running for name, scale in self._return_scales()}),
         )
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         stored = header(migrate("checkpoint", checkpoint, "the checkpoint"))  # a plain Trainer has not
         self._read_spaces_as(stored["spec"])
         self._generators = ranks.own_share(stored["generators"])
+        running = ranks.own_share(stored["running_returns"]) or {}
+        for name, scale in self._return_scales():
+            scale.running = running.get(name)
         if len(stored["generators"]) != ranks.world_size():
             log.info(f"The run had {len(stored['generators'])} ranks, and continues on {ranks.world_size()}.")
         if self._generators is None:

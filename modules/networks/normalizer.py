@@ -8,11 +8,16 @@ from torch import Tensor, nn
 from rollforge.common.ranks import sum_over_ranks
 from rollforge.envs.spaces.groups import Group, places, vector_size
 
+_RESOLUTION = 1e-6
+_TINY = 1e-30
+"""Dividing by less could overflow float32."""
+
 
 class RunningMoments(nn.Module):
     """The mean and population variance of all samples so far, over all ranks.
 
-    `shift` and `scale` are the mean and standard deviation in float32, ready for use.
+    `shift` and `scale` are the mean and standard deviation in float32, ready for use. No prior or epsilon
+    enters them, since either would have a unit. Samples that have all been 0 have a scale of 1.
     """
 
     count: Tensor
@@ -23,7 +28,7 @@ class RunningMoments(nn.Module):
 
     def __init__(self, *shape: int) -> None:
         super().__init__()
-        self.register_buffer("count", torch.tensor(1e-4, dtype=torch.float64))
+        self.register_buffer("count", torch.zeros((), dtype=torch.float64))
         self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
         self.register_buffer("variance", torch.ones(shape, dtype=torch.float64))
         self.register_buffer("shift", torch.zeros(shape))
@@ -39,12 +44,20 @@ class RunningMoments(nn.Module):
             [torch.full_like(self.mean, len(offsets)), offsets.sum(0), offsets.square().sum(0)]
         )
         added, first, second = sum_over_ranks(sums)
-        total = self.count + added.flatten()[0]
+        total = (self.count + added.flatten()[0]).clamp(min=1.0)
         self.variance.copy_((self.variance * self.count + second) / total - (first / total).square())
         self.mean.add_(first / total)
         self.count.copy_(total)
         self.shift.copy_(self.mean)
-        self.scale.copy_((self.variance.clamp(min=0.0) + 1e-8).sqrt())
+        self.refresh_scale()
+
+    def standard_deviation(self) -> Tensor:
+        """Return the standard deviation, but no less than float32 can tell from the mean."""
+        return torch.maximum(self.variance, (_RESOLUTION * self.mean).square()).sqrt()
+
+    def refresh_scale(self) -> None:
+        deviation = self.standard_deviation().float()
+        self.scale.copy_(deviation.masked_fill(deviation < _TINY, 1.0))
 
 
 class ObservationNormalizer(RunningMoments):

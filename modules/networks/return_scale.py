@@ -1,17 +1,21 @@
-"""The divisor that makes a task's returns fit a categorical critic. `B` envs, `T` steps."""
+"""The divisor that takes the unit out of a task's rewards. `B` envs, `T` steps."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from rollforge.common.ranks import max_over_ranks
 from rollforge.modules.losses.returns import discounted_sum
 from rollforge.modules.networks.normalizer import RunningMoments
 
+_LEAST_DECAY = 1e-3
+"""Undiscounted returns are taken to span 1,000 steps."""
 
-class ReturnScale(nn.Module):
-    """Divides rewards by the standard deviation of G = gamma * G + r, over all steps of all ranks so far.
 
-    It divides by more where that is needed to keep the largest return within ±`limit`.
+class ReturnScale(RunningMoments):
+    """`scale` is the standard deviation of G = gamma * G + r, over all steps of all ranks so far.
+
+    It is larger where that is needed to keep the largest return within ±`limit`. Only rewards enter it, and
+    no critic's estimate, so it cannot feed on itself.
     """
 
     largest_return: Tensor
@@ -19,28 +23,33 @@ class ReturnScale(nn.Module):
 
     def __init__(self, gamma: float, limit: float) -> None:
         super().__init__()
-        self.gamma, self.limit, self.moments = gamma, limit, RunningMoments()
+        self.gamma = gamma
+        self.limit = limit
         self.register_buffer("largest_return", torch.zeros(()))
         self.register_buffer("largest_reward", torch.zeros(()))
+        self.running: Tensor | None = None
+        """G of each env of this rank, [B]. The algorithm's checkpoint keeps it."""
 
-    @property
-    def divisor(self) -> Tensor:
-        return torch.maximum(self.moments.scale, self.largest_return / self.limit)
+    def standard_deviation(self) -> Tensor:
+        return torch.maximum(super().standard_deviation(), self.largest_return / self.limit)
 
-    def observe(self, reward: Tensor, is_first: Tensor, running: Tensor) -> Tensor:
-        """Merge in a chunk, [B, T]. Given each env's G before it, [B], return each one's G after it."""
-        terms = torch.cat([running[:, None], reward], dim=1)
+    def observe(self, reward: Tensor, is_first: Tensor) -> None:
+        """Merge in a chunk, [B, T]. Every rank must call this."""
+        if self.running is None or len(self.running) != len(reward):  # a resume may change the number of envs
+            self.running = torch.zeros_like(reward[:, 0])
+        terms = torch.cat([self.running.to(reward.device)[:, None], reward], dim=1)
         discount = self.gamma * ~torch.cat([is_first[:, :1], is_first], dim=1)
         returns = discounted_sum(terms.flip(1), discount.flip(1))[:, :-1]  # the latest step comes first
-        self.moments.update(returns)
+        self.running = returns[:, 0].clone()
         self.largest_return.clamp_(min=max_over_ranks(returns.abs().max()))
         self.largest_reward.clamp_(min=max_over_ranks(reward.abs().max()))
-        return returns[:, 0].clone()
+        self.update(returns)
 
     def allow_for(self, replayed: Tensor) -> None:
-        """Make room for the largest size of a replayed reward, as if its excess were paid at every step.
+        """Make room for the largest of some replayed rewards, as if its excess were paid at every step.
 
         Hindsight and reward models relabel the replay, and so may pay more than was ever collected.
         """
-        excess = max_over_ranks(replayed) - self.largest_reward
-        self.largest_return.clamp_(min=excess / (1 - self.gamma))
+        excess = max_over_ranks(replayed.abs().max()) - self.largest_reward
+        self.largest_return.clamp_(min=excess / max(1 - self.gamma, _LEAST_DECAY))
+        self.refresh_scale()

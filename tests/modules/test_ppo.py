@@ -68,7 +68,7 @@ def test_the_reference_cycle(tmp_path):
     run = fit(tmp_path, "--config ppo/hopper_di_engine", QUICK, flags)
     assert sum(parameter.numel() for parameter in run.model.parameters()) == 34_887
     assert [len(updates) for updates in updates_of(run)] == [320, 320]
-    assert run.model.returns.count.item() == pytest.approx(2 * 10 * 2048)
+    assert run.model.returns.count.item() == 2 * 2048
     assert run.trainer.global_step == 2
     first_epoch, second_epoch = updates_of(run)[0][:32], updates_of(run)[0][32:64]
     assert sorted(torch.cat([tensors["rows"] for tensors, _ in first_epoch]).tolist()) == list(range(2048))
@@ -100,6 +100,11 @@ def test_the_value_goes_on_past_a_time_limit_but_not_past_termination(tmp_path, 
         tmp_path, TINY["ppo"], flags, "--data.env_kwargs", {"blind": True, "terminate_at": terminate_at}
     ).model
     assert low < ppo.returns.scale * ppo.critic(torch.zeros(1)) < high
+
+
+def test_the_value_scale_stays_below_the_largest_possible_return(tmp_path):
+    flags = "--data.env_id toy_envs:Counter-v0 --model.gamma 0.999 --model.epochs 30 --run.total_steps 256"
+    assert fit(tmp_path, TINY["ppo"], flags).model.returns.scale < 5
 
 
 def test_a_rollout_of_65_in_minibatches_of_64_has_finite_losses(tmp_path):

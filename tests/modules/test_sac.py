@@ -31,7 +31,13 @@ class OneCritic(nn.Module):
 
 
 def test_losses_agree_with_torchrl():
-    sac = SAC(hidden_sizes=(32,), temperature=0.3, critic_learning_rate=1e-12)
+    sac = SAC(
+        hidden_sizes=(32,),
+        layer_norm=False,
+        normalize_rewards=False,
+        temperature=0.3,
+        critic_learning_rate=1e-12,
+    )
     sac.attach(ReplayDataModule("Hopper-v5"))
     sac.configure_optimizers()
     nn.init.normal_(sac.actor.body.output_layer.weight, std=0.1)
@@ -82,7 +88,7 @@ def test_the_value_goes_on_past_a_time_limit_but_not_past_termination(tmp_path, 
     sac = fit(
         tmp_path, TINY["sac"], flags, "--data.env_kwargs", {"blind": True, "terminate_at": terminate_at}
     ).model
-    assert low < sac.critics(torch.zeros(1, 2)).mean() < high
+    assert low < sac.reward_unit * sac.critics(torch.zeros(1, 2)).mean() < high
 
 
 def test_no_stored_pair_spans_a_reset(tmp_path):

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from running import TINY, assert_identical, fit, last, summary
+from running import TINY, assert_identical, config, fit, last, summary
 
 from rollforge import XQC
 from rollforge.common.io.metrics_file import read_metrics
@@ -16,8 +16,8 @@ def state_of(network):
     return {name: tensor.clone() for name, tensor in network.state_dict().items()}
 
 
-def test_the_defaults_have_the_papers_sizes():
-    model = XQC()
+def test_the_gpu_preset_has_the_papers_sizes():
+    model = config("--config xqc/half_cheetah_gpu").build().model
     model.build(factory_for("HalfCheetah-v5", {}).spec)
     critics, actor = (sum(p.numel() for p in each.parameters()) for each in (model.critics, model.actor))
     assert (critics, actor) == (2 * 854_163, 206_126)
@@ -40,7 +40,7 @@ def test_the_target_is_the_lower_critics_distribution_moved_by_the_scaled_reward
     )
     monkeypatch.setattr("rollforge.modules.xqc.cross_entropy", lambda x, y: targets.append(y) or x.sum(-1))
     batch = {**xqc.data.replay[:2], "terminated": torch.tensor([False, True]), "noise": None}
-    xqc.update(**batch | {"reward": 0.25 * xqc.return_scale.divisor.expand(2)})
+    xqc.update(**batch | {"reward": 0.25 * xqc.return_scale.scale.expand(2)})
     assert targets[0][0, 62:64].tolist() == pytest.approx([0.351, 0.649], abs=1e-4)
     assert targets[0][1, 52:54].tolist() == pytest.approx([0.5, 0.5], abs=1e-4)
 
@@ -69,11 +69,12 @@ def test_the_actor_steps_every_third_update_and_the_rate_falls_to_its_floor(tmp_
     assert corrections == pytest.approx([1 - 0.9**7, 1 - 0.9**20])
     rates = [row["learning_rate"] for row in read_metrics(tmp_path / "metrics.csv") if "learning_rate" in row]
     assert rates == pytest.approx([2e-3, 1.8e-3, 1.6e-3, 1.4e-3, 1.2e-3, 1e-3, 1e-3, 1e-3])
+    assert model.actor_optimizer.param_groups[0]["lr"] == pytest.approx(2e-3 - 70 / 3 / 50 * 1e-3)
 
 
 def test_a_resume_may_change_the_number_of_envs(tmp_path, xqc):
     run = fit(None, "--ckpt_path", last(tmp_path), "--data.num_envs 2 --run.total_steps 100")
-    assert run.model.return_scale.moments.count.item() == pytest.approx(100, abs=0.01)
+    assert run.model.return_scale.count.item() == pytest.approx(100, abs=0.01)
 
 
 def test_a_new_first_temperature_wins_over_init_from_and_is_refused_on_a_resume(tmp_path, xqc, refusal):

@@ -173,6 +173,14 @@ class CameraOnly(gym.ObservationWrapper):
         return observation["camera"]
 
 
+def pendulum_in_units(reward=1.0, observation=1.0):
+    env = gym.wrappers.TransformReward(gym.make("Pendulum-v1").unwrapped, lambda x: x * reward)
+    return gym.wrappers.TransformObservation(
+        env, lambda x: x * observation, spaces.Box(-np.inf, np.inf, (3,))
+    )
+
+
+gym.register("PendulumInUnits-v0", pendulum_in_units, max_episode_steps=20)
 gym.register("Robot-v0", Robot, max_episode_steps=9)
 gym.register("Echo-v0", Echo, max_episode_steps=32)
 gym.register("Counter-v0", Counter, max_episode_steps=5)

@@ -10,7 +10,7 @@ from rollforge.envs.spaces.groups import Group
 from rollforge.modules.networks.distributions import ActionScaler, Categorical, Gaussian
 from rollforge.modules.networks.encoder import Convolutions
 from rollforge.modules.networks.ensemble import EnsembleMLP
-from rollforge.modules.networks.normalizer import PixelNormalizer, RunningMoments
+from rollforge.modules.networks.normalizer import ObservationNormalizer, PixelNormalizer, RunningMoments
 from rollforge.modules.networks.squashed import squashed_sample
 
 
@@ -38,7 +38,22 @@ def test_categorical_samples_follow_the_logits():
 def test_the_value_scale_of_one_to_four():
     moments = RunningMoments()
     moments.update(torch.tensor([1.0, 2, 3, 4]))
-    assert moments.scale.item() == pytest.approx(1.11810, abs=1e-5)
+    assert moments.scale.item() == pytest.approx(1.25**0.5)
+
+
+@given(st.integers(-20, 20), st.sampled_from([0.0, 1000.0]))
+def test_standardised_samples_do_not_depend_on_their_unit_or_offset(exponent, offset):
+    samples, normalizer = torch.randn(100, 2), ObservationNormalizer(2)
+    converted = (samples + offset) * 10.0**exponent
+    normalizer.update(converted)
+    expected = (samples - samples.mean(0)) / samples.std(0, correction=0)
+    torch.testing.assert_close(normalizer(converted), expected, atol=1e-3, rtol=0)
+
+
+def test_a_constant_is_standardised_to_zero():
+    samples, normalizer = torch.tensor([0.0, 0.1, -3e7]).expand(50, 3), ObservationNormalizer(3)
+    normalizer.update(samples)
+    assert not normalizer(samples).any()
 
 
 @given(st.lists(st.integers(1, 50), min_size=1, max_size=6))
