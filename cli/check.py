@@ -3,11 +3,10 @@
 import contextlib
 import time
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 
-from rollforge.cli.settings import settings_from
+from rollforge.cli.settings import SettingsParser, config_for
 from rollforge.common.errors import RollforgeError, require
 from rollforge.datamodules.collector import fetch_masks, require_an_option
 from rollforge.datamodules.rollout import RolloutDataModule
@@ -18,7 +17,6 @@ from rollforge.modules.ppo import PPO
 from rollforge.modules.r2d2 import R2D2
 from rollforge.modules.sac import SAC
 from rollforge.modules.xqc import XQC
-from rollforge.training.config.config import Config
 
 _STEPS, _SECONDS, _REPEATED_STEPS = 2_000, 10.0, 50
 
@@ -117,8 +115,10 @@ def check_env(data: RolloutDataModule) -> None:
 
 
 def check(arguments: Sequence[str]) -> None:
-    settings = list(settings_from(arguments))
-    configured = any(name in ("config", "ckpt_path") for name, _ in settings)
-    config = Config([*([] if configured else [("model", "PPO")]), *settings], "check", [Path.cwd()])
+    shown = ["--data.env_id", "--data.env_kwargs", "--config"]
+    _, settings = SettingsParser("check", "--data.env_id ID [settings]", shown).parse(arguments)
+    if not any(name in ("config", "ckpt_path") for name, _ in settings):
+        settings.insert(0, ("model", "PPO"))
+    config = config_for("check", settings)
     with config.active():
         check_env(config.build().data)

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from rollforge.cli.flags import FlagParser, count
-from rollforge.cli.settings import config_from
-from rollforge.common.errors import require, require_fraction
+from rollforge.cli.flags import count, user_path
+from rollforge.cli.settings import SettingsParser, config_for
+from rollforge.common.errors import require_fraction
 from rollforge.common.seeds import seed_for
 from rollforge.datamodules.demonstrations.files import write_folder
 from rollforge.datamodules.demonstrations.recording import record
@@ -31,14 +31,9 @@ def collect_episodes(config: Config, folder: Path, count: int, noise: float) -> 
 
 
 def collect(arguments: Sequence[str]) -> None:
-    parser = FlagParser(
-        "collect", usage="%(prog)s --ckpt_path FILE --out DIR [--episodes N] [--noise P] [flags of test]"
-    )
-    parser.add_argument("--out", type=Path, help="the folder to write, which must be new or empty")
-    parser.add_argument("--episodes", type=count, default=10, help="how many to record (default: 10)")
-    parser.add_argument(
-        "--noise", type=float, default=0.0, help="the probability of a random action (default: 0)"
-    )
-    own, rest = parser.parse_known_args(arguments)
-    require(own.out, "collect needs --out, the folder to write")
-    collect_episodes(config_from(rest, "collect"), own.out.expanduser(), own.episodes, own.noise)
+    parser = SettingsParser("collect", "--ckpt_path FILE --out DIR [flags]", ["--ckpt_path", "--run.trust"])
+    parser.add_argument("--out", type=user_path, required=True, help="the folder to write, new or empty")
+    parser.add_argument("--episodes", type=count, default=10, help="how many to record")
+    parser.add_argument("--noise", type=float, default=0.0, help="the probability of a random action")
+    options, settings = parser.parse(arguments)
+    collect_episodes(config_for("collect", settings), options.out, options.episodes, options.noise)

@@ -12,8 +12,8 @@ from pathlib import Path
 import torch
 from torch.export import Dim
 
-from rollforge.cli.flags import FlagParser
-from rollforge.cli.settings import config_from
+from rollforge.cli.flags import user_path
+from rollforge.cli.settings import SettingsParser, config_for
 from rollforge.common.errors import require
 from rollforge.common.io.files import replacing
 from rollforge.modules.core.standalone import StandalonePolicy
@@ -81,7 +81,7 @@ def export_policy(config: Config, path: Path) -> None:
 
 
 def export(arguments: Sequence[str]) -> None:
-    parser = FlagParser("export", usage="%(prog)s --ckpt_path FILE --out FILE [flags of test]")
-    parser.add_argument("--out", type=Path, required=True, help="a new file that ends in .onnx or .pt2")
-    own, rest = parser.parse_known_args(arguments)
-    export_policy(config_from([*rest, "--trainer.accelerator", "cpu"], "export"), own.out.expanduser())
+    parser = SettingsParser("export", "--ckpt_path FILE --out FILE [flags]", ["--ckpt_path", "--run.trust"])
+    parser.add_argument("--out", type=user_path, required=True, help="a new file that ends in .onnx or .pt2")
+    options, settings = parser.parse(arguments)
+    export_policy(config_for("export", [*settings, ("trainer.accelerator", "cpu")]), options.out)

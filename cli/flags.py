@@ -1,23 +1,48 @@
-"""The parser of commands that have flags of their own."""
+"""The parser of a command's own flags, and their types."""
 
 import argparse
+import re
+from pathlib import Path
 from typing import Any, NoReturn
 
+from jsonargparse import ArgumentParser
+
 from rollforge.common.errors import RollforgeError
-from rollforge.common.io.config_files import plain_number
+from rollforge.common.io.config_files import expand_variables, plain_number
+from rollforge.training.config.explain import explain
 
 
-class FlagParser(argparse.ArgumentParser):
+class CommandParser(ArgumentParser):
+    """Reports a bad flag in one line."""
+
     def __init__(self, command: str, **options: Any) -> None:
-        super().__init__(f"rollforge {command}", allow_abbrev=False, **options)
+        super().__init__(prog=f"rollforge {command}", allow_abbrev=False, **options)
+        self._negative_number_matcher = re.compile(r"-(\.?\d|\.?inf)")  # argparse takes -1e-4 for a flag
 
-    def error(self, message: str) -> NoReturn:
-        raise RollforgeError(message)
+    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
+        if stray := re.match(r"unrecognized arguments: (?!--)(\S+)", message):
+            raise RollforgeError(f"unexpected argument {stray[1]!r}: quote a value that has spaces")
+        if lacking := re.match(r"argument (--[^/:]+).*: expected (at least )?one argument", message):
+            raise RollforgeError(f"{lacking[1]} needs a value")
+        raise RollforgeError(explain(message, (action.dest for action in self._actions)))
 
 
-def count(text: str) -> int:
+def whole_number(text: str | int) -> int:
+    """The type of a flag that takes an integer, in any spelling that a config allows."""
+    try:
+        return int(plain_number(str(text)))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"must be a whole number, but is {text}") from None
+
+
+def count(text: str | int) -> int:
     """The type of a flag that takes a whole number above 0."""
-    number = plain_number(text).replace("_", "")
-    if not (number.isdecimal() and int(number)):
+    number = whole_number(text)
+    if number <= 0:
         raise argparse.ArgumentTypeError(f"must be a whole number above 0, but is {text}")
-    return int(number)
+    return number
+
+
+def user_path(text: str | Path) -> Path:
+    """The type of a flag that takes a path, which may have `~` and environment variables."""
+    return text if isinstance(text, Path) else Path(expand_variables(text)).expanduser()

@@ -1,14 +1,16 @@
 """The flags that `sweep` and `search` share."""
 
-import argparse
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
-from rollforge.cli.flags import FlagParser, count
-from rollforge.cli.settings import settings_from
-from rollforge.common.errors import require
+from jsonargparse import Namespace
+
+from rollforge.cli.flags import count, user_path
+from rollforge.cli.settings import SettingsParser
+from rollforge.common.errors import RollforgeError, require
+from rollforge.training.config.explain import settings_of, unknown_setting
 from rollforge.training.config.parser import Setting
 from rollforge.training.experiments.jobs.launcher import Launcher
 from rollforge.training.experiments.jobs.local import LocalLauncher
@@ -16,65 +18,64 @@ from rollforge.training.experiments.jobs.slurm import SlurmLauncher
 from rollforge.training.experiments.jobs.slurm_settings import SlurmSettings
 from rollforge.training.experiments.sweep import OWN_SETTINGS
 
-_SLURM_FLAGS: dict[str, dict[str, Any]] = {
-    "partition": {"help": "default: the cluster's"},
-    "time": {"help": "minutes, H:M:S or D-H:M:S, after which a job saves and is requeued (default: 60)"},
-    "cpus": {"type": count, "help": "for each rank (default: 1)"},
-    "gpus": {"type": count, "help": "on each node; sets trainer.accelerator and trainer.devices"},
-    "nodes": {"type": count, "help": "sets trainer.num_nodes"},
-    "requeues": {"type": int, "help": "how often a job may be requeued (default: 100)"},
-    "options": {"nargs": "+", "action": "extend", "help": "other options of sbatch: mem=8G account=lab"},
-}
-_SLURM_NAMES = ", ".join(f"--slurm.{name}" for name in _SLURM_FLAGS)
-
-
-def _launcher(options: argparse.Namespace, folder: Path) -> Launcher:
-    given = {name: x for name in _SLURM_FLAGS if (x := getattr(options, f"slurm.{name}")) is not None}
-    if options.launcher == "slurm":
-        return SlurmLauncher(SlurmSettings(**given), folder / "slurm", options.jobs)
-    require(not given, f"--slurm.{next(iter(given), '')} needs --launcher slurm")
-    return LocalLauncher(options.jobs)
-
 
 class Request(NamedTuple):
-    options: argparse.Namespace
+    options: Namespace
     settings: list[Setting]
     """Those that every run gets."""
     folder: Path
     launcher: Launcher
 
 
-class ManyRunsParser(FlagParser):
+class ManyRunsParser(SettingsParser):
     def __init__(self, command: str) -> None:
-        super().__init__(command, epilog="Any other flag goes to every run, as it would to fit.")
+        super().__init__(command, "--config FILE [its own flags] [flags of fit]", ["--config"])
         self._command = command
-        self.add_argument("--config", "-c", action="append", required=True, help="as for fit")
         self.add_argument(
-            "--run.dir", dest="dir", type=Path, help=f"the {command}'s folder (default: under runs/)"
+            "--run.dir",
+            dest="dir",
+            type=user_path,
+            help=f"the {command}'s folder; null makes one under runs/",
         )
         self.add_argument(
             "--jobs",
             type=count,
-            help="jobs at a time (default: one per GPU or core; on SLURM, all runs or 4 workers)",
+            help="jobs at a time; null is one per GPU or core, and on SLURM all runs or 4 workers",
         )
-        self.add_argument("--launcher", choices=("local", "slurm"), default="local", help="default: local")
-        slurm = self.add_argument_group("what each job asks for, with --launcher slurm")
-        for name, options in _SLURM_FLAGS.items():
-            slurm.add_argument(f"--slurm.{name}", metavar=name.upper(), **options)
+        self.add_argument("--launcher", type=Literal["local", "slurm"], default="local")
+        self.add_class_arguments(SlurmSettings, "slurm", skip={"options"})
+        self.groups["slurm"].add_argument(  # type: ignore[index]
+            "--slurm.options", nargs="+", action="extend", default=[], help="As in mem=8G account=lab."
+        )
 
     def request(self, arguments: Sequence[str]) -> Request:
-        options, rest = self.parse_known_args(arguments)
-        flags = list(settings_from(rest))
+        options, settings = self.parse(arguments)
+        configs = [each for each in settings if each[0] == "config"]
+        flags = [each for each in settings if each[0] != "config"]
         for name, _ in flags:
-            require(not name.startswith("slurm"), f"unknown flag --{name}: use {_SLURM_NAMES}")
+            if name.startswith("slurm"):
+                known = (f"slurm.{each}" for each in settings_of(SlurmSettings))
+                raise RollforgeError(unknown_setting("--", name, known))
             require(name not in OWN_SETTINGS, f"a {self._command} sets --{name} itself")
-        folder = self._folder(options, rest).expanduser()
+        folder = options.dir or self._default_folder(configs, flags, arguments)
         launcher = _launcher(options, folder)
-        settings = [*(("config", config) for config in options.config), *launcher.defaults(), *flags]
-        return Request(options, settings, folder, launcher)
+        return Request(options, [*configs, *launcher.defaults(), *flags], folder, launcher)
 
-    def _folder(self, options: argparse.Namespace, rest: list[str]) -> Path:
-        """The default is the same each time that a command is given, so that it continues."""
-        flags, first = [*(f"--config={config}" for config in options.config), *rest], Path(options.config[0])
-        digest = hashlib.sha256(repr(flags).encode()).hexdigest()[:6]
-        return options.dir or Path("runs", f"{self._command}-{first.parent.name}-{first.stem}-{digest}")
+    def _default_folder(self, configs: list[Setting], flags: list[Setting], typed: Sequence[str]) -> Path:
+        """The folder is the same each time that a command is given, so that it continues."""
+        words = [f"--config={config}" for _, config in configs]
+        for name, value in flags:
+            words += [f"--{name}={value}"] if f"--{name}={value}" in typed else [f"--{name}", value]
+        digest = hashlib.sha256(repr(words).encode()).hexdigest()[:6]
+        if not configs:
+            return Path("runs", f"{self._command}-{digest}")
+        first = Path(configs[0][1])
+        return Path("runs", f"{self._command}-{first.parent.name}-{first.stem}-{digest}")
+
+
+def _launcher(options: Namespace, folder: Path) -> Launcher:
+    slurm = SlurmSettings(**options.slurm.as_dict())
+    if options.launcher == "slurm":
+        return SlurmLauncher(slurm, folder / "slurm", options.jobs)
+    require(slurm == SlurmSettings(), "each --slurm flag needs --launcher slurm")
+    return LocalLauncher(options.jobs)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from rollforge.cli.flags import count
+from rollforge.cli.flags import count, whole_number
 from rollforge.cli.many_runs import ManyRunsParser
 from rollforge.common.extras import require_extra
 
@@ -17,23 +17,19 @@ def _parser() -> ManyRunsParser:
         metavar="KEY=RANGE",
         help="a setting with its range: log:1e-5:1e-2, linear:0:1, int:1:20, logint:32:1024, or choices a,b",
     )
+    parser.add_argument("--trials", type=count, default=20, help="in all, earlier ones included")
     parser.add_argument(
-        "--trials", type=count, default=20, help="in all, earlier ones included (default: 20)"
-    )
-    parser.add_argument(
-        "--seeds", type=int, nargs="+", default=[1, 2], help="each trial has a run with each (default: 1 2)"
+        "--seeds", type=whole_number, nargs="+", default=[1, 2], help="each trial has a run with each"
     )
     parser.add_argument(
         "--fresh_seeds",
-        type=int,
+        type=whole_number,
         nargs="+",
         default=[1001, 1002, 1003],
-        help="they score the best settings and the starting point (default: 1001 1002 1003)",
+        help="they score the best settings and the starting point",
     )
-    parser.add_argument("--sampler_seed", type=int, default=0, help="decides the draws (default: 0)")
-    parser.add_argument(
-        "--prune", choices=("true", "false"), default="true", help="stop poor trials early (default: true)"
-    )
+    parser.add_argument("--sampler_seed", type=whole_number, default=0, help="decides the draws")
+    parser.add_argument("--prune", type=bool, default=True, help="stop poor trials early")
     parser.add_argument(
         "--worker", action="store_true", help="only run trials, for a search that has been started"
     )
@@ -55,6 +51,6 @@ def search(arguments: Sequence[str]) -> int:
         options.seeds,
         options.fresh_seeds,
         options.sampler_seed,
-        options.prune == "true",
+        options.prune,
     )
     return work(plan) if options.worker else Search(plan, launcher).complete()

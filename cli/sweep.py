@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
+from rollforge.cli.flags import whole_number
 from rollforge.cli.many_runs import ManyRunsParser
 from rollforge.training.experiments.sweep import Sweep, combinations
 
 
 def sweep(arguments: Sequence[str]) -> int:
     parser = ManyRunsParser("sweep")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3], help="default: 1 2 3")
+    parser.add_argument("--seeds", type=whole_number, nargs="+", default=[1, 2, 3], help="one run for each")
     parser.add_argument(
         "--grid", nargs="+", action="extend", default=[], metavar="KEY=A,B", help="settings to combine"
     )

@@ -2,9 +2,18 @@
 
 from collections.abc import Sequence
 
-from rollforge.cli.settings import config_from
+from rollforge.cli.settings import SettingsParser, config_for
 from rollforge.training.scoring import score_policy
 
 
 def test(arguments: Sequence[str]) -> None:
-    score_policy(config_from(arguments, "test"))
+    shown = [
+        "--ckpt_path",
+        "--run.eval_episodes",
+        "--seed_everything",
+        "--data.env_kwargs",
+        "--run.dir",
+        "--run.trust",
+    ]
+    _, settings = SettingsParser("test", "--ckpt_path FILE [settings]", shown).parse(arguments)
+    score_policy(config_for("test", settings))

@@ -24,7 +24,7 @@ def restore_policy(config: Config) -> Algorithm:
     list(changed_settings(config.stored["model"], config.resolved["model"], "model"))
     config.settle_threads()
     with config.active():
-        model, data, callbacks, flags = parts = config.build()
+        model, data, callbacks, flags, _ = parts = config.build()
         data.env_steps, model.total_steps = header(checkpoint)["env_steps"], config.run.total_steps
         attach_for_acting(parts, config.run.eval_episodes)
         model.require_same_spaces(checkpoint)

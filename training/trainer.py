@@ -106,7 +106,7 @@ def make_trainer(parts: Parts, ours: Additions, lent: torch.device | None = None
         "enable_autolog_hparams": False,
     }
     try:
-        trainer = Trainer(**flags | own | _placement(flags, ours.has_stages, lent))
+        trainer = parts.instantiate_trainer(**flags | own | _placement(flags, ours.has_stages, lent))
     except (MisconfigurationException, ValueError, TypeError) as error:
         raise RollforgeError(f"the trainer's settings are invalid: {' '.join(str(error).split())}") from error
     set_logging_rank(trainer.global_rank)

@@ -3,6 +3,7 @@
 import contextlib
 import difflib
 import itertools
+import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -19,7 +20,11 @@ PRESETS = Path(__file__).resolve().parents[2] / "configs"
 CONFIG_FLAGS = ("--config", "-c")
 
 _SECTIONS = ("model", "data", "run", "trainer", "init_args", "dict_kwargs")
-_TEXT_SETTINGS = (("run", "dir"), ("run", "init_from"), ("data", "env_id"), ("demonstrations", "path"))
+_OUR_PATHS = (("run", "dir"), ("run", "init_from"), ("demonstrations", "path"), ("env_kwargs", "mesh_folder"))
+"""A stored config keeps their `~`, so that it holds on another machine. Whatever opens them expands it."""
+_TEXT_SETTINGS = (*_OUR_PATHS, ("data", "env_id"))
+_NAME_OF_PATH = re.compile(r"(?!class_path)(\w*(dir|folder|path|file)|init_from)")
+_VARIABLE = re.compile(r"\$\{?([A-Z_][A-Z0-9_]*)\b")
 
 
 def is_untyped(keys: Keys) -> bool:
@@ -27,8 +32,33 @@ def is_untyped(keys: Keys) -> bool:
     return any(key.endswith("kwargs") or key.rstrip("+") == "wrappers" for key in keys)
 
 
+def _last_names(keys: Keys) -> Keys:
+    return tuple(key for key in keys if key != "init_args")[-2:]
+
+
 def _is_text(keys: Keys) -> bool:
-    return tuple(key for key in keys if key != "init_args")[-2:] in _TEXT_SETTINGS
+    return _last_names(keys) in _TEXT_SETTINGS
+
+
+def expand_variables(path: str) -> str:
+    """Put the values of environment variables into a path, as a shell would. One that is unset is refused."""
+    for name in _VARIABLE.findall(path):
+        require(name in os.environ or Path(path).exists(), f"{path} uses ${name}, which is not set")
+    return os.path.expandvars(path)
+
+
+def _with_paths_expanded(value: Any, keys: Keys = ()) -> Any:
+    """No shell sees a config or a quoted flag, so `$HOME/runs` would become a folder called `$HOME`."""
+    if isinstance(value, dict):
+        return {key: _with_paths_expanded(part, (*keys, *str(key).split("."))) for key, part in value.items()}
+    if isinstance(value, list):
+        return [_with_paths_expanded(entry, keys) for entry in value]
+    if not isinstance(value, str):
+        return value
+    if _NAME_OF_PATH.fullmatch(keys[-1]):
+        path = expand_variables(value)
+        return path if _last_names(keys) in _OUR_PATHS else os.path.expanduser(path)  # noqa: PTH111
+    return os.path.expandvars(value) if re.search(r"(^|/)\$\{?\w+\}?/", value) else value
 
 
 def _scalar(keys: Keys, typed: str, value: Any) -> Any:
@@ -66,15 +96,21 @@ def plain_number(text: str) -> str:
 def plain_flag(flag: str, word: str) -> str:
     """Spell the word after a flag so that the argument parser reads it as it would in a config file."""
     keys = tuple(flag.lstrip("-").split("."))
-    if not flag.startswith("--") or _is_text(keys):
+    if _is_text(keys) or not word.lstrip().startswith(("[", "{")):
+        word = _with_paths_expanded(word, keys)
+    if _is_text(keys):
         return word
+    if word == "None" and is_untyped(keys):
+        return "'None'"  # to the parser, the bare word is null
     with contextlib.suppress(yaml_text.NotYaml):  # then the word is plain text
         value = yaml_text.parse(word, flag, lambda inner, *scalar: _scalar(keys + inner, *scalar))
         value = value if is_untyped(keys) else _settled(value)
         if type(value) is int and re.fullmatch(r"[\d_.eE+-]+", word):
             return str(value)
-        if word.lstrip().startswith(("[", "{")) and repr(value) != repr(yaml_text.parse(word, flag)):
-            return yaml_text.dump(value, flow=True)
+        if word.lstrip().startswith(("[", "{")):
+            value = _with_paths_expanded(value, keys)
+            if repr(value) != repr(yaml_text.parse(word, flag)):
+                return yaml_text.dump(value, flow=True)
     return word
 
 
@@ -84,8 +120,9 @@ def presets() -> dict[str, Path]:
 
 def find_config(name: str) -> Path:
     """Return a config's path, given that or the name of a preset, such as `ppo/hopper`."""
-    if Path(name).is_file():
-        return Path(name)
+    path = Path(expand_variables(name)).expanduser()
+    if path.is_file():
+        return path
     short = name.removeprefix("configs/").removesuffix(".yaml")
     known = presets()
     if short in known:
@@ -101,7 +138,7 @@ def read_config(name: str) -> dict[str, Any]:
     require(text.strip(), f"{path} is empty")
     config = yaml_text.parse(text, str(path), _scalar)
     require(isinstance(config, dict | None), f"{path} must hold sections such as model:, data: and run:")
-    return migrate_config_file(dict(_settled(config or {})), path)
+    return migrate_config_file(dict(_with_paths_expanded(_settled(config or {}))), path)
 
 
 def words_of(arguments: Iterable[str]) -> Iterator[str]:

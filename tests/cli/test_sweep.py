@@ -44,7 +44,7 @@ def test_a_sweep_survives_failures_and_continues_where_it_stopped(
         ("--grid model.gamma=0.9 model.gamma=0.8", "twice"),
         ("--seed_everything 1", "sets --seed_everything itself"),
         ("--jobs 0", "above 0"),
-        ("--seeds one", "invalid int"),
+        ("--seeds one", "must be a whole number"),
     ],
 )
 def test_a_refusal(refusal, flags, message):

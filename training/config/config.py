@@ -4,24 +4,24 @@ import contextlib
 import importlib.util
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from lightning.pytorch import Callback
+from lightning.pytorch import Callback, Trainer
 
 from rollforge.common import ranks
 from rollforge.common.errors import require
 from rollforge.common.io import stored_file
-from rollforge.common.io.config_files import PRESETS, find_config, read_config
+from rollforge.common.io.config_files import PRESETS, expand_variables, find_config, read_config
 from rollforge.common.io.stored_file import header
 from rollforge.common.seeds import seeded
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.modules.core.algorithm import Algorithm
 from rollforge.training.config import live
-from rollforge.training.config.defaults import parse_with_defaults
-from rollforge.training.config.parser import Sections, Setting, parser_for, require_values, watching_imports
+from rollforge.training.config.lightning_cli import RollforgeCLI
+from rollforge.training.config.parser import Sections, Setting, require_values, watching_imports
 from rollforge.training.config.settings import RunSettings
 from rollforge.training.config.stored import as_list, for_acting, stored_config, take_setting
 from rollforge.training.config.trust import Gate, is_harmless, names_in
@@ -36,6 +36,8 @@ class Parts(NamedTuple):
     """Those that the config names, in its order, and then the live ones."""
     trainer: dict[str, Any]
     """The Trainer's other arguments."""
+    instantiate_trainer: Callable[..., Trainer]
+    """Makes the Trainer, given the arguments that a run has settled."""
 
 
 class Config:
@@ -55,7 +57,7 @@ class Config:
         folders: Sequence[Path] = (),
         parent: "Config | None" = None,
     ) -> None:
-        self.command, self._parser = command, parser_for(command)
+        self.command = command
         self.checkpoint_path: Path | None = None
         self.checkpoint: dict[str, Any] = {}
         self.stored: Sections = {}
@@ -79,12 +81,14 @@ class Config:
             own = [("config", admitted), *(each for each in own if each[0] != "config")]
         self._parse(own)
         self._require_live_objects(parent.live if parent else {})
-        self.run = RunSettings(**self.resolved["run"], resume=self._parsed.run.resume)
+        self.run = RunSettings(**self.resolved["run"], resume=self._cli.config.run.resume)
 
     def _take(self, name: str, value: Any) -> Iterator[Setting]:
         """Yield what the parser needs of one setting, and keep the rest."""
         if name == "ckpt_path":
-            self.checkpoint_path = None if value in (None, "null") else Path(value).expanduser()
+            self.checkpoint_path = (
+                None if value in (None, "null") else Path(expand_variables(str(value))).expanduser()
+            )
         elif live.canonical(name) == "run.trust":
             self._trusted |= set(re.findall(r"[\w.]+", str(value)))
         elif name == "config" and isinstance(value, str | Path):
@@ -131,26 +135,26 @@ class Config:
         return self.stored
 
     def _admit(self, settings: list[Setting]) -> Sections:
-        return Gate(self._origin, self._trusted, self._known).admit(self._parser, settings)
+        return Gate(self._origin, self._trusted, self._known).admit(settings)
 
     def _parse(self, settings: list[Setting]) -> None:
         imported: list[str] = []
         with watching_imports(imported.append):
-            self._parsed = parse_with_defaults(self._parser.parse, settings)
-        seed = self._parsed.seed_everything
+            self._cli = RollforgeCLI(settings)
+        seed = self._cli.config.seed_everything
         require(
             type(seed) is int and 0 <= seed < 2**32, f"seed_everything must be 0 to 2^32 - 1, but is {seed}"
         )
-        if self._parsed.run.resume == "auto":
+        if self._cli.config.run.resume == "auto":
             self._resume_in_folder()
-        self.resolved = self._parser.plain(self._parsed)
+        self.resolved = self._cli.resolved()
         """The complete config, as plain data. `run.live_objects` names what it lacks."""
         require_values(self.resolved)
         self._known |= {*imported, *names_in(self.resolved)}
 
     def _resume_in_folder(self) -> None:
         """Continue the run in `run.dir`. The command is complete, so the stored config is not parsed."""
-        run, settings = self._parsed.run, self._parsed.model.get("init_args", {})
+        run, settings = self._cli.config.run, self._cli.config.model.get("init_args", {})
         require(run.dir, "--run.resume auto needs --run.dir, to know which run to continue")
         last = Path(run.dir).expanduser() / "checkpoints" / "last.ckpt"
         if last.exists():
@@ -183,8 +187,8 @@ class Config:
     def build(self) -> Parts:
         """Make the objects. Call this while the config is `active`."""
         settings = {key: value for key, value in self.live.items() if key != live.ENV}
-        built = self._parser.build(self._parsed, settings)
-        trainer = dict(built.trainer.items(branches=True, nested=False))
+        self._cli.build(settings)
+        trainer = dict(self._cli.config_init.trainer.items(branches=True, nested=False))
         callbacks = [*as_list(trainer["callbacks"]), *self.live.get(live.CALLBACKS, [])]
         for key in (key for key in self.live if key.startswith("trainer.")):
             require(key.removeprefix("trainer.") in trainer, f"unknown setting {key}")
@@ -192,7 +196,7 @@ class Config:
         for each in callbacks:
             require(isinstance(each, Callback), f"{live.CALLBACKS} takes Lightning's Callbacks, not {each!r}")
         del trainer["callbacks"]
-        return Parts(built.model, built.data, callbacks, trainer)
+        return Parts(self._cli.model, self._cli.datamodule, callbacks, trainer, self._cli.instantiate_trainer)
 
     def settle_threads(self, ranks_on_this_machine: int = 1) -> None:
         """Settle the thread count, which changes results in their last bits."""

@@ -32,9 +32,9 @@ def parse_with_defaults(
     if "data.class_path" in given:
         return parse(_completed(settings, algorithm, _subclass(RolloutDataModule, given["data.class_path"])))
     if algorithm.goal_data_class and issubclass(algorithm.goal_data_class, algorithm.data_class):
-        parsed = parse(_completed(settings, algorithm, algorithm.goal_data_class))
-        if _has_goals(parsed.data.init_args):
-            return parsed
+        completed = _completed(settings, algorithm, algorithm.goal_data_class)
+        if _has_goals(parse([each for each in completed if each[0] != "print_config"]).data.init_args):
+            return parse(completed)
     return parse(_completed(settings, algorithm, algorithm.data_class))
 
 

@@ -42,7 +42,7 @@ def separate(key: str, value: Any) -> tuple[Any, LiveObjects]:
     key = canonical(key)
     if key == "data.wrappers" and isinstance(value, list | tuple):
         value = [marked(entry) for entry in value]
-    elif f"{key}.".startswith("data.env_kwargs."):
+    elif re.match(r"data\.\w*env_kwargs(\.|$)", key):
         value = marked(value)
     if isinstance(value, np.generic | os.PathLike):
         return os.fspath(value) if isinstance(value, os.PathLike) else value.item(), {}

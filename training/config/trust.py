@@ -15,7 +15,9 @@ from torch import nn
 
 import rollforge
 from rollforge.common.errors import RollforgeError, log, require
-from rollforge.training.config.parser import Parser, Sections, Setting, watching_imports
+from rollforge.training.config.lightning_cli import RollforgeCLI
+from rollforge.training.config.live import public_path
+from rollforge.training.config.parser import Sections, Setting, watching_imports
 
 _HARMLESS_LOGGERS = ("CSVLogger", "TensorBoardLogger")
 """Importing them does no harm, but `Gate` lets neither be built without trust."""
@@ -79,11 +81,11 @@ class Gate:
         self._known = {name for name in known if not name.endswith(_HARMLESS_LOGGERS)}
         self._passed: set[str] = set()
 
-    def admit(self, parser: Parser, settings: Sequence[Setting]) -> Sections:
+    def admit(self, settings: Sequence[Setting]) -> Sections:
         """Return the complete config that `settings` give, as plain data that is safe to parse and build."""
         try:
             with watching_imports(self._check):
-                config = self._parse_fully(parser, settings)
+                config = self._parse_fully(settings)
             for name in names_in(config):
                 self._check(name)
         except _Refusal as refusal:
@@ -92,10 +94,10 @@ class Gate:
         config["trainer"]["logger"] = self._trusted_loggers(config["trainer"]["logger"])
         return config
 
-    def _parse_fully(self, parser: Parser, settings: Sequence[Setting]) -> Sections:
+    def _parse_fully(self, settings: Sequence[Setting]) -> Sections:
         """Each parse may unwrap one more text, so go on until the result parses to itself."""
         for _ in range(_MAX_PASSES):
-            config = parser.plain(parser.parse(settings))
+            config = RollforgeCLI(settings, algorithm_defaults=False).resolved()
             if len(settings) == 1 and repr(settings[0][1]) == repr(config):  # NaN differs from itself
                 return config
             settings = [("config", config)]
@@ -119,6 +121,8 @@ class Gate:
         found = _loaded(name)
         if dataclasses.is_dataclass(found):
             return bool(self._trusted) or found.__module__.startswith("rollforge.")
+        if isinstance(found, type) and is_harmless(public_path(found)):
+            return True
         return found is not None and any(found is _resolved(passed) for passed in self._passed)
 
     def _trusted_loggers(self, loggers: Any) -> Any:

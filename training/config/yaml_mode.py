@@ -1,5 +1,6 @@
 """Has jsonargparse read and write YAML through our reader, for the texts and files that it opens itself."""
 
+import ast
 import contextlib
 from typing import Any
 
@@ -43,6 +44,11 @@ def _keeping_text(value: Any, untyped: bool = False) -> Any:
 
 def _parse(text: str) -> Any:
     value = yaml_text.parse(text, f"the value {text[:20]!r}{'...' * (len(text) > 20)}")
+    if "None" in text:  # the parser hands a class its flags as Python prints them, and so spells null
+        with contextlib.suppress(ValueError, TypeError, SyntaxError):
+            literal = ast.literal_eval(text)
+            if repr(literal) == text and isinstance(literal, dict | list | None):
+                return literal
     is_name = value and isinstance(value, dict) and ":" not in text.rstrip(": ")  # such as `C:` or `{epoch}`
     return text if is_name else value
 

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from rollforge.common.errors import require, require_non_negative
+from rollforge.common.errors import require, require_non_negative, require_positive
 from rollforge.training.experiments.jobs.launcher import Hardware
 
 _OURS = (
@@ -29,7 +29,17 @@ def minutes(time: str) -> int:
 
 @dataclass
 class SlurmSettings:
-    """What each job asks for. The help of the `--slurm.*` flags describes each."""
+    """What each job asks for, with --launcher slurm.
+
+    Args:
+        partition: Null takes the cluster's default.
+        time: Minutes, H:M:S or D-H:M:S, after which a job saves and is requeued.
+        cpus: Cores for each rank.
+        gpus: GPUs on each node. It sets trainer.accelerator and trainer.devices.
+        nodes: It sets trainer.num_nodes.
+        requeues: How often a job may be requeued.
+        options: Other options of sbatch, each as NAME=VALUE.
+    """
 
     partition: str | None = None
     time: str = "60"
@@ -41,6 +51,7 @@ class SlurmSettings:
 
     def __post_init__(self) -> None:
         self._minutes = minutes(self.time)
+        require_positive(**{f"--slurm.{name}": getattr(self, name) for name in ("cpus", "gpus", "nodes")})
         require_non_negative(**{"--slurm.requeues": self.requeues})
         for text in (self.partition or "", *self.options):
             require(text.isprintable(), f"a SLURM option must be one line, but is {text!r}")
