@@ -5,26 +5,42 @@ import re
 from pathlib import Path
 from typing import Any, NoReturn
 
-from jsonargparse import ArgumentParser
+from jsonargparse import ArgumentParser, DefaultHelpFormatter
 
 from rollforge.common.errors import RollforgeError
 from rollforge.common.io.config_files import expand_variables, plain_number
 from rollforge.training.config.explain import explain
 
 
+class _Formatter(DefaultHelpFormatter, argparse.RawDescriptionHelpFormatter):
+    """Shows a flag's default if it has one, and never its type, which may be a function."""
+
+    def __init__(self, prog: str) -> None:
+        argparse.HelpFormatter.__init__(self, prog, max_help_position=30)
+
+    def _get_help_string(self, action: argparse.Action) -> str:
+        if action.default in (None, [], argparse.SUPPRESS) or action.nargs == 0:
+            return action.help or ""
+        return f"{action.help or ''} (default: %(default)s)"
+
+
 class CommandParser(ArgumentParser):
     """Reports a bad flag in one line."""
 
     def __init__(self, command: str, **options: Any) -> None:
-        super().__init__(prog=f"rollforge {command}", allow_abbrev=False, **options)
+        super().__init__(
+            prog=f"rollforge {command}", allow_abbrev=False, formatter_class=_Formatter, **options
+        )
         self._negative_number_matcher = re.compile(r"-(\.?\d|\.?inf)")  # argparse takes -1e-4 for a flag
 
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
-        if stray := re.match(r"unrecognized arguments: (?!--)(\S+)", message):
-            raise RollforgeError(f"unexpected argument {stray[1]!r}: quote a value that has spaces")
-        if lacking := re.match(r"argument (--[^/:]+).*: expected (at least )?one argument", message):
-            raise RollforgeError(f"{lacking[1]} needs a value")
-        raise RollforgeError(explain(message, (action.dest for action in self._actions)))
+        if stray := re.match(r"unrecognized arguments: (?!--\w)(\S+)", message):
+            message = f"unexpected argument {stray[1]!r}: quote a value that has spaces"
+        elif lacking := re.match(r"argument (--[^/:]+).*: expected (at least )?one argument", message):
+            message = f"{lacking[1]} needs a value"
+        elif message.startswith("Parser key"):
+            message = f"--{explain(message, [])}"
+        raise RollforgeError(f"{message} (see --help)" if "required" in message else message)
 
 
 def whole_number(text: str | int) -> int:

@@ -35,17 +35,19 @@ class ManyRunsParser(SettingsParser):
             "--run.dir",
             dest="dir",
             type=user_path,
-            help=f"the {command}'s folder; null makes one under runs/",
+            help=f"the {command}'s folder (default: under runs/)",
         )
         self.add_argument(
             "--jobs",
             type=count,
-            help="jobs at a time; null is one per GPU or core, and on SLURM all runs or 4 workers",
+            help="jobs at a time (default: one per GPU or core; on SLURM, all runs or 4 workers)",
         )
-        self.add_argument("--launcher", type=Literal["local", "slurm"], default="local")
+        self.add_argument(
+            "--launcher", type=Literal["local", "slurm"], default="local", help="where jobs run"
+        )
         self.add_class_arguments(SlurmSettings, "slurm", skip={"options"})
         self.groups["slurm"].add_argument(  # type: ignore[index]
-            "--slurm.options", nargs="+", action="extend", default=[], help="As in mem=8G account=lab."
+            "--slurm.options", nargs="+", action="extend", default=[], help="For sbatch: mem=8G account=lab."
         )
 
     def request(self, arguments: Sequence[str]) -> Request:

@@ -19,16 +19,22 @@ def _parser() -> ManyRunsParser:
     )
     parser.add_argument("--trials", type=count, default=20, help="in all, earlier ones included")
     parser.add_argument(
-        "--seeds", type=whole_number, nargs="+", default=[1, 2], help="each trial has a run with each"
+        "--seeds",
+        metavar="N",
+        type=whole_number,
+        nargs="+",
+        default=[1, 2],
+        help="each trial has a run with each",
     )
     parser.add_argument(
         "--fresh_seeds",
+        metavar="N",
         type=whole_number,
         nargs="+",
         default=[1001, 1002, 1003],
         help="they score the best settings and the starting point",
     )
-    parser.add_argument("--sampler_seed", type=whole_number, default=0, help="decides the draws")
+    parser.add_argument("--sampler_seed", metavar="N", type=whole_number, default=0, help="decides the draws")
     parser.add_argument("--prune", type=bool, default=True, help="stop poor trials early")
     parser.add_argument(
         "--worker", action="store_true", help="only run trials, for a search that has been started"

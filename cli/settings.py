@@ -1,11 +1,12 @@
 """The flags that set up a run. They go to LightningCLI in their order, after a checkpoint's config."""
 
 import argparse
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from jsonargparse import DefaultHelpFormatter, Namespace
+from jsonargparse import Namespace
 
 from rollforge.cli.flags import CommandParser
 from rollforge.training.config.config import Config
@@ -37,11 +38,6 @@ Any key of a config is also a flag, and later flags win. These list them all:
   configs                           the presets"""
 
 
-class _Formatter(DefaultHelpFormatter, argparse.RawDescriptionHelpFormatter):
-    def __init__(self, prog: str) -> None:
-        super().__init__(prog, max_help_position=30)
-
-
 class _Keep(argparse.Action):
     """Adds a flag and its value to the list in `const`. Without a value, argparse passes that list."""
 
@@ -61,7 +57,7 @@ class SettingsParser(CommandParser):
     """
 
     def __init__(self, command: str, usage: str, shown: Sequence[str] = tuple(_MAIN_SETTINGS)) -> None:
-        super().__init__(command, usage=f"%(prog)s {usage}", epilog=_FULL_LISTS, formatter_class=_Formatter)
+        super().__init__(command, usage=f"%(prog)s {usage}", epilog=_FULL_LISTS)
         self._settings: list[Setting] = []
         for flag in shown:
             self._add_setting(flag, *_MAIN_SETTINGS[flag])
@@ -82,7 +78,7 @@ class SettingsParser(CommandParser):
         """Return the command's own options, and the run's settings."""
         for word in arguments:
             flag = "--config" if word == "-c" else word.partition("=")[0]
-            if flag.startswith("--") and flag not in self._option_string_actions:
+            if re.match(r"--\w", flag) and flag not in self._option_string_actions:
                 self._add_setting(flag)
         return self.parse_args(arguments), self._settings
 

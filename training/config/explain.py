@@ -6,6 +6,8 @@ import pydoc
 import re
 from collections.abc import Iterable
 
+NO_ALGORITHM = "give --model and --data.env_id, a --config such as ppo/hopper, or --ckpt_path"
+
 
 def settings_of(owner: type) -> dict[str, inspect.Parameter]:
     """Return a class's constructor arguments, with those that `**kwargs` passes to its parent."""
@@ -21,37 +23,35 @@ def explain(report: str, known_keys: Iterable[str]) -> str:
     if "Problem with given class_path" in ours:  # the parser then tries a callback's flag on the base class
         report = ours
     path = re.findall(r'Parser key "([^"]+)"', report)
-    if flag := re.search(r"unrecognized arguments: (\S+)", report):
-        return unknown_setting("", flag[1].lstrip("-").partition("=")[0], known_keys)
-    if group := re.search(r"Group '([^']+)' does not accept option '([^']+)'", report):
-        return unknown_setting("", f"{group[1]}.{group[2]}", known_keys)
+    prefix = "".join(f"{key}." for key in path)
+    if unknown := re.search(
+        r"unrecognized arguments: -*([^\s=]+)|Group '(.+)' does not accept option '(.+?)'", report
+    ):
+        return unknown_setting("", ".".join(filter(None, unknown.groups())), known_keys)
     if option := re.search(r"Option '([^']+)' is not accepted", report):
         classes = re.findall(r"Problem with given class_path '([^']+)'", report[: option.start()])
         owner = pydoc.locate(classes[-1]) if classes else None
-        names = settings_of(owner) if isinstance(owner, type) else known_keys
-        return unknown_setting("".join(f"{key}." for key in path), option[1], names)
-    if missing := re.search(
-        r"(?:Option|Key) ['\"]([^'\"]+)['\"] is required|arguments are required: (.+)", report
-    ):
-        return (
-            f"{'.'.join([*path, missing[1] or missing[2]])} is required: give it, or a --config that has it"
+        return unknown_setting(
+            prefix, option[1], settings_of(owner) if isinstance(owner, type) else known_keys
         )
+    if missing := re.search(r"arguments are required: (.+)", report):
+        return f"{prefix}{missing[1]} is required" if path else NO_ALGORITHM
     if not path:
         return report.strip().splitlines()[0]
+    return _bad_value(".".join(path), report.rpartition(f'Parser key "{path[-1]}":')[2])
 
-    key, innermost = ".".join(path), report.rpartition(f'Parser key "{path[-1]}":')[2]
-    if problem := re.search(r"Problem with given class_path '([^']+)':\s+(.+)", innermost):
+
+def _bad_value(key: str, report: str) -> str:
+    if problem := re.search(r"Problem with given class_path '([^']+)':\s+(.+)", report):
         return f"{key} cannot be {problem[1]}: {problem[2]}"
-    value = re.search(r"(?:Got|Given) value: (.*)", innermost)
-    kinds = re.findall(
-        r"Expected an? (?!path )(.+?)(?:\. Got value.*)?$", innermost[: value.end() if value else None], re.M
-    )
+    value = re.search(r"(?:Got|Given) value: (.*)", report)
+    before = report[: value.end()] if value else ""
+    kinds = re.findall(r"Expected an? (?!path )(.+?)(?:\. Got value.*)?$", before, re.MULTILINE)
     if not (value and kinds):
-        return f"{key} is invalid: {' '.join(innermost.split())[:300]}"
-    expected = re.sub(
-        r"<class '([\w.]+)'>|typing\.Literal\[(.*?)\]", r"\1\2", " or ".join(dict.fromkeys(kinds))
-    )
-    return f"{key} cannot be {value[1][:80]}: expected {expected.replace('NoneType', 'null')}"
+        return f"{key} is invalid: {' '.join(report.split())[:300]}"
+    expected = " or ".join(dict.fromkeys(kinds)).replace("NoneType", "null")
+    expected = re.sub(r"<class '([\w.]+)'>|typing\.Literal\[(.*?)\]", r"\1\2", expected)
+    return f"{key} cannot be {value[1][:80]}: expected {expected}"
 
 
 def unknown_setting(prefix: str, name: str, known: Iterable[str]) -> str:

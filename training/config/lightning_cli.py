@@ -17,7 +17,7 @@ from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.modules.core.algorithm import Algorithm
 from rollforge.training.config import nested_flags, yaml_mode
 from rollforge.training.config.defaults import parse_with_defaults
-from rollforge.training.config.explain import explain, settings_of, unknown_setting
+from rollforge.training.config.explain import NO_ALGORITHM, explain, settings_of, unknown_setting
 from rollforge.training.config.live import LiveObjects, inserted
 from rollforge.training.config.parser import Sections, Setting, as_argument
 from rollforge.training.config.settings import RunSettings
@@ -94,7 +94,7 @@ class RollforgeCLI(LightningCLI):
             known = (action.dest for action in self.parser._actions)
             raise RollforgeError(explain(str(error), known)) from error
         require(not parsed.ckpt_path, "give ckpt_path as the flag --ckpt_path, not in a config")
-        require(parsed.model and parsed.data, "give --model and --data.env_id, or a --config that has them")
+        require(parsed.model and parsed.data, NO_ALGORITHM)
         nested_flags.put_in_place(parsed.data.get("init_args") or Namespace())
         return parsed
 

@@ -32,7 +32,7 @@ class SlurmSettings:
     """What each job asks for, with --launcher slurm.
 
     Args:
-        partition: Null takes the cluster's default.
+        partition: Without it, the cluster's default.
         time: Minutes, H:M:S or D-H:M:S, after which a job saves and is requeued.
         cpus: Cores for each rank.
         gpus: GPUs on each node. It sets trainer.accelerator and trainer.devices.
