@@ -5,6 +5,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from rollforge.envs.backends.attributes import LARGE, Attributes
 from rollforge.envs.backends.global_rng import GlobalUse, OwnStreams
 from rollforge.envs.backends.state import from_plain, to_plain
 from rollforge.envs.base import EnvError, MaskSource, VectorEnv
@@ -38,6 +39,7 @@ class HeldBatch(VectorEnv):
         self._reopen()
 
     def _reopen(self) -> None:
+        self._attributes: Attributes | None = None
         with blaming(f"{self._name}, when it was made,"):
             with self._streams:
                 self.env = self._make(self.num_envs)
@@ -83,7 +85,8 @@ class HeldBatch(VectorEnv):
         self._steps += 1
         return self._calling(f"at its step {self._steps}")
 
-    def _resetting(self, seed: int) -> contextlib.AbstractContextManager[None]:
+    @contextlib.contextmanager
+    def _resetting(self, seed: int) -> Iterator[None]:
         if self._use.when_made and self._made_with != seed:  # what its constructor drew must follow the seed
             self.close()
             self._streams.seed(seed + 2**31)
@@ -91,22 +94,28 @@ class HeldBatch(VectorEnv):
             self._made_with = seed
         self._seed, self._steps = seed, 0
         self._streams.seed(seed)
-        return self._calling("at its first reset")
+        with self._calling("at its first reset"):
+            yield
+        self._attributes = self._attributes or Attributes(self.env)
 
     def state_dict(self) -> list[dict[str, Any]]:
         with self._calling("when it was saved"):
             own = self._saved()
         shared = {"seed": self._seed, "steps": self._steps, "streams": to_plain(self._streams.states)}
+        if own is None and self._attributes:
+            shared["attributes"] = self._attributes.changes(LARGE)
         return [{"batch": own, "kind": type(self).__name__, "num_envs": self.num_envs, **shared}]
 
     def load_state_dict(self, state: list[dict[str, Any]]) -> bool:
         saved = state[0]
-        if not saved.get("batch") or (saved["kind"], saved["num_envs"]) != (
-            type(self).__name__,
-            self.num_envs,
-        ):
+        if (saved.get("kind"), saved.get("num_envs")) != (type(self).__name__, self.num_envs):
             return False
         self.reset(saved["seed"])
+        self._use = self._use._replace(when_made=False)  # a new env would have lost what this one carries
+        if not saved["batch"]:
+            assert self._attributes is not None
+            self._attributes.restore(saved.get("attributes", {}))
+            return False
         with self._calling("when it was restored"):
             restored = self._restore(saved["batch"])
         self._steps = saved["steps"]

@@ -111,9 +111,9 @@ def plain_attributes(layer: object) -> dict[str, Any]:
     return found
 
 
-def _same(first: Any, second: Any) -> bool:
+def same_plain(first: Any, second: Any) -> bool:
     if isinstance(first, list) and isinstance(second, list):
-        return len(first) == len(second) and all(map(_same, first, second))
+        return len(first) == len(second) and all(map(same_plain, first, second))
     if _is_torch(first, "Tensor") or _is_torch(second, "Tensor"):
         return type(first) is type(second) and first.dtype == second.dtype and bool(first.equal(second))
     return type(first) is type(second) and bool(first == second)
@@ -138,7 +138,7 @@ class Layers:
             else {
                 name: value
                 for name, value in plain_attributes(layer).items()
-                if name not in made or not _same(value, made[name])
+                if name not in made or not same_plain(value, made[name])
             }
             for layer, made in self._layers
         ]
@@ -155,5 +155,5 @@ class Layers:
                 continue
             now = plain_attributes(layer)
             for name, value in (made | own).items():
-                if not _same(value, now[name]) if name in now else name in own:
+                if not same_plain(value, now[name]) if name in now else name in own:
                     vars(layer)[name] = from_plain(value)

@@ -166,9 +166,9 @@ class WorkerEnvs(VectorEnv):
         return [env for chunk in self._call("state_dict", [()] * len(self._chunks)) for env in chunk]
 
     def load_state_dict(self, state: list[dict[str, Any]]) -> bool:
-        if len(state) != self.num_envs:
-            return False
-        return all(self._call("load_state_dict", [(state[chunk],) for chunk in self._chunks]))
+        fits = len(state) == self.num_envs  # a back end still takes what it can from a state of another size
+        shares = [state[chunk] if fits else state * (self.num_envs + 1) for chunk in self._chunks]
+        return all(self._call("load_state_dict", [(share,) for share in shares]))
 
     def close(self) -> None:
         for pipe in self._pipes:

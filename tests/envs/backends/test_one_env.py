@@ -61,10 +61,12 @@ def test_an_envs_own_state_is_preferred_to_playing_its_episode_again(wrappers):
     assert awkward_envs.Wearing.steps_taken == taken
 
 
-def test_a_wrapper_may_save_an_env_that_could_not_be_restored_without_it():
+def test_a_wrapper_may_save_its_env():
     assert_restored(factory_for("awkward_envs:Wearing-v0", {}, ["awkward_envs.Saver"]))
-    with pytest.raises(AssertionError):
-        assert_restored(factory_for("awkward_envs:Wearing-v0", {}))
+
+
+def test_what_an_env_carries_between_episodes_is_restored():
+    assert_restored(factory_for("awkward_envs:Wearing-v0", {}))
 
 
 def test_a_run_on_an_env_with_its_own_state_resumes_exactly(tmp_path, command):
