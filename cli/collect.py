@@ -24,7 +24,7 @@ def collect_episodes(config: Config, folder: Path, count: int, noise: float) -> 
         seed = seed_for("collect", model.data.env_steps)
         model.generator.manual_seed(seed)
         episodes = record(model.data, model, count, seed, name, noise)
-    write_folder(folder, episodes, ranked=False)
+    write_folder(folder, episodes, ranked=False, codec=model.data.factory.codec)
     returns = [each.true_return for each in episodes if each.true_return is not None]
     spread = f", with returns from {min(returns):,.1f} to {max(returns):,.1f}" if returns else ""
     print(f"Wrote {len(episodes)} episodes to {folder}{spread}.")

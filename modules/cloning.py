@@ -13,7 +13,7 @@ from rollforge.common.errors import log, require, require_positive
 from rollforge.common.io.stored_file import header
 from rollforge.datamodules.demonstrations.episode import (
     Demonstration,
-    require_observation_size,
+    recorded_masks,
     with_checked_actions,
 )
 from rollforge.datamodules.demonstrations.source import DemonstrationSource
@@ -22,6 +22,7 @@ from rollforge.modules.core.demonstrator import DemonstrationStages
 from rollforge.modules.core.hooks import CompanionModel
 from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.core.schedules import Schedule, scheduled
+from rollforge.modules.networks.choices import masked
 from rollforge.modules.networks.mlp import Activation
 from rollforge.modules.networks.normalizer import ObservationNormalizer
 from rollforge.modules.networks.settings import NetworkSettings, require_no_memory
@@ -116,7 +117,7 @@ class BehaviorCloning(PPO):
         require_no_memory(self, self.actor_settings)
         self.source, self.best_share, self.updates_per_step = demonstrations, best_share, updates_per_step
         self._steps: dict[str, Tensor] = {}
-        """`observation` and raw `action`, [N, ...]."""
+        """`observation`, raw `action`, and `action_mask` if the run has one, [N, ...]."""
 
     def check(self, data: RolloutDataModule) -> None:
         self.require_budget_for(self.learning_rate_schedule)
@@ -134,7 +135,6 @@ class BehaviorCloning(PPO):
 
     def take_demonstrations(self, episodes: list[Demonstration]) -> None:
         """Keep the steps to learn from. Episodes that are tied with the last of the best are kept too."""
-        require_observation_size(episodes, self.spec.observation_size)
         ranks = sorted((each.rank for each in episodes), reverse=True)
         least = ranks[math.ceil(self.best_share * len(ranks) - 1e-9) - 1]
         kept = with_checked_actions([each for each in episodes if each.rank >= least], self.spec)
@@ -143,6 +143,9 @@ class BehaviorCloning(PPO):
             "observation": torch.from_numpy(np.concatenate([each.observations for each in kept])),
             "action": torch.from_numpy(self.to_env.to_raw(actions)),
         }
+        if self.spec.action_mask:
+            masks = np.concatenate([recorded_masks(each, self.spec) for each in kept])
+            self._steps["action_mask"] = torch.from_numpy(masks)
         log.info(f"Cloning {len(actions):,} steps, from {len(kept)} of {len(episodes)} episodes.")
 
     def setup(self, stage: str) -> None:
@@ -174,8 +177,10 @@ class BehaviorCloning(PPO):
         for rows in torch.randint(len(self._steps["action"]), (count, self.batch_size), **self.draw()):
             self.updater(**{name: values[rows] for name, values in self._steps.items()})
 
-    def update(self, observation: Tensor, action: Tensor) -> dict[str, Tensor]:  # type: ignore[override]
-        output = self.actor(self.trunk(self.normalizer(observation)))
+    def update(  # type: ignore[override]
+        self, observation: Tensor, action: Tensor, action_mask: Tensor | None = None
+    ) -> dict[str, Tensor]:
+        output = masked(self.actor(self.trunk(self.normalizer(observation))), action_mask, self.spec)
         loss = -self.distribution.log_prob(output, action).mean()
         entropy = self.distribution.entropy(output)
         return {"loss/cloning": loss, "entropy": entropy, "grad_norm": self.optimizer.minimize(loss)}

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from rollforge.common.errors import require
-from rollforge.common.migrations import checkpoints, configs
+from rollforge.common.migrations import checkpoints, configs, episodes
 
 Kind = Literal["checkpoint", "config", "run folder", "episode"]
 """Replay shards and reward models go with checkpoints. `summary.json` and `sweep.json` are the folder's."""
@@ -18,7 +18,7 @@ _CHAINS: dict[Kind, list[Callable[[Stored], None]]] = {
     "checkpoint": [checkpoints.to_format_2, checkpoints.to_format_3, checkpoints.to_format_4],
     "config": [configs.to_format_2],
     "run folder": [],
-    "episode": [],
+    "episode": [episodes.to_format_2],
 }
 
 

@@ -10,22 +10,30 @@ import torch
 from rollforge.common.errors import RollforgeError, log, require
 from rollforge.envs.base import Array, EnvSpec
 
+_FAR = 0.1
+"""How far an action must lie outside its bounds to be far outside, as a share of their range."""
+_OFTEN = 0.05
+
 
 @dataclass(frozen=True)
 class Demonstration:
     name: str
     observations: Array
-    """[T, O] float32: the observation before each action."""
+    """[T, O], the flat observation before each action."""
     rank: float = 0.0
     """Higher is better. Only the order counts."""
     rewards: Array | None = None
     """[T], the true rewards if they are known. They are for reports, and never learned from."""
     actions: Array | None = None
-    """[T, ...], in the env's units."""
+    """[T] or [T, A], as a vector env takes them."""
     action_fault: str = ""
     """Why the actions of its file were left out. That is an error only where actions are needed."""
     terminated: bool = False
     """Whether the task is known to have ended with its last step."""
+    action_mask: Array | None = None
+    """[T, options], if the env has a mask beside its observation, and that was recorded."""
+    unfinished: bool = False
+    """Whether its file marks the ends of other episodes, but none for this one."""
 
     def __len__(self) -> int:
         return len(self.observations)
@@ -33,6 +41,12 @@ class Demonstration:
     @property
     def true_return(self) -> float | None:
         return None if self.rewards is None else float(self.rewards.sum(dtype=np.float64))
+
+    def excerpt(self, name: str, start: int, end: int) -> "Demonstration":
+        """Return some of the steps as an episode of their own."""
+        fields = {key: getattr(self, key) for key in ("observations", "rewards", "actions", "action_mask")}
+        steps = {key: values[start:end] for key, values in fields.items() if values is not None}
+        return dataclasses.replace(self, name=name, **steps)
 
     def with_rank(self, rank: float) -> "Demonstration":
         return dataclasses.replace(self, rank=rank)
@@ -46,42 +60,6 @@ class Demonstration:
     def from_state_dict(state: dict[str, Any]) -> "Demonstration":
         rewards = None if state["rewards"] is None else state["rewards"].numpy().copy()
         return Demonstration(state["name"], state["observations"].numpy().copy(), state["rank"], rewards)
-
-
-def checked(
-    name: str, origin: str, observations: Array, rewards: Array | None, actions: Array | None = None
-) -> Demonstration:
-    """Return the episode of arrays that were read from `origin`, or refuse them."""
-    require(observations.ndim and observations.size, f"{origin} has no steps")
-    with np.errstate(over="ignore"):
-        observations = observations.astype(np.float32, copy=False).reshape(len(observations), -1)
-        rewards = None if rewards is None else rewards.astype(np.float32).ravel()
-    if rewards is not None:
-        require(
-            len(observations) - len(rewards) in (0, 1),  # many recorders keep the final observation
-            f"{origin} has {len(observations)} observations but {len(rewards)} rewards",
-        )
-        observations = observations[: len(rewards)]
-    for field, values in (("observations", observations), ("rewards", rewards)):
-        if values is not None and not np.isfinite(values).all():
-            step = np.argwhere(~np.isfinite(values))[0][0]
-            raise RollforgeError(f"{origin} has NaN or infinite {field}, first in row {step}")
-    episode = Demonstration(name, observations, rewards=rewards)
-    return episode if actions is None else _with_actions(episode, np.atleast_1d(actions), origin)
-
-
-def _with_actions(episode: Demonstration, actions: Array, origin: str) -> Demonstration:
-    spare = (0, 1) if episode.rewards is None else (0, -1)  # a final observation, or an action for it
-    if len(episode) - len(actions) not in spare or not len(actions):
-        fault = f"{origin} has {len(episode)} steps but {len(actions)} actions"
-    elif not np.isfinite(actions).all():
-        fault = (
-            f"{origin} has NaN or infinite actions, first in row {np.argwhere(~np.isfinite(actions))[0][0]}"
-        )
-    else:
-        observations = episode.observations[: len(actions)]
-        return dataclasses.replace(episode, observations=observations, actions=actions[: len(episode)])
-    return dataclasses.replace(episode, action_fault=fault)
 
 
 def require_observation_size(demonstrations: list[Demonstration], observation_size: int) -> None:
@@ -132,22 +110,60 @@ def split(
 
 
 def with_checked_actions(episodes: list[Demonstration], spec: EnvSpec) -> list[Demonstration]:
-    """Return the episodes with actions as a vector env takes them, or say which has none that fit."""
-    return [dataclasses.replace(each, actions=_checked(each, spec)) for each in episodes]
-
-
-def _checked(episode: Demonstration, spec: EnvSpec) -> Array:
-    name = episode.name
-    require(episode.actions is not None, episode.action_fault or f"{name} has no array named actions")
-    assert episode.actions is not None
-    rows, size = episode.actions.reshape(len(episode), -1), 1 if spec.discrete else spec.action_size
-    require(
-        rows.shape[1] == size, f"{name} has actions of size {rows.shape[1]}, but the env's have size {size}"
-    )
+    """Return the episodes with their actions clipped to the env's bounds, or say which has none that fit."""
+    actions = []
+    for each in episodes:
+        require(each.actions is not None, each.action_fault or f"{each.name} has no array named actions")
+        actions.append(np.asarray(each.actions))
     if spec.discrete:
-        require(
-            np.isin(rows, np.arange(spec.action_size)).all(),
-            f"the actions of {name} must be whole numbers from 0 to {spec.action_size - 1}",
+        return episodes
+    _require_units(episodes, actions, spec)
+    clipped = (each.clip(spec.action_low, spec.action_high).astype(np.float32) for each in actions)
+    return [dataclasses.replace(each, actions=own) for each, own in zip(episodes, clipped, strict=True)]
+
+
+def recorded_masks(episode: Demonstration, spec: EnvSpec) -> Array:
+    """Return the options that each step allowed, [T, options], or refuse an action that was forbidden.
+
+    A recording that has no masks allows all.
+    """
+    size, mask = sum(spec.action_choices), episode.action_mask
+    if spec.mask_groups:
+        mask = spec.mask_in(episode.observations)
+    if mask is None:
+        return np.ones((len(episode), size), bool)
+    require(
+        mask.shape[1] == size,
+        f"the action_mask of {episode.name} has {mask.shape[1]} entries, but the actions have {size} options",
+    )
+    actions = np.asarray(episode.actions)
+    chosen = (
+        np.stack(np.unravel_index(actions, spec.action_choices), 1)
+        if spec.discrete
+        else actions[:, spec.continuous_size :].round().astype(int)
+    )
+    allowed = np.take_along_axis(mask, chosen + np.cumsum([0, *spec.action_choices[:-1]]), 1).all(1)
+    require(
+        allowed.all(),
+        f"the action in row {allowed.argmin()} of {episode.name} is one that its mask forbids: "
+        "record each mask beside the observation that it belongs to, before the step",
+    )
+    return mask
+
+
+def _require_units(episodes: list[Demonstration], actions: list[Array], spec: EnvSpec) -> None:
+    """Refuse actions that are often far outside the bounds. Noise that an env would clip is neither."""
+    low, high = np.array(spec.action_low), np.array(spec.action_high)
+    with np.errstate(over="ignore"):
+        margin = _FAR * np.where(spec.bounded, high - low, 1.0)
+    far = [(each < low - margin) | (each > high + margin) for each in actions]
+    shares = sum(each.sum(0) for each in far) / sum(map(len, far))
+    entry = int(np.argmax(shares))
+    if shares[entry] > _OFTEN:
+        index = next(index for index, each in enumerate(far) if each[:, entry].any())
+        row = far[index][:, entry].argmax()
+        raise RollforgeError(
+            f"{shares[entry]:.0%} of the recorded actions lie far outside the bounds of their entry {entry}, "
+            f"{low[entry]:g} to {high[entry]:g}, such as {actions[index][row, entry]:g} in row {row} of "
+            f"{episodes[index].name}: convert them to the env's units, or clip them if the env does"
         )
-        return rows[:, 0].astype(np.int64)
-    return np.asarray(rows.clip(spec.action_low, spec.action_high), dtype=np.float32)

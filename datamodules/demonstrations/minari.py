@@ -1,6 +1,5 @@
 """A Minari dataset, with the parts of its observations matched to the env's by name."""
 
-import dataclasses
 import json
 import os
 from collections.abc import Iterator
@@ -12,8 +11,10 @@ from gymnasium import spaces
 
 from rollforge.common.errors import RollforgeError, require
 from rollforge.common.io.files import read_text
-from rollforge.datamodules.demonstrations.episode import Demonstration, checked
-from rollforge.envs.spaces.codec import Codec
+from rollforge.datamodules.demonstrations.arrays import episode_of
+from rollforge.datamodules.demonstrations.episode import Demonstration
+from rollforge.envs.base import Array
+from rollforge.envs.spaces.codec import Codec, named_values
 from rollforge.envs.spaces.layout import Space, named_leaves
 
 _METADATA_MEGABYTES = 100
@@ -28,8 +29,8 @@ def data_folder(folder: Path) -> Path | None:
     return next((each for each in (folder / "data", folder) if (each / "metadata.json").exists()), None)
 
 
-def read_minari(folder: Path, env_space: Space | None) -> Iterator[Demonstration]:
-    """Yield the episodes, each observation flattened as one of `env_space` would be."""
+def read_minari(folder: Path, codec: Codec | None) -> Iterator[Demonstration]:
+    """Yield the episodes as the env's `codec` reads them, or else by the spaces that were recorded."""
     try:
         metadata = json.loads(read_text(folder / "metadata.json", _METADATA_MEGABYTES))
         require(
@@ -40,16 +41,16 @@ def read_minari(folder: Path, env_space: Space | None) -> Iterator[Demonstration
 
         dataset = minari.MinariDataset(folder)
         recorded = _in_recorded_order(dataset.observation_space, json.loads(metadata["observation_space"]))
-        codec = Codec(_matched(recorded, env_space, folder), dataset.action_space)
+        actions = _in_recorded_order(dataset.action_space, json.loads(metadata["action_space"]))
+        codec = codec or Codec(recorded, actions)
+        _require_same_parts(recorded, codec.observation_space, folder)
         for episode in dataset.iterate_episodes():
-            steps = (_at(episode.observations, t) for t in range(len(episode.rewards)))
-            observations = np.array([codec.encode_observation(each) for each in steps])
-            origin = f"episode {episode.id} of {folder}"
-            if isinstance(episode.actions, np.ndarray) and episode.actions.dtype.kind in "biuf":
-                yield checked(str(episode.id), origin, observations, episode.rewards, episode.actions)
-            else:
-                read = checked(str(episode.id), origin, observations, episode.rewards)
-                yield dataclasses.replace(read, action_fault=f"the actions of {origin} are not one array")
+            arrays = _arrays("observations", episode.observations, recorded, codec.observation_space)
+            arrays |= _arrays("actions", episode.actions, actions, codec.action_space)
+            arrays["rewards"] = episode.rewards
+            if isinstance(mask := (episode.infos or {}).get("action_mask"), np.ndarray):
+                arrays["action_mask"] = mask
+            yield episode_of(str(episode.id), f"episode {episode.id} of {folder}", arrays, codec)
     except ImportError as error:
         raise RollforgeError(
             f"{folder} is a Minari dataset: install the extra, pip install '.[minari]' ({error})"
@@ -71,24 +72,26 @@ def _in_recorded_order(space: Space, stored: dict[str, Any]) -> Space:
     return space
 
 
-def _matched(recorded: Space, env_space: Space | None, folder: Path) -> Space:
-    """Return the space to flatten by: the env's, if both have named parts."""
-    if env_space is None:
-        return recorded
+def _is_nested(space: Space) -> bool:
+    return isinstance(space, spaces.Dict | spaces.Tuple)
+
+
+def _require_same_parts(recorded: Space, env_space: Space, folder: Path) -> None:
     theirs, ours = (
         {name.lstrip("."): spaces.flatdim(leaf) for name, leaf in named_leaves(space)}
         for space in (recorded, env_space)
     )
-    if "" in theirs or "" in ours:
-        return recorded
     require(
-        theirs == ours,
+        theirs == ours or not (_is_nested(recorded) and _is_nested(env_space)),
         f"the observations of {folder} have the parts and sizes {theirs}, but the env's {ours}",
     )
-    return env_space
 
 
-def _at(nested: Any, t: int) -> Any:
-    if isinstance(nested, dict):
-        return {key: _at(part, t) for key, part in nested.items()}
-    return tuple(_at(part, t) for part in nested) if isinstance(nested, tuple) else nested[t]
+def _arrays(field: str, values: Any, recorded: Space, env_space: Space) -> dict[str, Array]:
+    """Return an array for each part. For an env that is flat, they are joined as its wrapper joins them."""
+    parts = {name: np.asarray(each) for name, each in named_values(recorded, values, field)}
+    if _is_nested(recorded) and not _is_nested(env_space):
+        leaves = named_leaves(recorded, field)
+        columns = [[spaces.flatten(leaf, row) for row in parts[name]] for name, leaf in leaves]
+        return {field: np.concatenate([np.array(each) for each in columns], axis=1)}
+    return {name: each for name, each in parts.items() if each.dtype.kind in "biuf"}

@@ -8,25 +8,36 @@ from pathlib import Path
 
 import numpy as np
 
-from rollforge.common.errors import RollforgeError, log, require
+from rollforge.common.errors import RollforgeError, require
 from rollforge.common.memory import available_memory
-from rollforge.common.migrations.formats import migrate
-from rollforge.datamodules.demonstrations.episode import Demonstration, checked
+from rollforge.common.migrations.formats import current_version, migrate
+from rollforge.datamodules.demonstrations.arrays import array_names, episode_of
+from rollforge.datamodules.demonstrations.episode import Demonstration
 from rollforge.envs.base import Array
+from rollforge.envs.spaces.codec import Codec
 
-_ENDS = ("terminals", "timeouts", "terminations", "truncations", "terminated", "truncated", "dones")
-_STARTS = "episode_starts"
-_READ = ("format", "observations", "rewards", "actions", _STARTS, *_ENDS)
+_FIELDS = {
+    "observations": ("observations", "observation", "obs", "states", "state"),
+    "actions": ("actions", "action", "acts", "act"),
+    "rewards": ("rewards", "reward", "rews", "rew"),
+    "action_mask": ("action_mask", "action_masks", "infos.action_mask", "info.action_mask"),
+}
+"""The names that recorders give each array. The first of them that a file has counts."""
+_ENDS = (
+    *("terminals", "terminal", "terminations", "terminated", "is_terminal", "dones", "done"),
+    *("timeouts", "timeout", "truncations", "truncated", "is_last"),
+)
+_STARTS = ("episode_starts", "episode_start", "is_first")
+_NUMBERS = ("episode_index", "episode_ids", "episode_id")
 
 
-def read_npz(path: Path) -> list[Demonstration]:
+def read_npz(path: Path, codec: Codec | None) -> list[Demonstration]:
     """Return a file's one episode under the file's name, or its several as `name-0`, `name-1` and so on."""
     try:
-        arrays, fault = _read_arrays(path)
-        arrays = migrate("episode", arrays | {"format": int(arrays.get("format", 1))}, path)
-        steps = checked(
-            path.stem, str(path), arrays["observations"], arrays.get("rewards"), arrays.get("actions")
-        )
+        arrays, fault = _read_arrays(path, codec)
+        version = int(arrays.get("format", current_version("episode")))  # only our own files have one
+        fields = migrate("episode", arrays | {"format": version}, path)
+        steps = episode_of(path.stem, str(path), fields, codec)
         return _split(dataclasses.replace(steps, action_fault=fault or steps.action_fault), arrays, path)
     except MemoryError as error:
         raise RollforgeError(f"{path} is too large for the memory that is free") from error
@@ -40,21 +51,50 @@ def _first_line(error: Exception) -> str:
     return str(error).partition("\n")[0][:200]
 
 
-def _read_arrays(path: Path) -> tuple[dict[str, Array], str]:
-    """Return the arrays, and why the actions are not among them if they cannot be read."""
+def _plain(name: str) -> str:
+    return name.lower().replace("/", ".")
+
+
+def _our_names(theirs: list[str], codec: Codec | None) -> dict[str, str]:
+    """Return the file's name for each array that is read."""
+    plain = {_plain(name): name for name in theirs}
+    found = {name: plain[name] for name in ("format", *_ENDS, *_STARTS, *_NUMBERS) if name in plain}
+    spaces = {"observations": codec.observation_space, "actions": codec.action_space} if codec else {}
+    for field, aliases in _FIELDS.items():
+        parts = array_names(spaces[field], field) if field in spaces else []
+        keys = [part.partition(".")[2] for part in parts]
+        if keys and all(key in theirs for key in keys):  # as `savez(**observations)` names them
+            found |= zip(parts, keys, strict=True)
+            continue
+        spelled = {_plain(part): part for part in parts} | {part: part for part in parts}
+        for alias in aliases:
+            own = {field + name[len(alias) :]: name for name in theirs if _is_part_of(name, alias)}
+            found |= {spelled.get(name, spelled.get(_plain(name), name)): x for name, x in own.items()}
+            if own:
+                break
+    return found
+
+
+def _is_part_of(name: str, whole: str) -> bool:
+    return f"{_plain(name)}.".startswith(f"{whole}.")
+
+
+def _read_arrays(path: Path, codec: Codec | None) -> tuple[dict[str, Array], str]:
+    """Return the arrays by our names, and why the actions are not among them if they cannot be read."""
     with zipfile.ZipFile(path) as archive:
         entries = {entry.filename.removesuffix(".npy"): entry for entry in archive.infolist()}
+        wanted = {ours: entries[theirs] for ours, theirs in _our_names(list(entries), codec).items()}
         require(
-            "observations" in entries, f"{path} has no array named observations, only {', '.join(entries)}"
+            any(_is_part_of(name, "observations") for name in wanted),
+            f"{path} has no array named observations, only {', '.join(entries)}",
         )
-        wanted = {name: entries[name] for name in _READ if name in entries}
-        fault = ""
+        fault, of_actions = "", [name for name in wanted if name.startswith("action")]
         try:
-            if "actions" in wanted:
-                _bytes_needed(archive, wanted["actions"], path)
+            for name in of_actions:
+                _bytes_needed(archive, wanted[name], path)
         except RollforgeError as error:
             fault = str(error)
-            del wanted["actions"]
+            wanted = {name: entry for name, entry in wanted.items() if name not in of_actions}
         size = sum(_bytes_needed(archive, entry, path) for entry in wanted.values())
         require(size <= available_memory(), f"{path} needs {size / 1e9:,.1f} GB, more memory than is free")
         return {
@@ -79,29 +119,29 @@ def _bytes_needed(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, path: Path) 
     return count * (dtype.itemsize + 4)
 
 
+def _cuts(name: str, marks: Array, steps: int, path: Path) -> list[int]:
+    """Return the steps before which an array says that an episode has ended."""
+    fits = abs(len(marks) - steps) <= 1
+    if name in _NUMBERS:
+        require(fits, f"{path} has {steps:,} steps, so its {name} must be as many numbers")
+        return [*(np.flatnonzero(np.diff(marks)) + 1).tolist(), steps]
+    require(
+        fits and np.isin(marks, (0, 1)).all(),
+        f"{path} has {steps:,} steps, so its {name} must be as many values of true or false",
+    )
+    marked: list[int] = np.flatnonzero(marks).tolist()
+    return [*marked, steps] if name in _STARTS else [step + 1 for step in marked]
+
+
 def _split(steps: Demonstration, arrays: dict[str, Array], path: Path) -> list[Demonstration]:
     """Cut the steps where the file says that episodes end."""
-    cuts = {0}
-    for name in (name for name in (*_ENDS, _STARTS) if name in arrays and arrays[name].ndim):
-        flags = arrays[name].ravel()
-        require(
-            abs(len(flags) - len(steps)) <= 1 and np.isin(flags, (0, 1)).all(),
-            f"{path} has {len(steps):,} steps, so its {name} must be as many values of true or false",
-        )
-        marked = np.flatnonzero(flags)
-        cuts |= {*marked.tolist(), len(steps)} if name == _STARTS else set((marked + 1).tolist())
-    bounds = sorted({min(cut, len(steps)) for cut in cuts})
-    if bounds in ([0], [0, len(steps)]):
+    names = [name for name in (*_ENDS, *_STARTS, *_NUMBERS) if name in arrays and arrays[name].ndim]
+    cuts = {min(cut, len(steps)) for x in names for cut in _cuts(x, arrays[x].ravel(), len(steps), path)}
+    bounds = sorted({0, *cuts, len(steps)})
+    if len(bounds) == 2:
         return [steps]
-    if bounds[-1] < len(steps):  # its return would rank it too low
-        log.info(f"The last {len(steps) - bounds[-1]:,} steps of {path} end no episode, and are left out.")
-    return [
-        Demonstration(
-            f"{steps.name}-{number}",
-            steps.observations[start:end],
-            rewards=None if steps.rewards is None else steps.rewards[start:end],
-            actions=None if steps.actions is None else steps.actions[start:end],
-            action_fault=steps.action_fault,
-        )
+    *episodes, last = (
+        steps.excerpt(f"{steps.name}-{number}", start, end)
         for number, (start, end) in enumerate(itertools.pairwise(bounds))
-    ]
+    )
+    return [*episodes, dataclasses.replace(last, unfinished=len(steps) not in cuts)]

@@ -65,13 +65,21 @@ def record(
                 for env in (int(episode["env"]) for episode in ended):
                     lengths[env] = min(lengths[env], len(rows))
         for env, length in enumerate(lengths):
-            observations, rewards, actions = (
-                np.stack([row[key][env] for row in rows[:length]])
-                for key in ("observation", "reward", "action")
-            )
-            label = f"{name}-{first + env:03d}"
-            require(np.isfinite(observations).all(), f"the env gave NaN or infinite observations in {label}")
-            known = rewards if np.isfinite(rewards).all() else None
-            ended_by_task = bool(rows[length - 1]["terminated"][env])
-            episodes.append(Demonstration(label, observations, 0.0, known, actions, terminated=ended_by_task))
+            episodes.append(_episode(f"{name}-{first + env:03d}", rows[:length], env, data.spec))
     return episodes
+
+
+def _episode(name: str, rows: list[Arrays], env: int, spec: EnvSpec) -> Demonstration:
+    def column(key: str) -> Array:
+        return np.stack([row[key][env] for row in rows])
+
+    observations, rewards, actions = map(column, ("observation", "reward", "action"))
+    require(np.isfinite(observations).all(), f"the env gave NaN or infinite observations in {name}")
+    return Demonstration(
+        name,
+        observations,
+        rewards=rewards if np.isfinite(rewards).all() else None,
+        actions=actions if spec.discrete else actions.clip(spec.action_low, spec.action_high).astype("f"),
+        terminated=bool(rows[-1]["terminated"][env]),
+        action_mask=column("action_mask") if spec.action_mask and not spec.mask_groups else None,
+    )

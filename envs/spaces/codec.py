@@ -116,7 +116,7 @@ class _Part:
         if self.moves_channels:
             *frames, height, width, channels = self.shape
             rows = np.moveaxis(rows.reshape(-1, *frames, channels, height, width), -3, -1)
-        return rows.reshape(-1, *self.shape).astype(self.space.dtype)
+        return rows.reshape(-1, *self.shape).astype(np.uint8 if self.is_pixels else rows.dtype, copy=False)
 
 
 class Codec:
@@ -153,9 +153,10 @@ class Codec:
         """The observation's parts by their groups' names, in the order of the flat vector."""
         self.observation_size = sum(part.size for part in self.parts.values())
         is_image = image_shape(observations) is not None
-        self._dtype = library.uint8 if is_image else library.float32
+        self.dtype = library.uint8 if is_image else library.float32
+        """The type of a batch of flat observations."""
         has_pixels = any(part.is_pixels for part in self.parts.values())
-        self._exact_dtype = self._dtype if has_pixels else library.float64
+        self._exact_dtype = self.dtype if has_pixels else library.float64
         self._is_vector = isinstance(observations, spaces.Box) and len(observations.shape) < 2
 
         self.action_parts = dict(named_leaves(actions, "action"))
@@ -181,7 +182,7 @@ class Codec:
 
     def encode_observations(self, observations: Any, count: int) -> Any:
         """Return `count` observations, batched as Gymnasium batches them, as a new array of [B, O]."""
-        return self._encode(observations, count, self._dtype)
+        return self._encode(observations, count, self.dtype)
 
     def _encode(self, observations: Any, count: int | None, dtype: Any) -> Any:
         try:
@@ -210,7 +211,7 @@ class Codec:
             rows = part.encode(values)
             if self._library is np:  # a check of tensors would make the host wait for their device
                 part.require_options(values, rows)
-            encoded.append(_cast(rows, dtype or self._dtype))
+            encoded.append(_cast(rows, dtype or self.dtype))
         return self._library.concatenate(encoded, 1)
 
     def decode_observations(self, flat: Array) -> dict[str, Array]:

@@ -115,7 +115,7 @@ class DemonstrationStages:
             self._prepare_recording(source)
 
     def _read(self, source: str | Path) -> None:
-        self._take(read_demonstrations(str(source), self._host.data.factory.spaces[0], self._ranked))
+        self._take(read_demonstrations(str(source), self._host.data.factory.codec, self._ranked))
 
     def _demonstrator_config(self) -> dict[str, Any]:
         return self._host.config()
@@ -152,5 +152,5 @@ class DemonstrationStages:
         if self._demonstrator and self._source:
             self._host.enter("demonstrations")
             episodes = self._demonstrator.record(self._source, seed_for("demonstrations"))
-            write_folder(self._recorded, episodes, ranked=True)
+            write_folder(self._recorded, episodes, ranked=True, codec=self._host.data.factory.codec)
             self._read(self._recorded)

@@ -1,7 +1,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-from running import QUICK, TINY_PPO, TINY_SAC, fit, last, summary
+from running import QUICK, TINY_PPO, TINY_SAC, fit, last, metrics, summary
 
 import rollforge
 from rollforge.datamodules.demonstrations.files import read_demonstrations
@@ -94,3 +94,14 @@ def test_discrete_actions_are_cloned_from_a_controller(tmp_path):
 def test_actions_that_cannot_be_cloned_are_refused(refusal, actions, reason):
     arrays = {"observations": np.zeros((400, 3))} | ({} if actions is None else {"actions": actions})
     assert reason in refusal("fit", *cloning("Pendulum-v1", [arrays]))
+
+
+@pytest.mark.parametrize("form", ["observation", "info"])
+def test_a_move_that_the_mask_forces_teaches_nothing(tmp_path, form):
+    moves = np.arange(9)
+    boards, masks = 1 - np.eye(9), np.eye(9)
+    seen = {"board": boards, "action_mask": masks} if form == "observation" else {"obs": boards}
+    flags = f"--data.env_kwargs.mask {form} --run.total_steps 8 --data.chunk_steps 2"
+    episode = seen | {"actions": moves, "action_mask": masks}
+    fit(tmp_path / "a", *cloning("rollforge/TicTacToe-v0", [episode], flags))
+    assert metrics(tmp_path / "a")[-1]["loss/cloning"] == 0

@@ -8,7 +8,9 @@ import pytest
 from rollforge.common.errors import RollforgeError
 from rollforge.datamodules.demonstrations.episode import Demonstration
 from rollforge.datamodules.demonstrations.files import read_demonstrations, write_folder
+from rollforge.envs.spaces.codec import Codec
 
+TWO = gym.spaces.Discrete(2)
 FROM_FILES = (
     "fit --config trex/point_mass --trainer.callbacks.demonstrations.source files "
     "--trainer.callbacks.demonstrations.path demos"
@@ -59,8 +61,8 @@ def test_a_minari_dataset_by_id_or_folder_is_ranked_by_return_or_by_a_file(tmp_p
         ({"observations": np.zeros((50, 2)), "rewards": np.ones(40)}, "50 observations but 40 rewards"),
         ({"observations": np.zeros((50, 2))}, "no rewards to rank it by"),
         ({"observations": np.zeros((0, 2))}, "has no steps"),
-        ({"states": np.zeros((50, 2))}, "no array named observations, only states"),
-        ({"observations": np.zeros((50, 2)), "format": 2}, "format version 2"),
+        ({"joints": np.zeros((50, 2))}, "no array named observations, only joints"),
+        ({"observations": np.zeros((50, 2)), "format": 3}, "format version 3"),
         ({"observations": np.array([Planted()])}, "pickled objects"),
         (None, "bad.npz is damaged"),
     ],
@@ -93,6 +95,7 @@ STEPS = {"observations": np.arange(7.0), "rewards": np.array([1, 1, 2, 2, 2, 5, 
         ({"episode_starts": [1, 0, 1, 0, 0, 1, 0]}, [[0, 1], [2, 3, 4], [5, 6]]),
         ({"dones": [0, 1, 0, 0, 1, 0, 0]}, [[0, 1], [2, 3, 4]]),
         ({"terminals": [0] * 7}, [[*range(7)]]),
+        ({"episode_id": [0, 0, 1, 1, 1, 0, 0]}, [[0, 1], [2, 3, 4], [5, 6]]),
     ],
 )
 def test_a_flat_file_is_split_into_its_whole_episodes(flags, episodes):
@@ -100,6 +103,11 @@ def test_a_flat_file_is_split_into_its_whole_episodes(flags, episodes):
     read = read_demonstrations("flat.npz")
     assert [each.observations[:, 0].tolist() for each in read] == episodes
     assert [each.rank for each in read] == [STEPS["rewards"][steps].sum() for steps in episodes]
+
+
+def test_the_steps_after_the_last_end_are_kept_where_no_rank_is_needed():
+    np.savez("flat.npz", **STEPS, done=[0, 1, 0, 0, 0, 0, 0])
+    assert [len(each) for each in read_demonstrations("flat.npz", ranked=False)] == [2, 5]
 
 
 def test_a_ranking_names_a_flat_files_episodes_or_the_whole_file(tmp_path):
@@ -143,6 +151,6 @@ def test_the_parts_of_a_minari_observation_are_matched_by_name(tmp_path, monkeyp
         (gym.spaces.Dict(angle=part, position=part), [2, 1]),
         (gym.spaces.flatten_space(Named.observation_space), [1, 2]),
     ]:
-        assert read_demonstrations("named-v0", space)[0].observations.tolist() == [expected]
+        assert read_demonstrations("named-v0", Codec(space, TWO))[0].observations.tolist() == [expected]
     with pytest.raises(RollforgeError, match=r"'angle': 1.*but the env's.*'speed': 1"):
-        read_demonstrations("named-v0", gym.spaces.Dict(position=part, speed=part))
+        read_demonstrations("named-v0", Codec(gym.spaces.Dict(position=part, speed=part), TWO))
