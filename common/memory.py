@@ -53,8 +53,10 @@ def tightest_limit(processes: int = 1) -> Limit:
     limits = [Limit(psutil.virtual_memory().available // processes, "on this machine")]
     granted = (*_cgroup_limits(), *_slurm_limits())
     limits += [Limit(each // processes - used.rss, "in this job or container") for each in granted]
-    if hasattr(psutil, "RLIMIT_AS") and (size := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
-        limits.append(Limit(size - used.vms, "under ulimit -v"))
+    if hasattr(psutil, "RLIMIT_AS"):
+        for kind, taken, flag in ((psutil.RLIMIT_AS, used.vms, "-v"), (psutil.RLIMIT_DATA, used.data, "-d")):
+            if (size := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+                limits.append(Limit(size - taken, f"under ulimit {flag}"))
     return min(limits)
 
 

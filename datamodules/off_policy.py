@@ -2,8 +2,10 @@
 
 import dataclasses
 import functools
+import shutil
 from collections.abc import Collection, Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -11,15 +13,19 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from rollforge.common import ranks
-from rollforge.common.devices import CPU
 from rollforge.common.errors import log, require, require_fraction, require_non_negative, require_positive
 from rollforge.common.memory import Needs
 from rollforge.common.seeds import generator_for
-from rollforge.datamodules.buffers.frames import FrameReplay, bytes_per_step
-from rollforge.datamodules.buffers.hindsight import HindsightBuffer, Strategy
-from rollforge.datamodules.buffers.sequences import SequenceBuffer
-from rollforge.datamodules.buffers.storage import Packing
-from rollforge.datamodules.buffers.transitions import ReplayBuffer
+from rollforge.datamodules.buffers.hindsight import HindsightBuffer, Packing, Strategy
+from rollforge.datamodules.buffers.images import observation_bytes, stack_size
+from rollforge.datamodules.buffers.ring import StepRing, slots_per_step
+from rollforge.datamodules.buffers.samplers import (
+    PrioritizedSampler,
+    Sequences,
+    SequenceSampler,
+    UniformSampler,
+)
+from rollforge.datamodules.buffers.storage import IN_MEMORY, Storage
 from rollforge.datamodules.collector import Collector
 from rollforge.datamodules.protocols import TRANSITION, ReplayUser
 from rollforge.datamodules.rollout import RolloutDataModule
@@ -32,7 +38,7 @@ _SHARE_OF_DEVICE = 0.5
 
 
 class ReplayDataModule(RolloutDataModule):
-    """Streams short chunks, and keeps their transitions in a replay buffer."""
+    """Streams short chunks, keeps their steps in a ring, and draws transitions from it."""
 
     yields = "transitions"
     _lead = 64
@@ -44,6 +50,7 @@ class ReplayDataModule(RolloutDataModule):
         chunk_steps: int = 10,
         capacity: int = 1_000_000,
         warmup_steps: int = 1_000,
+        storage: Literal["memory", "memmap"] = "memory",
         **kwargs: Any,
     ) -> None:
         """
@@ -54,66 +61,82 @@ class ReplayDataModule(RolloutDataModule):
                 depend on it.
             capacity: Transitions that each rank's replay holds. With images, it counts their frames.
             warmup_steps: Env steps before the first update.
+            storage: `memmap` keeps the replay on the run folder's disk, so that it may exceed the memory.
         """
         super().__init__(env_id, num_envs=num_envs, chunk_steps=chunk_steps, **kwargs)
         require_positive(capacity=capacity)
         require_non_negative(warmup_steps=warmup_steps)
         self.capacity, self.warmup_steps = capacity, warmup_steps
+        self.storage = storage
         self.fields: Sequence[str] = TRANSITION
-        self.window_steps = 1
+        self._priority_exponent = 0.0
+        self._folder = Path()
         self._stored = 0  # transitions that every rank has stored since its replay was empty
 
     def prepare_replay(self, user: ReplayUser) -> None:
-        """Note what the replay must keep of each step, and how many steps in a row it must serve."""
-        self.fields, self.window_steps = user.replayed_fields, user.n_step
+        """Note what the replay must keep of each step, and how it must draw them."""
+        self.fields = user.replayed_fields
+        self._priority_exponent = user.priority_exponent
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
         if self.trainer and isinstance(self.trainer.lightning_module, ReplayUser):  # before any callback's
             self.prepare_replay(self.trainer.lightning_module)
+        if self.trainer and self.storage == "memmap":
+            self._folder = Path(self.trainer.strategy.broadcast(self.trainer.default_root_dir)).absolute()
+            self._require_disk_space(self._replay_bytes * self.trainer.num_devices)
+
+    def _require_disk_space(self, needed: int) -> None:
+        """Refuse now what would be a bus error, once a page of the replay found the disk full."""
+        free = shutil.disk_usage(next(x for x in (self._folder, *self._folder.parents) if x.exists())).free
+        require(
+            needed <= free,
+            f"the replay needs {needed / 1e9:,.1f} GB of disk, but {self._folder} has only {free / 1e9:,.1f} "
+            "GB free: lower data.capacity, or choose another run.dir",
+        )
 
     @functools.cached_property
-    def replay(self) -> ReplayBuffer:
-        kind = functools.partial(FrameReplay, self.spec) if self._keeps_frames else ReplayBuffer
-        return kind(self.capacity, self.fields, self._replay_device(), linked=self.window_steps > 1)
+    def replay(self) -> UniformSampler:
+        ring, exponent = self._make_ring(), self._priority_exponent
+        return PrioritizedSampler(ring, exponent) if exponent else UniformSampler(ring)
 
-    @property
-    def _keeps_frames(self) -> bool:
-        return any(group.is_image for group in self.spec.groups)
+    def _make_ring(self) -> StepRing:
+        return StepRing(self.spec, self.capacity, self.fields, self._choose_storage())
+
+    def _choose_storage(self) -> Storage:
+        """A replay in memory goes to the learner's device if it fits there, and else stays on the host."""
+        device, needed = self.device, self._replay_bytes
+        if self.storage == "memmap":
+            return Storage(folder=self._folder)
+        if device.type == "cpu":
+            return IN_MEMORY
+        if needed <= _SHARE_OF_DEVICE * torch.get_device_module(device).mem_get_info(device)[0]:
+            return Storage(device)
+        log.info(f"The replay's {needed / 1e9:,.1f} GB do not fit on {device}, so it stays on the host.")
+        return IN_MEMORY
 
     @property
     def _least_capacity(self) -> int:
-        """Every step of a chunk may be an episode of its own, with two stacks of new frames."""
-        return 4 * self.spec.image_stack * self.chunk_size * self._keeps_frames
+        return 2 * slots_per_step(self.spec) * self.num_envs if slots_per_step(self.spec) > 1 else 1
 
     def check(self, ranks_on_this_machine: int = 1) -> None:
         super().check(ranks_on_this_machine)
         least = self._least_capacity
         require(
-            self.capacity >= least, f"data.capacity must be {least:,} or more, to hold two chunks' frames"
+            self.capacity >= least,
+            f"data.capacity must be {least:,} or more, to hold two {self.yields} per env",
         )
 
-    def _replay_device(self) -> torch.device:
-        """Return the learner's device if the replay fits there, and else the host."""
-        device, needed = self.device, self._row_bytes * self._rows
-        if device.type == "cpu":
-            return device
-        if needed <= _SHARE_OF_DEVICE * torch.get_device_module(device).mem_get_info(device)[0]:
-            return device
-        log.info(f"The replay's {needed / 1e9:,.1f} GB do not fit on {device}, so it stays on the host.")
-        return CPU
-
     @property
-    def _row_bytes(self) -> int:
-        observations = bytes_per_step(self.spec) if self._keeps_frames else 8 * self.spec.observation_size
-        return observations + 4 * (self.spec.action_size + 1) + 1
-
-    @property
-    def _rows(self) -> int:
-        return self.capacity
+    def _replay_bytes(self) -> int:
+        action = 8 if self.spec.discrete else 4 * self.spec.action_size
+        return self.capacity * (observation_bytes(self.spec) + action + 5)  # with a reward and a flag
 
     def memory_needs(self) -> Needs:
-        return {**super().memory_needs(), "data.capacity": self._row_bytes * self._rows}
+        return {
+            **super().memory_needs(),
+            "data.capacity": self._replay_bytes if self.storage == "memory" else 0,
+        }
 
     @property
     def warming_up(self) -> bool:
@@ -163,7 +186,6 @@ class HindsightDataModule(ReplayDataModule):
     """Replays a goal env's episodes as if what they achieved had been the goal. `capacity` is per task."""
 
     own_rewards = "hindsight takes its rewards from the env's compute_reward"
-    _keeps_frames = False
     fixed_settings = (*ReplayDataModule.fixed_settings, "env_kwargs", "capacity", "total_capacity")
 
     def __init__(
@@ -205,16 +227,15 @@ class HindsightDataModule(ReplayDataModule):
     @functools.cached_property
     def replay(self) -> HindsightBuffer:  # type: ignore[override]
         ratio, generator = 1 - 1 / (1 + self.goals_per_step), generator_for("hindsight", ranks.rank())
-        rules, storage = self.factory.goal_rules, (self.fields, self._replay_device())
-        return HindsightBuffer(self.spec, self.slots, self.strategy, ratio, rules, generator, *storage)
+        rules, storage = self.factory.goal_rules, self._choose_storage()
+        return HindsightBuffer(
+            self.spec, self.slots, self.strategy, ratio, rules, generator, self.fields, storage
+        )
 
     @property
-    def _rows(self) -> int:
-        return self.slots * self.spec.training_tasks * self.max_episode_steps
-
-    @property
-    def _row_bytes(self) -> int:
-        return Packing(self.spec, "observation").bytes + 4 * (self.spec.action_size + 2) + 1
+    def _replay_bytes(self) -> int:
+        steps = self.slots * self.spec.training_tasks * self.max_episode_steps
+        return steps * (Packing(self.spec).bytes + 4 * (self.spec.action_size + 2) + 1)
 
     def check(self, ranks_on_this_machine: int = 1) -> None:
         require(
@@ -250,7 +271,6 @@ class SequenceDataModule(ReplayDataModule):
     """Streams chunks, and keeps them as overlapping sequences that are drawn by priority."""
 
     yields = "sequences"
-    _keeps_frames = False
     fixed_settings = (
         *ReplayDataModule.fixed_settings,
         "num_envs",
@@ -293,27 +313,19 @@ class SequenceDataModule(ReplayDataModule):
         self.importance_exponent, self.importance_updates = importance_exponent, importance_updates
 
     @functools.cached_property
-    def replay(self) -> SequenceBuffer:  # type: ignore[override]
-        shape = self.burn_in, self.length, self.period, self.priority_exponent
-        return SequenceBuffer(
-            self.spec, self.num_envs, self.capacity, *shape, self.fields, self._replay_device()
-        )
+    def replay(self) -> SequenceSampler:
+        sequences = Sequences(self.burn_in, self.length, self.period)
+        return SequenceSampler(self._make_ring(), sequences, self.priority_exponent)
 
     @property
-    def _row_bytes(self) -> int:
-        return Packing(self.spec, "frame").bytes // self.spec.stacked_frames + 49
-
-    def check(self, ranks_on_this_machine: int = 1) -> None:
-        super().check(ranks_on_this_machine)
-        least = 2 * (self.burn_in + self.length + self.spec.stacked_frames + 1) * self.num_envs
-        require(
-            self.capacity >= least, f"data.capacity must be {least:,} or more, to hold two sequences per env"
-        )
+    def _least_capacity(self) -> int:
+        sequences = 2 * (self.burn_in + self.length + stack_size(self.spec) + 1) * self.num_envs
+        return max(sequences, super()._least_capacity)
 
     def sample(self, count: int, updates_so_far: int, generator: torch.Generator) -> TensorDict:
         share = min(1.0, updates_so_far / self.importance_updates) if self.importance_updates else 0.0
-        self.replay.correction = self.importance_exponent + share * (1 - self.importance_exponent)
+        self.replay.importance_exponent = self.importance_exponent + share * (1 - self.importance_exponent)
         return self.replay.sample((count,), generator)
 
     def sample_recent(self, count: int, within: int, generator: torch.Generator) -> TensorDict:
-        return self.replay.recent(count, within, generator)
+        return self.replay.sample_recent((count,), within, generator)

@@ -99,7 +99,7 @@ class ReplayUser(Protocol):
     """An algorithm that says what it needs of a replay."""
 
     replayed_fields: tuple[str, ...]
-    n_step: int
+    priority_exponent: float
 
 
 class TransitionReplay(Replay, Protocol):

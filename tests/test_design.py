@@ -11,6 +11,7 @@ from lightning.pytorch.cli import LightningCLI
 from running import ROOT, TINY, words
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensordict import TensorDict
+from torchrl.data import LazyTensorStorage
 
 import rollforge
 
@@ -42,7 +43,7 @@ def run_train_py(monkeypatch, *parts):
     assert stop.value.code == 0
 
 
-def test_train_py_runs_on_lightning_tensordict_mujoco_and_tensorboard(tmp_path, monkeypatch):
+def test_train_py_runs_on_lightning_torchrl_tensordict_mujoco_and_tensorboard(tmp_path, monkeypatch):
     command_lines = spy(monkeypatch, LightningCLI, "__init__")
     fits = spy(monkeypatch, Trainer, "fit")
     steps = spy(monkeypatch, rollforge.Algorithm, "training_step")
@@ -56,6 +57,11 @@ def test_train_py_runs_on_lightning_tensordict_mujoco_and_tensorboard(tmp_path, 
     assert isinstance(trainer.datamodule, LightningDataModule) and trainer.datamodule is cli.datamodule
     assert steps and all(isinstance(chunk, TensorDict) for _, chunk in steps)
     assert simulations
+
+    replay = cli.datamodule.replay
+    (storage,) = replay.ring.rows.allocated
+    assert isinstance(storage, LazyTensorStorage)
+    assert replay[:]["observation"].data_ptr() == storage[:][0].data_ptr()
 
     (world_model,) = cli.config_init.trainer.callbacks
     assert isinstance(world_model, Callback) and world_model in trainer.callbacks

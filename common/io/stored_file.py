@@ -1,6 +1,10 @@
 """Checkpoints, replay shards and reward models: written atomically, and read without running code."""
 
 import contextlib
+import copy
+import functools
+import mmap
+import os
 import pickle
 import zipfile
 from collections.abc import Iterator
@@ -12,6 +16,7 @@ import torch
 from rollforge.common.errors import RollforgeError, require
 from rollforge.common.io.files import replacing
 from rollforge.common.io.yaml_text import require_within_limits
+from rollforge.common.memory import available_memory
 from rollforge.common.migrations.formats import current_version, migrate
 
 
@@ -78,12 +83,28 @@ def _is_plain(entry: zipfile.ZipInfo) -> bool:
     return entry.file_size == entry.compress_size and not (entry.file_size and entry.external_attr & 0x10)
 
 
-def load(path: Path, what: str = "checkpoint") -> dict[str, Any]:
-    """Map a file written by `save` into memory, after checking its checksums, its limits and its version."""
+def _map(path: Path) -> Any:
+    """A private mapping counts as memory in full. So a file with a replay that large is mapped as shared."""
+    read = functools.partial(torch.load, path, map_location="cpu", weights_only=True, mmap=True)
+    if 4 * path.stat().st_size < available_memory() or not (os.name == "posix" and os.access(path, os.W_OK)):
+        return read()
+    with torch.serialization.set_default_mmap_options(mmap.MAP_SHARED):
+        stored = read()
+    # A replay is only read. Anything else may be changed in place, which must not reach the file.
+    return {name: part if name == "replay" else copy.deepcopy(part) for name, part in stored.items()}
+
+
+def load(path: Path, what: str = "checkpoint", spec: dict[str, Any] | None = None) -> dict[str, Any]:
+    """Map a file written by `save` into memory, after checking its checksums, its limits and its version.
+
+    A replay shard takes the `spec` of its checkpoint, which its migration needs.
+    """
     verify(path, what)
     with _reading(path, what):
-        stored = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+        stored = _map(path)
     ours = stored.get("rollforge") if isinstance(stored, dict) else None
     require(isinstance(ours, dict), f"{path} is not a rollforge {what}")
     require_within_limits(header(stored).get("config"), f"the config in {path}")
+    if spec:
+        header(stored)["spec"] = copy.deepcopy(spec)
     return migrate("checkpoint", dict(stored), path)

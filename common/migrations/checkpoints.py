@@ -72,8 +72,15 @@ def _one_return_scale(stored: Stored) -> None:
         weights["return_scale.scale"] = weights["return_scale.scale"].maximum(least)
 
 
+def _replay_to_one_ring(stored: Stored) -> None:
+    from rollforge.common.migrations import replays  # it imports torch, which reading a config must not
+
+    replays.to_one_ring(stored)
+
+
 _CHANGES_IN_FORMAT_4: list[tuple[str, Callable[[Stored], None]]] = [
     ("state_dict", _rename_weights),
+    ("replay", _replay_to_one_ring),
     ("state_dict", _one_return_scale),
 ]
 """Each change is given the whole file, if that has the entry. A shard has only `replay`, a reward model only

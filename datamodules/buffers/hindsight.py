@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -10,8 +10,8 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor
 
-from rollforge.common.devices import CPU, upload
-from rollforge.datamodules.buffers.storage import Columns, Packing
+from rollforge.common.devices import upload
+from rollforge.datamodules.buffers.storage import IN_MEMORY, Storage, Table
 from rollforge.datamodules.protocols import TRANSITION, Arrays
 from rollforge.envs.backends.state import from_plain, to_plain
 from rollforge.envs.base import Array, EnvSpec
@@ -20,10 +20,30 @@ from rollforge.envs.goals import GoalRules
 Strategy = Literal["future", "final", "episode", "none"]
 
 
+class Packing:
+    """Splits observations, [..., O], into the fields `observation` and, if they are mixed, `pixels`."""
+
+    def __init__(self, spec: EnvSpec) -> None:
+        pixels = sum(group.size for group in spec.groups if group.dtype == "uint8")  # they come last
+        self.floats = spec.observation_size - pixels
+        self.names = ("observation", "pixels") if pixels and self.floats else ("observation",)
+        self.bytes = 4 * self.floats + pixels
+
+    def pack(self, observation: Tensor) -> dict[str, Tensor]:
+        if len(self.names) == 1:
+            return {"observation": observation}
+        floats, pixels = observation.tensor_split([self.floats], dim=-1)
+        return dict(zip(self.names, (floats, pixels.to(torch.uint8)), strict=True))
+
+    def unpack(self, fields: Mapping[str, Tensor]) -> Tensor:
+        parts = [fields[name] for name in self.names]
+        return torch.cat(parts, dim=-1) if len(parts) > 1 else parts[0]
+
+
 class HindsightBuffer:
     """Each task has `slots` episodes. Once they are full, a new one takes the place of a random one.
 
-    The episodes are on `device`. Their lengths and achieved goals are on the host as well, where the
+    The episodes are in `storage`. Their lengths and achieved goals are on the host as well, where the
     env's rules run. So is each step's `info`, if they read it.
     """
 
@@ -36,22 +56,25 @@ class HindsightBuffer:
         rules: GoalRules,
         generator: torch.Generator,
         fields: Sequence[str] = TRANSITION,
-        device: torch.device = CPU,
+        storage: Storage = IN_MEMORY,
     ) -> None:
         self._spec, self._slots, self._generator = spec, slots, generator
         self._strategy, self._relabel_ratio, self._rules = strategy, relabel_ratio, rules
         self._fields = [name for name in fields if name != "next_observation"]
-        self._steps, self._device = spec.max_episode_steps or 0, device
-        self._stored = Columns(slots, spec.training_tasks, device=device)
-        self._length = np.zeros(self._stored.shape, np.int64)
-        self._packing = Packing(spec, "observation")
-        for name, part in self._packing.pack(torch.zeros(self._steps + 1, spec.observation_size)).items():
-            self._stored.column(name, part.shape, part.dtype)
-        self._achieved = np.zeros((*self._stored.shape, self._steps + 1, spec.goal_size), np.float32)
-        if device.type == "cpu" and "pixels" not in self._stored:  # then they need no copy
+        self._steps, self._device = spec.max_episode_steps or 0, storage.device
+        self._stored = Table(slots, storage)
+        """Each field is [S, K, T, ...], and observations have one more step."""
+        shape = (slots, spec.training_tasks)
+        self._length = np.zeros(shape, np.int64)
+        self._packing = Packing(spec)
+        blank = torch.zeros(0, spec.training_tasks, self._steps + 1, spec.observation_size)
+        self._stored.declare(self._packing.pack(blank))
+        if self._device.type == "cpu" and "pixels" not in self._stored:  # then they need no copy
             self._achieved = spec.group(self._stored["observation"], "achieved_goal").numpy()
-        self._infos = np.full((*self._stored.shape, self._steps * rules.read_info), {})
-        self._ended_otherwise = np.zeros(self._stored.shape, bool)
+        else:
+            self._achieved = np.zeros((*shape, self._steps + 1, spec.goal_size), np.float32)
+        self._infos = np.full((*shape, self._steps * rules.read_info), {})
+        self._ended_otherwise = np.zeros(shape, bool)
         """Whether an episode terminated for a reason that is not its goal, such as a fall."""
         self._open_infos = self._infos[:0, 0]
         self._open: Arrays = {"length": np.zeros(0, np.int64)}
@@ -99,7 +122,7 @@ class HindsightBuffer:
         else:
             self.filled[task] += 1
         episode = {name: upload(self._open[name][env], self._device) for name in self._fields}
-        self._stored.write((slot, task), episode | self._packing.pack(episode["observation"]), axes=0)
+        self._write(slot, task, episode | self._packing.pack(episode["observation"]))
         self._achieved[slot, task] = self._spec.group(observations, "achieved_goal")
         self._length[slot, task], self._open["length"][env] = self._open["length"][env], 0
         self._infos[slot, task] = self._open_infos[env]
@@ -113,6 +136,13 @@ class HindsightBuffer:
                 ).item()
             )
         self._newest.append((slot, task))
+
+    def _write(self, slot: int, task: int, episode: dict[str, Tensor]) -> None:
+        self._stored.declare({name: x.expand(1, len(self.filled), *x.shape) for name, x in episode.items()})
+        if slot == self._stored.filled:  # the other tasks have no episode here yet
+            self._stored.write(slot, {name: torch.zeros_like(x[:1]) for name, x in self._stored.items()})
+        for name, values in episode.items():
+            self._stored[name][slot, task] = values
 
     def _ask(self, rule: Callable[..., Array], slot: Array, task: Array, t: Array, goal: Array) -> Array:
         """Return what a rule gives for the steps `t`, [steps, N], had their goals been `goal`."""
@@ -176,7 +206,7 @@ class HindsightBuffer:
     def state_dict(self) -> dict[str, Any]:
         filled = self.filled.max()
         return {
-            "episodes": self._stored.saved(filled) | {"length": torch.from_numpy(self._length[:filled])},
+            "episodes": self._stored.saved() | {"length": torch.from_numpy(self._length[:filled])},
             "open": {name: torch.from_numpy(x) for name, x in self._open.items()},
             "generator": self._generator.get_state(),
             "ended_otherwise": torch.from_numpy(self._ended_otherwise[:filled]),
@@ -191,9 +221,7 @@ class HindsightBuffer:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         episodes = dict(state["episodes"])
         length = episodes.pop("length").numpy()
-        if "pixels" not in episodes:  # format 1 has them as floats
-            episodes |= self._packing.pack(episodes["observation"])
-        self._stored.restore(episodes)
+        self._stored.write(0, episodes)
         self._length[: len(length)] = length
         for slot in range(len(length)):
             seen = self._packing.unpack({name: episodes[name][slot] for name in self._packing.names})
@@ -201,8 +229,7 @@ class HindsightBuffer:
         self.filled = np.count_nonzero(self._length, axis=0)
         self._open = {name: values.numpy().copy() for name, values in state["open"].items()}
         self._generator.set_state(state["generator"].clone())
-        if "ended_otherwise" in state:
-            self._ended_otherwise[: len(length)] = state["ended_otherwise"].numpy()
+        self._ended_otherwise[: len(length)] = state["ended_otherwise"].numpy()
         if "infos" in state and self._rules.read_info:
             stored, unfinished = from_plain(json.loads(state["infos"].numpy().tobytes()))
             self._infos[: len(stored)] = np.reshape(stored, self._infos[: len(stored)].shape)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from rollforge.common.devices import batch_on
 from rollforge.common.errors import RollforgeError, require, require_fraction, require_positive
+from rollforge.datamodules.buffers.samplers import PrioritizedSampler
 from rollforge.datamodules.off_policy import ReplayDataModule
 from rollforge.datamodules.protocols import TRANSITION, Arrays, Tensors, TransitionReplay
 from rollforge.datamodules.rollout import RolloutDataModule
@@ -24,7 +25,7 @@ from rollforge.modules.pointnet.network import PointNet
 from rollforge.modules.pointnet.settings import PointCloud
 from rollforge.modules.pointnet.stage import PointNetStage
 
-_BATCHES_PER_DRAW, _ROWS_PER_DRAW = 64, 65_536
+_BATCHES_PER_DRAW, _ROWS_PER_DRAW, _ENTRIES_PER_DRAW = 64, 65_536, 2**23
 _OBSERVED = {"observation", "next_observation"}
 
 Network = TypeVar("Network", bound=nn.Module)
@@ -56,6 +57,10 @@ class OffPolicyAlgorithm(Algorithm):
 
     replayed_fields: tuple[str, ...] = TRANSITION
     """What the replay keeps of each step. Entries that `explore` or a callback adds may be named too."""
+    priority_exponent: float = 0.0
+    """Above 0, transitions are replayed in proportion to their priorities to this power."""
+    importance_exponent: float = 0.4
+    """How far a batch's `weight` undoes those priorities at the start. It rises to 1 over the budget."""
     data_class: ClassVar[type[ReplayDataModule]] = ReplayDataModule
     counters: ClassVar[tuple[str, ...]] = ("update_credit",)
     explores_in_eval_mode: ClassVar[bool] = True
@@ -176,18 +181,28 @@ class OffPolicyAlgorithm(Algorithm):
 
         With `n_step` above 1, a transition spans up to that many steps. Its `reward` is their discounted sum,
         and a further entry, `discount`, is what the value of its `next_observation` must be multiplied by.
+        A batch that was drawn by priority has each transition's importance `weight`, and `priority`, into
+        which the update writes the new priorities.
         """
         count, rows = self.updates_due(), self.rows_per_update
-        at_once = max(1, min(_BATCHES_PER_DRAW, _ROWS_PER_DRAW // rows))
+        most_rows = min(_ROWS_PER_DRAW, _ENTRIES_PER_DRAW // (self.n_step * self.spec.observation_size))
+        at_once = max(1, min(_BATCHES_PER_DRAW, most_rows // rows))
+        prioritized = self.data.replay if isinstance(self.data.replay, PrioritizedSampler) else None
+        if prioritized is not None:
+            prioritized.importance_exponent = 1 - (1 - self.importance_exponent) * (1 - self.progress)
         for done in range(0, count, at_once):
             shape = (min(at_once, count - done), rows)
             fields = self._transitions(shape)
+            if prioritized is not None:
+                slots, fields["priority"] = fields.pop("slot"), torch.ones_like(fields["weight"])
             for index in range(shape[0]):
                 batch = {name: values[index] for name, values in fields.items()}
                 yield batch | {
                     name: self.network_inputs(batch[name], in_blocks=True)
                     for name in _OBSERVED & batch.keys()
                 }
+            if prioritized is not None:
+                prioritized.prioritize(slots, fields["priority"])
 
     def scaled_batches(self, chunk: TensorDict, scale: ReturnScale | None) -> Iterator[dict[str, Tensor]]:
         """Yield `batches()`, and keep `scale` up with the chunk's rewards and with the replayed ones."""

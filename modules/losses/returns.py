@@ -12,15 +12,18 @@ def td_target(reward: Tensor, next_value: Tensor, terminated: Tensor, gamma: flo
 def fold_window(window: dict[str, Tensor], gamma: float) -> dict[str, Tensor]:
     """Turn consecutive transitions, [n, ...], into one n-step transition each. Here time comes first.
 
-    A window ends with its first step that is not `continues`. After m steps, `discount` is gamma^m.
+    A window ends with its first step that is not `continues`, which gives `terminated` and every
+    field whose name starts with `next_`. After m steps, `discount` is gamma^m.
     """
     folded = {name: values[0] for name, values in window.items()}
     going, discount = folded.pop("continues"), torch.full_like(folded["reward"], gamma)
     for step in range(1, len(window["reward"])):
         folded["reward"] = folded["reward"] + torch.where(going, discount * window["reward"][step], 0.0)
-        folded["terminated"] = torch.where(going, window["terminated"][step], folded["terminated"])
-        reached = window["next_observation"][step]
-        folded["next_observation"] = torch.where(going[..., None], reached, folded["next_observation"])
+        for name in (name for name in folded if name == "terminated" or name.startswith("next_")):
+            later = window[name][step]
+            folded[name] = torch.where(
+                going.view(*going.shape, *[1] * (later.ndim - going.ndim)), later, folded[name]
+            )
         discount, going = torch.where(going, gamma * discount, discount), going & window["continues"][step]
     return folded | {"discount": discount}
 

@@ -1,7 +1,7 @@
-import numpy as np
 import pytest
 import torch
 from running import TINY, TINY_R2D2, assert_identical, fit, last, learned, summary
+from tensordict import TensorDict
 
 from rollforge import R2D2, RND, SequenceDataModule
 from rollforge.common.io.metrics_file import read_metrics
@@ -24,7 +24,11 @@ def played():
         chunk, episodes = Collector(data.make_envs(2), 0, [agent]).collect(agent, 60)
     assert len(episodes) > 2
     data.accept(chunk.set("bonus", torch.zeros(2, 60)))
-    batch = dict(agent.for_arms(data.replay.read(np.flatnonzero(data.replay._slots["mass"]))).items())
+    batch = dict(
+        agent.for_arms(
+            TensorDict(data.replay.read(data.replay.starts()), [len(data.replay.starts())])
+        ).items()
+    )
     return agent, batch | {"weight": torch.ones(len(batch["arm"]))}, seen
 
 

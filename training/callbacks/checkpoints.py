@@ -174,7 +174,8 @@ class Checkpoints(Checkpoint):
         if name:
             shard = Path(str(trainer.ckpt_path)).with_name(name)
             if shard.exists():
-                replay = stored_file.load(shard, "replay shard")["replay"]
+                spec = stored_file.header(checkpoint)["spec"]
+                replay = stored_file.load(shard, "replay shard", spec)["replay"]
             else:
                 log.info(f"The replay shard {name} is not beside the checkpoint.")
         for owner, holder in self._holders(trainer).items():

@@ -1,15 +1,19 @@
-import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from tensordict import TensorDict
 
-from rollforge.datamodules.buffers.sequences import SequenceBuffer
+from rollforge.datamodules.buffers.ring import StepRing
+from rollforge.datamodules.buffers.samplers import Sequences, SequenceSampler
+from rollforge.datamodules.protocols import TRANSITION
 from rollforge.envs.base import EnvSpec
+from rollforge.envs.spaces.groups import Group, Image
 
 STACK = 3
-SPEC = EnvSpec(STACK, 2, discrete=True, stacked_frames=STACK)
+VECTORS = EnvSpec(STACK, 2, discrete=True)
+IMAGE = Group("observation", (STACK, 1, 1), image=Image(0, 1, (STACK, 1, 1), (0, 1, 2)))
+IMAGES = EnvSpec(STACK, 2, discrete=True, groups=(IMAGE,), image_stack=STACK)
 
 
 def stacked(label):
@@ -17,7 +21,7 @@ def stacked(label):
     return torch.stack([label - (label % 100).clamp(max=back) for back in (2, 1, 0)], dim=-1).float()
 
 
-def filled(lengths, capacity=1000, shape=(2, 6, 3), chunk_steps=4):
+def filled(lengths, capacity=1000, shape=(2, 6, 3), chunk_steps=4, spec=VECTORS, resumes=False):
     label = torch.cat([100 * index + torch.arange(n) for index, n in enumerate(lengths)])[None]
     ended = torch.cat([torch.arange(n) == n - 1 for n in lengths])[None]
     steps = {
@@ -31,14 +35,20 @@ def filled(lengths, capacity=1000, shape=(2, 6, 3), chunk_steps=4):
         "terminated": ended,
         "truncated": torch.zeros_like(ended),
     }
-    buffer = SequenceBuffer(SPEC, 1, capacity, *shape, 0.5, ("action", "reward", "terminated", "arm"))
+    buffer = None
     for chunk in TensorDict(steps, label.shape).split(chunk_steps, dim=1):
+        if buffer is None or resumes:
+            before = buffer
+            buffer = SequenceSampler(StepRing(spec, capacity, (*TRANSITION, "arm")), Sequences(*shape), 0.5)
+            if before is not None:
+                buffer.load_state_dict(before.state_dict())
         buffer.add(chunk)
     return buffer
 
 
 def everything(buffer):
-    return buffer.read(np.flatnonzero(buffer._slots["mass"]))
+    starts = buffer.starts()
+    return TensorDict(buffer.read(starts), [len(starts)]) if len(starts) else []
 
 
 @given(
@@ -46,10 +56,12 @@ def everything(buffer):
     st.sampled_from([24, 37, 1000]),
     st.sampled_from([(2, 6, 3), (0, 4, 4), (2, 5, 2)]),
     st.sampled_from([1, 2, 5, 9, 60]),
+    st.sampled_from([VECTORS, IMAGES]),
+    st.booleans(),
 )
-def test_sequences_stay_in_their_episode_and_cover_it(lengths, capacity, shape, chunk_steps):
+def test_sequences_stay_in_their_episode_and_cover_it(lengths, capacity, shape, chunk_steps, spec, resumes):
     burn_in, learned = shape[0], set()
-    for row in everything(filled(lengths, capacity, shape, chunk_steps)):
+    for row in everything(filled(lengths, capacity, shape, chunk_steps, spec, resumes)):
         start, count = int(row["action"][burn_in]), int(row["valid"].sum())
         episode, time = divmod(start, 100)
         assert count == min(shape[1], lengths[episode] - time)
@@ -70,18 +82,15 @@ def test_sequences_stay_in_their_episode_and_cover_it(lengths, capacity, shape, 
 
 def test_draws_follow_priorities_and_weights_undo_them():
     buffer = filled([2, 2])
-    slots = everything(buffer)["slot"]
-    buffer.prioritize(slots, torch.tensor([1.0, 9.0]))
-    buffer.correction = 0.5
+    buffer.prioritize(torch.tensor([0, 2]), torch.tensor([1.0, 9.0]))
+    buffer.importance_exponent = 0.5
     batch = buffer.sample((4000,), torch.Generator().manual_seed(0))
     assert batch["arm"][:, 2].float().mean() == pytest.approx(0.75, abs=0.02)
     torch.testing.assert_close(batch["weight"], 3 ** (-0.5 * batch["arm"][:, 2]))
-    buffer._publish(0, 1)
-    assert sorted(buffer._slots["mass"][buffer._slots["mass"] > 0]) == [1, 3, 3]  # a new one gets the highest
 
 
 def test_recent_transitions_are_recent_and_never_span_a_reset():
-    rows = filled([9] * 8, capacity=40).recent(200, 15, torch.Generator().manual_seed(0))
+    rows = filled([9] * 8, capacity=40).sample_recent((200,), 14, torch.Generator().manual_seed(0))
     assert torch.equal(rows["observation"], stacked(rows["action"]))
     assert torch.equal(rows["next_observation"], stacked(rows["action"] + 1))
     assert (rows["action"].min(), rows["action"].max()) == (604, 708)

@@ -1,4 +1,5 @@
 import contextlib
+import dataclasses
 
 import numpy as np
 import pytest
@@ -8,9 +9,11 @@ from hypothesis import strategies as st
 from running import TINY, fit
 
 import rollforge
-from rollforge.datamodules.buffers.frames import FrameReplay
-from rollforge.datamodules.buffers.transitions import ReplayBuffer
+from rollforge.common.migrations.replays import to_one_ring
+from rollforge.datamodules.buffers.ring import StepRing
+from rollforge.datamodules.buffers.samplers import PrioritizedSampler, UniformSampler
 from rollforge.datamodules.collector import Collector
+from rollforge.datamodules.protocols import TRANSITION
 
 CAMERA = 8 * 10 * 3
 
@@ -31,19 +34,23 @@ def chunks(count, steps, length=5, stack=1, alone=False):
 
 
 def assert_draws_true_recent_steps(replay, added):
-    truth = ReplayBuffer(len(replay))
-    for chunk in added:
-        truth.add(chunk)
-    truth, drawn = truth[:], replay.sample((20, 20), torch.Generator().manual_seed(0)).reshape(-1)
-    found, rows = (drawn["action"][:, None] == truth["action"]).all(-1).max(1)
-    assert found.all() and len(rows.unique()) > 0.8 * len(replay)
-    torch.testing.assert_close(dict(drawn.items()), dict(truth[rows].items()), rtol=0, atol=0)
+    truth = torch.cat([chunk.reshape(-1) for chunk in added]).select(*TRANSITION)
+    for drawn in (replay.sample((400,), torch.Generator().manual_seed(0)), replay[:]):
+        found, rows = (drawn["action"][:, None] == truth["action"]).all(-1).max(1)
+        assert found.all() and 0.8 * len(replay) < len(rows.unique()) <= len(replay)
+        assert rows.min() >= len(truth) - len(replay) - added[0].numel()
+        assert (drawn.select(*TRANSITION) == truth[rows]).all()
 
 
-@given(st.integers(1, 4), st.integers(1, 7), st.integers(1, 3), st.booleans(), st.integers(-3, 30))
-def test_it_gives_back_what_a_plain_replay_does_also_after_a_resume(steps, length, stack, alone, more):
+@given(
+    st.integers(1, 4), st.integers(1, 7), st.integers(1, 3), st.booleans(), st.integers(-3, 30), st.booleans()
+)
+def test_it_gives_back_what_a_plain_replay_does_also_after_a_resume(
+    steps, length, stack, alone, more, prioritized
+):
     spec, added = chunks(24, steps, length, stack, alone)
-    replay, resumed = (FrameReplay(spec, 8 * stack * steps + extra) for extra in (3, 3 + more))
+    rings = (StepRing(spec, 8 * stack * steps + extra) for extra in (3, 3 + more))
+    replay, resumed = (PrioritizedSampler(x, 0.5) if prioritized else UniformSampler(x) for x in rings)
     for chunk in added[:20]:
         replay.add(chunk)
     assert_draws_true_recent_steps(replay, added[:20])
@@ -56,10 +63,10 @@ def test_it_gives_back_what_a_plain_replay_does_also_after_a_resume(steps, lengt
 @pytest.mark.parametrize("stack", [1, 3])
 def test_an_episode_of_n_steps_takes_n_frames_and_its_first_stack(stack):
     spec, added = chunks(5, 4, length=10, stack=stack)
-    replay = FrameReplay(spec, 1000)
+    replay = UniformSampler(StepRing(spec, 1000))
     for chunk in added:
         replay.add(chunk)
-    frames = replay.state_dict()["frames"]["camera"]
+    frames = replay.state_dict()["images"]["frames"]["camera"]
     assert (frames.dtype, frames.shape) == (torch.uint8, (4 * (10 + stack), CAMERA))
     assert replay.state_dict()["rows"]["observation"].shape[1] == spec.observation_size - stack * CAMERA
 
@@ -67,7 +74,7 @@ def test_an_episode_of_n_steps_takes_n_frames_and_its_first_stack(stack):
 def test_a_stack_that_does_not_move_on_by_one_frame_is_kept_whole():
     spec, (chunk,) = chunks(1, 4, stack=3, alone=True)
     chunk["next_observation"][:, -1] = torch.randint(256, (2, 3 * CAMERA), dtype=torch.uint8)
-    replay = FrameReplay(spec, 100)
+    replay = UniformSampler(StepRing(spec, 100))
     replay.add(chunk)
     assert_draws_true_recent_steps(replay, [chunk])
 
@@ -75,7 +82,7 @@ def test_a_stack_that_does_not_move_on_by_one_frame_is_kept_whole():
 def test_r2d2_keeps_a_camera_beside_joints_as_bytes(tmp_path):
     flags = "--data.env_id toy_envs:Robot-v0 --data.env_kwargs.discrete true --model.conv_channels [2]"
     data = fit(tmp_path, TINY["r2d2"], flags, "--run.total_steps 50").data
-    pixels = data.replay.state_dict()["slots"]["pixels"]
+    pixels = data.replay.state_dict()["images"]["frames"]["camera"]
     assert (pixels.dtype, pixels.shape[-1]) == (torch.uint8, CAMERA)
     newest, seen = (
         data.sample_recent(20, 4, torch.Generator()),
@@ -88,12 +95,15 @@ def test_r2d2_keeps_a_camera_beside_joints_as_bytes(tmp_path):
 def test_hindsight_keeps_a_camera_as_bytes(tmp_path, stored_as_floats):
     flags = "--data.env_id odd_envs:SeenGoal-v0 --run.total_steps 80"
     data = fit(tmp_path, TINY["her"], flags).data
-    state = data.replay.state_dict()
+    state = data.replay_state_dict()
     episodes = state["episodes"] = {name: x.clone() for name, x in state["episodes"].items()}
     assert (episodes["pixels"].dtype, episodes["observation"].shape[-1]) == (torch.uint8, 8)
     before = data.replay.sample((50,), torch.Generator())
     if stored_as_floats:
         episodes["observation"] = torch.cat([episodes["observation"], episodes.pop("pixels")], -1)
+        stored = {"rollforge": {"spec": dataclasses.asdict(data.spec)}, "replay": {"data": state}}
+        to_one_ring(stored)
+        state = stored["replay"]["data"]
     del data.replay
     data.replay.load_state_dict(state)
     after = data.replay.sample((50,), torch.Generator())
