@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
-BIN = $(VENV)/bin
+SCRIPTS = $(if $(filter Windows_NT,$(OS)),Scripts,bin)
+BIN = $(VENV)/$(SCRIPTS)
 SOURCE = __init__.py py.typed cli common configs datamodules envs modules results training
 
 .PHONY: train test test-cluster test-floors gpu-wheels gpu-check lint setup
@@ -21,15 +22,16 @@ FLOOR_TESTS = tests/common tests/stored/test_stored_formats.py tests/datamodules
 	tests/envs/backends/test_atari.py tests/envs/tasks/dexterous tests/training/callbacks/test_videos.py \
 	tests/cli/test_export.py tests/cli/test_report.py tests/training/experiments \
 	tests/cli/test_fit.py::test_the_run_folder \
+	'tests/modules/compile/test_updater.py::test_the_compiled_update_agrees_with_the_eager_one[ppo]' \
 	'tests/cli/test_fit.py::test_every_preset_makes_updates[ngu/minigrid]'
 
 test-floors: $(FLOORS)/.installed
-	$(FLOORS)/bin/pytest $(FLOOR_TESTS) $(ARGS)
+	$(FLOORS)/$(SCRIPTS)/pytest $(FLOOR_TESTS) $(ARGS)
 
 $(FLOORS)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(FLOORS)
-	$(FLOORS)/bin/python tests/support/floors.py > $(FLOORS)/constraints.txt
-	$(FLOORS)/bin/pip install --quiet -c $(FLOORS)/constraints.txt -e '.[atari,export,hand,minari,minigrid,search,slurm,video]' \
+	$(FLOORS)/$(SCRIPTS)/python tests/support/floors.py > $(FLOORS)/constraints.txt
+	$(FLOORS)/$(SCRIPTS)/pip install --quiet -c $(FLOORS)/constraints.txt -e '.[atari,export,hand,minari,minigrid,search,slurm,video]' \
 		hypothesis 'minari[create]' onnxruntime pytest pytest-xdist
 	touch $@
 
@@ -40,7 +42,7 @@ OFFLINE_PIP = $(PYTHON) -m pip install --quiet --no-index --no-deps --upgrade --
 gpu-wheels: $(VENV)/.dev
 	$(BIN)/python benchmarks/gpu_wheels.py "$(WHEELS)" $(ARGS)
 
-# It takes the machine's own Python and PyTorch, and everything else from the folder of wheels.
+# It takes the machine's own Python, PyTorch and common packages, and the rest from the folder of wheels.
 gpu-check:
 	$(OFFLINE_PIP) "$(WHEELS)"/*.whl
 	PYTHONPATH="$(GPU_SITE)" $(OFFLINE_PIP) --no-build-isolation .
@@ -59,9 +61,11 @@ setup: $(VENV)/.core
 
 $(VENV)/.core: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet -c constraints.txt -e .
+	@echo "Installing into $(VENV), once. On Linux this downloads about 3 GB, most of it PyTorch's CUDA libraries."
+	@echo "If you first install a CPU-only build of $(shell grep '^torch==' constraints.txt) there, it is kept, and they are left out."
+	$(BIN)/pip install -c constraints.txt -e .
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.core
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
+	$(BIN)/pip install -c constraints.txt -e '.[dev]'
 	touch $@

@@ -1,4 +1,4 @@
-"""Download the wheels that `make gpu-check` needs on a machine that has PyTorch and no network."""
+"""Download the wheels that `make gpu-check` needs on a machine with the common packages and no network."""
 
 import argparse
 import subprocess
@@ -8,13 +8,20 @@ from importlib import metadata
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-WANTED = ("rollforge[warp]", "trimesh", "hypothesis", "pytest", "pytest-xdist", "setuptools")
+WANTED = ("rollforge", "trimesh", "hypothesis", "pytest", "pytest-xdist", "setuptools")
+COMMON = (
+    "charset-normalizer", "cloudpickle", "filelock", "hypothesis", "imageio", "lightning", "matplotlib",
+    "numpy", "packaging", "psutil", "pytest", "pytest-xdist", "pyyaml", "setuptools", "tensorboard", "tqdm",
+    "typing-extensions",
+)  # fmt: skip
+LEFT_OUT = ("torch", "mujoco-studio")
+"""PyTorch must be the machine's own build, and the check opens no viewer."""
 GLIBC = ("manylinux2014", "manylinux_2_27", "manylinux_2_28")
 
 
-def needed(without: set[str]) -> list[str]:
-    """Return `WANTED` and all that it depends on, at the versions that are installed here."""
-    waiting, seen, pins = [Requirement(name) for name in WANTED], set[str](), dict[str, str]()
+def needed(wanted: list[str], without: set[str]) -> list[str]:
+    """Return the wanted packages and all that they depend on, at the versions that are installed here."""
+    waiting, seen, pins = [Requirement(name) for name in wanted], set[str](), dict[str, str]()
     while waiting:
         requirement = waiting.pop()
         name = canonicalize_name(requirement.name)
@@ -32,9 +39,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder")
     parser.add_argument("--python", default="3.12", help="the GPU machine's version (default: 3.12)")
-    parser.add_argument("--without", nargs="*", default=[], help="packages that it has, beside torch")
+    parser.add_argument(
+        "--without",
+        nargs="*",
+        default=COMMON,
+        help="packages that it has, beside torch (default: %(default)s)",
+    )
+    parser.add_argument("--warp", action="store_true", help="add MuJoCo Warp, which takes 150 MB")
     options = parser.parse_args()
-    pins = needed({"torch", *map(canonicalize_name, options.without)})
+    wanted = [*WANTED, "rollforge[warp]"] if options.warp else list(WANTED)
+    pins = needed(wanted, {*LEFT_OUT, *map(canonicalize_name, options.without)})
     command = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--dest", options.folder]
     command += ["--python-version", options.python, *(f"--platform={tag}_x86_64" for tag in GLIBC)]
     sys.exit(subprocess.run([*command, *pins], check=False).returncode)

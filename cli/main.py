@@ -39,6 +39,12 @@ def _began_as_interrupt(error: BaseException | None) -> bool:
     )
 
 
+def _is_out_of_memory(error: BaseException) -> bool:
+    """PyTorch has a class for it on a GPU, and only a message on a CPU. It may not be imported here."""
+    on_gpu = type(error).__name__ == "OutOfMemoryError"
+    return on_gpu or isinstance(error, MemoryError) or "can't allocate memory" in str(error)
+
+
 def run(arguments: Sequence[str], after_imports: Callable[[], None] = lambda: None) -> int:
     """Run a command line, and return its exit status."""
     if not arguments or arguments[0] in ("-h", "--help"):
@@ -63,7 +69,7 @@ def run(arguments: Sequence[str], after_imports: Callable[[], None] = lambda: No
         # Lightning kills every rank as soon as one that it launched exits with an error.
         return 128 + stop.number if is_first_process() else 0
     except BaseException as error:
-        if isinstance(error, MemoryError) or "can't allocate memory" in str(error):  # the second is torch's
+        if _is_out_of_memory(error):
             print(
                 "error: out of memory: lower the batch, the networks' sizes or the env count", file=sys.stderr
             )

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor
 
 T = TypeVar("T")
 
-_alone = False
+_sum_in_place: Callable[[Tensor], object] | None = None
 
 
 def world_size() -> int:
@@ -22,13 +22,17 @@ def rank() -> int:
     return dist.get_rank() if world_size() > 1 else 0
 
 
+def sum_in_place(total: Tensor) -> None:
+    """Add the other ranks' tensors to this one."""
+    (_sum_in_place or dist.all_reduce)(total)
+
+
 # A compiled update holds the GIL. With torch's own collective in it, a rank can wait for a lock whose
 # holder, a Gloo thread, waits for the GIL. Called through Python, the all-reduce lets go of it.
 @torch.library.custom_op("rollforge::all_reduce", mutates_args=())
 def _all_reduce(tensor: Tensor) -> Tensor:
     total = tensor.clone(memory_format=torch.contiguous_format)
-    if not _alone:
-        dist.all_reduce(total)
+    sum_in_place(total)
     return total
 
 
@@ -36,14 +40,14 @@ _all_reduce.register_fake(lambda tensor: tensor.new_empty(tensor.shape))
 
 
 @contextlib.contextmanager
-def alone() -> Iterator[None]:
-    """Leave the other ranks out of sums, for a trial step that only this rank may be taking."""
-    global _alone
-    before, _alone = _alone, True
+def summing_by(function: Callable[[Tensor], object]) -> Iterator[None]:
+    """Call `function` in place of each all-reduce, for a step that only this rank may be taking."""
+    global _sum_in_place
+    before, _sum_in_place = _sum_in_place, function
     try:
         yield
     finally:
-        _alone = before
+        _sum_in_place = before
 
 
 def sum_over_ranks(tensor: Tensor) -> Tensor:

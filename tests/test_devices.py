@@ -109,12 +109,14 @@ def test_a_planted_mistake_is_caught_though_a_cpu_lets_it_pass(on_far, command, 
     [
         ("hidden_tensor", "neither an argument, a parameter nor a buffer"),
         ("host_noise", "it draws random numbers"),
-        ("python_counter", "does not give what an eager step gives"),
+        ("python_counter", "it changes PlantedPPO.calls"),
+        ("iterator", "does not give what an eager step gives"),
+        ("kept_graph", "is still kept. Detach it"),
     ],
 )
 def test_a_graph_that_would_be_wrong_is_dropped_with_a_notice(tmp_path, on_far, fault, reason):
     output = on_far(TINY["ppo"], CAPTURED, PLANTED, fault).output
-    assert "The update runs eagerly" in output and reason in output
+    assert "The update of PlantedPPO runs eagerly" in output and reason in output
     assert load(last(tmp_path / "a"))["optimizer_states"][0]["param_groups"][0][
         "exp_avg_weight"
     ] == pytest.approx(1 - 0.9**4)  # four steps: the trials left no trace

@@ -1,21 +1,67 @@
 """What `make gpu-check` asks of a real GPU. `test_gpu_check.py` runs a few of these on the CPU."""
 
 import os
+import re
 
 import pytest
 import torch
 from running import TINY, TRUST, assert_identical, fit, last, learned, load, metrics, summary
 
-from rollforge.common.errors import Stopped
+from rollforge.common.errors import Stopped, log
+from rollforge.modules.compile.step import Compiled, Updater
+from rollforge.modules.core.optimizer import Adam
 
 DEVICE = os.environ.get("ROLLFORGE_CHECK_DEVICE", "cuda")
 ON_DEVICE = f"--trainer.accelerator {DEVICE} --run.threads 1"
 CAPTURED = f"{ON_DEVICE} --model.compile true"
+WAITING = {
+    "boolean index_put": lambda x: x.index_put((x > 0,), x.flatten()[:3]),
+    "list of indices": lambda x: x[:, [1, 0]],
+    "new_tensor": lambda x: x + x.new_tensor([1.0, 2.0]),
+    "inv": torch.linalg.inv,
+    "svd": torch.linalg.svdvals,
+    "masked_fill": lambda x: x.masked_fill(x > 0, x.sum()),
+    "matrix_exp": torch.linalg.matrix_exp,
+}
 
 pytestmark = [
     pytest.mark.gpu,
     pytest.mark.skipif(DEVICE == "cuda" and not torch.cuda.is_available(), reason="needs a GPU"),
 ]
+
+
+needs_capture = pytest.mark.skipif(DEVICE == "cpu", reason="a CPU captures nothing")
+
+
+@pytest.fixture(autouse=True)
+def fallbacks(monkeypatch):
+    """Fails a test that leaves a notice of an eager step here, even of a callback or a stage."""
+    notices = []
+    monkeypatch.setattr(log, "info", lambda notice: "runs eagerly" in notice and notices.append(notice))
+    yield notices
+    assert DEVICE == "cpu" or not notices
+
+
+# These take longest, so they come first.
+@pytest.mark.parametrize(
+    ("preset", "score", "target"),
+    [
+        ("ppo/cartpole", "eval_return", 475),
+        ("ppo/catch", "eval_success", 0.9),
+        ("sac/pendulum", "eval_return", -250),
+        ("xqc/pendulum", "eval_return", -250),
+        ("mbpo/pendulum", "eval_return", -250),
+        ("mbsac/pendulum", "eval_return", -250),
+        ("r2d2/memory", "eval_success", 0.95),
+        ("ngu/corridor", "eval_success_explore", 1),
+        ("her/reach", "eval_success", 0.9),
+        ("dex/shapes", "eval_success_held_out", 0.9),
+    ],
+)
+def test_it_learns_its_small_task(tmp_path, preset, score, target):
+    fit(tmp_path, "--config", preset, CAPTURED, f"--run.stop_return {target}" * (score == "eval_return"))
+    scores = [row[score] for row in metrics(tmp_path) if score in row]
+    assert scores[0] < target <= max(scores)
 
 
 @pytest.mark.parametrize("algorithm", TINY)
@@ -57,29 +103,46 @@ def test_bfloat16_changes_the_first_losses_only_a_little(tmp_path, algorithm):
     assert losses[0] != losses[1] and losses[0] == pytest.approx(losses[1], rel=0.2, abs=0.05)
 
 
-@pytest.mark.skipif(DEVICE == "cpu", reason="a CPU captures nothing")
-@pytest.mark.parametrize("fault", ["item", "hidden_tensor", "host_noise", "python_counter"])
-def test_a_step_that_cannot_be_captured_runs_eagerly(tmp_path, fault):
+@needs_capture
+@pytest.mark.parametrize(
+    "fault", ["item", "hidden_tensor", "host_noise", "python_counter", "iterator", "kept_graph"]
+)
+def test_a_step_that_cannot_be_captured_runs_eagerly(tmp_path, fallbacks, fault):
     flags = f"--model own_algorithms.PlantedPPO --model.fault {fault} --run.total_steps 128"
     assert not fit(tmp_path, TINY["ppo"], CAPTURED, flags).model.updater.compiled
+    assert "The update of PlantedPPO" in fallbacks.pop()
 
 
-@pytest.mark.parametrize(
-    ("preset", "score", "target"),
-    [
-        ("ppo/cartpole", "eval_return", 475),
-        ("ppo/catch", "eval_success", 0.9),
-        ("sac/pendulum", "eval_return", -250),
-        ("xqc/pendulum", "eval_return", -250),
-        ("mbpo/pendulum", "eval_return", -250),
-        ("mbsac/pendulum", "eval_return", -250),
-        ("r2d2/memory", "eval_success", 0.95),
-        ("ngu/corridor", "eval_success_explore", 1),
-        ("her/reach", "eval_success", 0.9),
-        ("dex/shapes", "eval_success_held_out", 0.9),
-    ],
-)
-def test_it_learns_its_small_task(tmp_path, preset, score, target):
-    fit(tmp_path, "--config", preset, CAPTURED, f"--run.stop_return {target}" * (score == "eval_return"))
-    scores = [row[score] for row in metrics(tmp_path) if score in row]
-    assert scores[0] < target <= max(scores)
+@needs_capture
+@pytest.mark.parametrize("operation", WAITING)
+def test_an_operation_that_waits_is_refused_and_spoils_no_later_capture(fallbacks, operation):
+    x = torch.tensor([[2.0, 1.0], [-1.0, 3.0]], device=DEVICE)
+    waiting = Compiled("step", lambda x: {"y": WAITING[operation](x)}, list, enabled=True)
+    torch.testing.assert_close(waiting(x=x)["y"], WAITING[operation](x))
+    assert re.search("makes the host wait|synchronizing", fallbacks.pop())
+    plain = Compiled("step", lambda x: {"y": x @ x}, list, enabled=True)
+    torch.testing.assert_close(plain(x=x)["y"], x @ x)
+
+
+@needs_capture
+def test_a_captured_step_makes_each_all_reduce_as_an_eager_one_does(monkeypatch):
+    sums = []
+    monkeypatch.setattr("rollforge.common.ranks.world_size", lambda: 2)
+    monkeypatch.setattr("torch.distributed.all_reduce", lambda total: sums.append(total.add_(0.3).clone()))
+
+    def train(captured):
+        torch.manual_seed(0)
+        layer = torch.nn.Linear(3, 3).to(DEVICE)
+        adam = Adam(layer.parameters(), 0.1)
+
+        def update(x):
+            return {name: adam.minimize(layer(x).square().mean()) for name in ("first", "second")}
+
+        updater = Updater(update, lambda: [*layer.parameters(), *adam.tensors.values()], captured)
+        sums.clear()
+        for x in torch.randn(4, 8, 3):
+            updater(x=x.to(DEVICE))
+        return layer.state_dict(), list(sums)
+
+    torch.testing.assert_close(train(captured=True), train(captured=False))
+    assert len(sums) == 8

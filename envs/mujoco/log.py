@@ -10,7 +10,8 @@ import mujoco
 _log = logging.getLogger("rollforge")
 _clock = ctypes.c_void_p()
 """MuJoCo's `mjcb_time`. Python's `set_mjcb_time` can replace that clock, but cannot remove it."""
-with contextlib.suppress(ValueError):  # Windows does not look for it in the libraries that this one loads
+# Both names are private, and Windows does not look for a symbol in the libraries that this one loads.
+with contextlib.suppress(AttributeError, OSError, ValueError):
     _clock = ctypes.c_void_p.in_dll(ctypes.CDLL(mujoco._callbacks.__file__), "mjcb_time")
 
 

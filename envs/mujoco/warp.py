@@ -53,7 +53,9 @@ class WarpPhysics:
                 self._m = mjw.put_model(model, dict.fromkeys(self._varied, count))
             except (NotImplementedError, ValueError) as error:
                 raise EnvError(f"MuJoCo Warp cannot simulate this model: {error}") from error
-            self._m.opt.deterministic, self._m.opt.warn_overflow = self._device.is_cuda, False
+            # This mode is slower on a GPU, so it follows `trainer.deterministic`, as PyTorch does.
+            self._m.opt.deterministic = self._device.is_cuda and torch.are_deterministic_algorithms_enabled()
+            self._m.opt.warn_overflow = False
             rows = model.njmax if model.njmax > 0 else 64 + 4 * model.nv
             self._d = mjw.make_data(model, count, model.nconmax if model.nconmax > 0 else None, njmax=rows)
             self._resetting = wp.zeros(count, dtype=bool)

@@ -112,14 +112,27 @@ def _cached(contents: object, suffix: str, build: Callable[[Path], None]) -> Pat
     processor = next((line for line in lines if line.startswith(("flags", "Features"))), platform.processor())
     parts = (contents, torch.__version__, _version_of(_compiler()), platform.libc_ver(), processor)
     path = cache_folder() / f"{hashlib.sha256(repr(parts).encode()).hexdigest()[:32]}{suffix}"
-    if not path.exists():
+    if not _is_intact(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_suffix(".lock")):  # ranks and sweeps ask for one graph at once
-            if not path.exists():
+            if not _is_intact(path):
                 with _uninterrupted():
                     build(partial := path.with_suffix(f".partial{suffix}"))
+                path.with_suffix(".sha256").write_bytes(_checksum(partial))
                 partial.replace(path)
     return path
+
+
+def _checksum(path: Path) -> bytes:
+    return hashlib.sha256(path.read_bytes()).hexdigest().encode()
+
+
+def _is_intact(path: Path) -> bool:
+    """Loading a damaged library can end the process, so each is held against the checksum of its build."""
+    try:
+        return _checksum(path) == path.with_suffix(".sha256").read_bytes()
+    except FileNotFoundError:
+        return False
 
 
 def _load_kernel() -> None:
@@ -149,10 +162,12 @@ def _load_library(name: str, traced: GraphModule, inputs: list[Tensor]) -> Graph
 
 
 def _build(name: str, traced: GraphModule, inputs: list[Tensor], path: Path) -> None:
-    from torch._inductor import aoti_compile_and_package
+    from torch._inductor import aoti_compile_and_package, list_options
 
     log.info(f"Compiling the {name}. This takes up to a minute, once; later runs reuse it.")
-    options = _INDUCTOR_OPTIONS | {"aot_inductor.custom_ops_to_c_shims": matmul.DECLARATIONS}
+    known = list_options()  # PyTorch 2.11 has no `enable_line_tables`
+    options: dict[str, object] = {key: value for key, value in _INDUCTOR_OPTIONS.items() if key in known}
+    options["aot_inductor.custom_ops_to_c_shims"] = matmul.DECLARATIONS
     no_casts = torch.autocast("cpu", enabled=False)  # they are in the trace
     with (
         torch.no_grad(),

@@ -2,11 +2,14 @@
 
 import contextlib
 import gc
+import itertools
+import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import get_gradient_edge
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -20,6 +23,9 @@ from rollforge.modules.compile.dry_runs import (
 )
 
 _WARM_UP_STEPS = 3  # libraries allocate their workspaces on the first calls
+_INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}
+_FACTORIZING = {"_linalg_check_errors", "_linalg_eigh", "_linalg_svd", "linalg_eig", "linalg_lstsq"}
+"""These read from the device whether they have succeeded."""
 
 
 def _waits(op: Any, args: Any, kwargs: dict[str, Any]) -> bool:
@@ -27,13 +33,48 @@ def _waits(op: Any, args: Any, kwargs: dict[str, Any]) -> bool:
     tensors = [each for each in tree_leaves(args) if isinstance(each, Tensor)]
     name = op.overloadpacket.__name__
     if name in ("copy_", "_to_copy"):
-        return (
-            len({each.device.type for each in tensors} | {(kwargs.get("device") or args[0].device).type}) > 1
-        )
-    if name == "index":
-        return any(index.dtype == torch.bool for index in tensors[1:])
+        target = kwargs.get("device") or args[0].device
+        return len({target.type, *(each.device.type for each in tensors)}) > 1
+    if all(each.is_cpu for each in tensors):
+        return False
+    if name in _INDEXING:
+        is_filling = name != "index" and args[2].is_cpu  # `x[mask] = 0.0` becomes `masked_fill_`
+        indices = [index for index in args[1] if index is not None]
+        return any(index.is_cpu or (index.dtype == torch.bool and not is_filling) for index in indices)
+    if name in ("masked_fill", "masked_fill_"):
+        return isinstance(args[2], Tensor) and not args[2].is_cpu
+    if name == "lift_fresh" or name in _FACTORIZING:  # the first has just been uploaded from a list
+        return True
     reads = torch.Tag.data_dependent_output in op.tags or torch.Tag.dynamic_output_shape in op.tags
-    return reads and kwargs.get("output_size") is None and not all(each.is_cpu for each in tensors)
+    return reads and kwargs.get("output_size") is None
+
+
+def _is_in_a_live_graph(parameter: Tensor) -> bool:
+    """A parameter's autograd node lives only while a graph holds it, so a mark on it outlasts no other."""
+    get_gradient_edge(parameter).node.metadata["rollforge"] = True  # type: ignore[index]
+    return bool(get_gradient_edge(parameter).node.metadata.pop("rollforge", False))  # type: ignore[attr-defined]
+
+
+@contextlib.contextmanager
+def _without_waiting(gpu: Any) -> Iterator[None]:
+    """Have PyTorch raise on the waits that `_waits` does not know."""
+    before = gpu.get_sync_debug_mode()
+    with warnings.catch_warnings(action="ignore"):  # it calls itself a prototype
+        gpu.set_sync_debug_mode("error")
+        try:
+            yield
+        finally:
+            gpu.set_sync_debug_mode(before)
+
+
+@contextlib.contextmanager
+def _with_new_workspaces() -> Iterator[None]:
+    """Have cuBLAS work in the graph's own memory. A shared workspace is freed with any graph that used it."""
+    torch._C._cuda_clearCublasWorkspaces()
+    try:
+        yield
+    finally:
+        torch._C._cuda_clearCublasWorkspaces()
 
 
 @contextlib.contextmanager
@@ -70,7 +111,11 @@ class _SelfContained(TorchDispatchMode):
 
 
 class CapturedGraph:
-    """Replays `step`, which reads `arguments`. Each call copies in only the tensors that are new."""
+    """Replays `step`, which reads `arguments`. Each call copies in only the tensors that are new.
+
+    The step is cut into one CUDA graph before each all-reduce and one after the last. NCCL needs all ranks
+    to capture a collective or none, and this way a rank that runs eagerly still matches the others.
+    """
 
     def __init__(
         self,
@@ -81,32 +126,49 @@ class CapturedGraph:
         device: torch.device,
     ) -> None:
         self._state, self._arguments, self._written = state, arguments, written
+        self._device = device
         self._gpu = gpu = torch.get_device_module(device)
-        self._graph, self._device, side, before = (
-            gpu.CUDAGraph(),
-            device,
-            gpu.Stream(device),
-            gpu.current_stream(device),
-        )
+        self._graphs: list[Any] = []
+        self._totals: list[Tensor] = []
         self._copied: list[tuple[Tensor, int] | None] = [None] * len(arguments)
+        side, before = gpu.Stream(device), gpu.current_stream(device)
         with gpu.device(device), _without_collecting():
             try:
                 side.wait_stream(before)
-                with gpu.stream(side), ranks.alone():
+                with gpu.stream(side), _without_waiting(gpu):
                     for _ in range(_WARM_UP_STEPS):
                         step(arguments)
                 before.wait_stream(side)
-                with gpu.graph(self._graph, stream=side, capture_error_mode="thread_local"):
-                    self.outputs = step(arguments)
+                self.outputs = self._capture(step, side)
             finally:
                 gpu.set_stream(before)  # a failed capture leaves its own stream current
+
+    def _capture(self, step: Graph, stream: Any) -> list[Tensor]:
+        gpu, capturing = self._gpu, contextlib.ExitStack()
+        options = {"pool": gpu.graph_pool_handle(), "stream": stream, "capture_error_mode": "thread_local"}
+
+        def begin() -> None:
+            self._graphs.append(gpu.CUDAGraph())
+            capturing.enter_context(gpu.graph(self._graphs[-1], **options))
+
+        def cut(total: Tensor) -> None:
+            capturing.close()
+            self._totals.append(total)
+            begin()
+
+        with _with_new_workspaces(), capturing, ranks.summing_by(cut):
+            begin()
+            return step(self._arguments)
 
     def __call__(self, tensors: list[Tensor]) -> list[Tensor]:
         new = [index for index, tensor in enumerate(tensors) if self._is_new(index, tensor)]
         with self._gpu.device(self._device), torch.no_grad():
             if new:
                 torch._foreach_copy_([self._arguments[i] for i in new], [tensors[i] for i in new])
-            self._graph.replay()
+            for graph, total in itertools.zip_longest(self._graphs, self._totals):
+                graph.replay()
+                if total is not None:
+                    ranks.sum_in_place(total)
             torch.autograd.graph.increment_version(self._state)  # for `_is_new`, of any graph
             for index in self._written:
                 tensors[index].copy_(self._arguments[index])
@@ -121,34 +183,29 @@ class CapturedGraph:
         return last is None or last[0] is not tensor or last[1] != tensor._version
 
 
-def capture_graph(step: Graph, state: list[Tensor], arguments: list[Tensor]) -> Graph:
+def capture_graph(step: Graph, state: list[Tensor], arguments: list[Tensor], device: torch.device) -> Graph:
     """Return a graph of `step`, which updates `state` in place. It takes `arguments` for its own."""
-    device, given = (
-        next(x.device for x in state + arguments if not x.is_cpu),
-        [tensor.clone() for tensor in arguments],
-    )
     if any(tensor.is_cpu for tensor in arguments):
         raise CompileError(f"one of its arguments is on the host, and not on {device}")
-    versions, changing = [tensor._version for tensor in arguments], [*state, *arguments]
+    given, changing = [tensor.clone() for tensor in arguments], [*arguments, *state]
+    versions = [tensor._version for tensor in changing]
     with trial(changing, device):
         with _SelfContained(changing):
             outputs = step(arguments)
         expected = [tensor.detach().clone() for tensor in (*outputs, *state)]
-        written = [index for index, tensor in enumerate(arguments) if tensor._version != versions[index]]
+        changed = [index for index, tensor in enumerate(changing) if tensor._version != versions[index]]
+    if any(_is_in_a_live_graph(changing[index]) for index in changed if changing[index].requires_grad):
+        # That graph's nodes belong to the default stream, and a gradient through them would spoil a capture.
+        raise CompileError("a tensor that was computed from its parameters is still kept. Detach it")
     with trial(changing, device):
-        graph = CapturedGraph(step, state, arguments, written, device)
+        graph = CapturedGraph(step, state, arguments, [i for i in changed if i < len(arguments)], device)
         for output in graph.outputs:  # so that a graph that computes nothing cannot pass
-            output.detach().zero_()
+            output.zero_()
     with trial(changing, device):
         found = [*graph(given), *state]
         if not all(map(_agree, found, expected)):
             raise CompileError("its captured graph does not give what an eager step gives")
-    if ranks.world_size() == 1:
-        return graph
-    with trial(
-        changing, device, alone=False
-    ):  # that graph left the all-reduce out. Capturing one does not run it.
-        return CapturedGraph(step, state, arguments, written, device)
+    return graph
 
 
 def _agree(found: Tensor, expected: Tensor) -> bool:

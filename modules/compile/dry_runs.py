@@ -19,15 +19,15 @@ class CompileError(Exception):
 
 
 @contextlib.contextmanager
-def trial(state: list[Tensor], device: torch.device, alone: bool = True) -> Iterator[None]:
+def trial(state: list[Tensor], device: torch.device) -> Iterator[None]:
     """Take steps that leave no trace in `state` or in the global generators.
 
-    With `alone`, other ranks never see them, since those may not be compiling now.
+    Other ranks never see them, since those may not be compiling now.
     """
     before = [tensor.detach().clone() for tensor in state]
     devices = {"devices": []} if device.type == "cpu" else {"devices": [device], "device_type": device.type}
     try:
-        with ranks.alone() if alone else contextlib.nullcontext(), torch.random.fork_rng(**devices):
+        with ranks.summing_by(lambda total: None), torch.random.fork_rng(**devices):
             yield
     except RuntimeError as error:
         raise CompileError(first_line(error)) from error

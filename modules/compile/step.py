@@ -1,39 +1,42 @@
 """Functions of tensors and gradient steps that run eagerly, or as one compiled call."""
 
-import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from typing import Any, Generic, TypeVar
+from types import MethodType
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
-from rollforge.common.devices import upload
+from rollforge.common.devices import CPU, upload
 from rollforge.common.errors import log
 from rollforge.common.meter import Meter
 from rollforge.envs.base import Array
+from rollforge.modules.compile.constants import Constants
 from rollforge.modules.compile.cpu import compile_graph
 from rollforge.modules.compile.cuda import capture_graph
-from rollforge.modules.compile.dry_runs import CompileError, Graph
+from rollforge.modules.compile.dry_runs import CompileError, Graph, trial
 
 Key = TypeVar("Key")
 
-_MAX_GRAPHS = 32
-_capturing: "weakref.WeakSet[Compiled[Any]]" = weakref.WeakSet()
+_MAX_SIGNATURES = 32
+_MAX_VERSIONS = 3  # enough for a run's phases. A schedule would compile for ever.
 
 
-def release_captured_graphs() -> None:
-    """Call this before a process group ends: NCCL cannot shut down while a graph holds its all-reduce."""
-    for each in _capturing:
-        each.graphs.clear()
+class _Version(NamedTuple):
+    """A step as it was compiled, and the Python values for which it is right."""
+
+    graph: Graph
+    keys: list[Any]
+    constants: Constants
 
 
 class Compiled(Generic[Key]):
     """Calls `function(**tensors)`, which returns a dict of tensors.
 
     To be compiled, it must depend on nothing but its arguments and `state`, change `state` only in
-    place, draw no random numbers and never branch on a tensor's value. Python numbers are baked in.
-    It is compiled once for each combination of argument shapes, and of values that are not tensors.
+    place, draw no random numbers and never branch on a tensor's value. It is compiled once for each
+    combination of argument shapes and dtypes, and of the Python values that it is given or reads.
 
     Args:
         name: What messages call it.
@@ -50,22 +53,27 @@ class Compiled(Generic[Key]):
         enabled: bool,
     ) -> None:
         self._name, self._function, self._state, self.enabled = name, function, state, enabled
-        self.graphs: dict[Any, tuple[Graph, list[Key]]] = {}
+        self.graphs: dict[Any, list[_Version]] = {}
 
     def __call__(self, **arguments: Any) -> dict[Key, Tensor]:
         if not self.enabled:
             return self._function(**arguments)
         tensors = [value.contiguous() for value in arguments.values() if isinstance(value, Tensor)]
-        signature = (*arguments, *[x.shape if isinstance(x, Tensor) else repr(x) for x in arguments.values()])
-        if signature not in self.graphs:
+        kinds = [(x.shape, x.dtype) if isinstance(x, Tensor) else repr(x) for x in arguments.values()]
+        versions = self.graphs.setdefault((*arguments, *kinds), [])
+        for version in versions:
+            if version.constants.hold():
+                break
+        else:
             try:
-                self.graphs[signature] = self._compile(arguments)
+                version = self._compile(arguments, versions)
             except CompileError as error:
                 log.info(f"The {self._name} runs eagerly, since it could not be compiled: {error}")
                 self.enabled = False
+                self.graphs.clear()
                 return self._function(**arguments)
-        graph, keys = self.graphs[signature]
-        return dict(zip(keys, graph(tensors), strict=True))
+            versions.append(version)
+        return dict(zip(version.keys, version.graph(tensors), strict=True))
 
     def on_host(self, device: torch.device, **tensors: Tensor) -> dict[Key, Array]:
         """Run on `device`, from CPU tensors to arrays. Acting is so short that even an idle move shows."""
@@ -74,29 +82,40 @@ class Compiled(Generic[Key]):
         results = self(**{name: upload(tensor, device) for name, tensor in tensors.items()})
         return {key: values.numpy(force=True) for key, values in results.items()}
 
-    @torch.inference_mode(False)
-    def _compile(self, given: dict[str, Any]) -> tuple[Graph, list[Key]]:
+    def _compile(self, given: dict[str, Any], outdated: list[_Version]) -> _Version:
+        for name, value in given.items():
+            if not isinstance(value, Tensor | bool | int | float | str | None):
+                raise CompileError(f"its argument {name} is neither a tensor nor a plain value")
+        if len(self.graphs) > _MAX_SIGNATURES:
+            raise CompileError(
+                f"it was given {_MAX_SIGNATURES} different shapes or values. Pass numbers as tensors"
+            )
+        if len(outdated) >= _MAX_VERSIONS:
+            raise CompileError(f"{outdated[-1].constants.changed()} keeps changing. Pass numbers as tensors")
+        has_gradients = torch.is_grad_enabled()  # leaving inference mode would turn them on
+        with torch.inference_mode(False), torch.set_grad_enabled(has_gradients):
+            return self._build(given)
+
+    def _build(self, given: dict[str, Any]) -> _Version:
         keys: list[Key] = []
         tensors = {name: value for name, value in given.items() if isinstance(value, Tensor)}
-        for name in given.keys() - tensors.keys():
-            if not isinstance(given[name], bool | int | float | str | None):
-                raise CompileError(f"its argument {name} is neither a tensor nor a plain value")
-        if len(self.graphs) >= _MAX_GRAPHS:
-            raise CompileError(
-                f"it was given {_MAX_GRAPHS} different shapes or values. Pass numbers as tensors"
-            )
 
         def positional(arguments: list[Tensor]) -> list[Tensor]:
             results = self._function(**given | dict(zip(tensors, arguments, strict=True)))
             keys[:] = results
-            return list(results.values())
+            return [value.detach() if value.requires_grad else value for value in results.values()]
 
         arguments = [tensor.clone(memory_format=torch.contiguous_format) for tensor in tensors.values()]
         state = list(dict.fromkeys(self._state()))
-        if all(tensor.is_cpu for tensor in state + arguments):
-            return compile_graph(self._name, positional, state, arguments), keys
-        _capturing.add(self)
-        return capture_graph(positional, state, arguments), keys
+        device = next((tensor.device for tensor in state + arguments if not tensor.is_cpu), CPU)
+        with trial(state + arguments, device):
+            constants = Constants(self._function, lambda: positional(arguments))
+        if changed := constants.changed():
+            constants.restore()
+            raise CompileError(f"it changes {changed}, and a compiled step runs no Python")
+        if device.type == "cpu":
+            return _Version(compile_graph(self._name, positional, state, arguments), keys, constants)
+        return _Version(capture_graph(positional, state, arguments, device), keys, constants)
 
 
 Update = Callable[..., dict[str, Tensor]]
@@ -113,7 +132,9 @@ class Updater:
     """
 
     def __init__(self, update: Update, state: Callable[[], Iterable[Tensor]], compiled: bool) -> None:
-        self._update, self.step = update, Compiled("update", self._run, state, compiled)
+        name = f"update of {type(update.__self__).__name__}" if isinstance(update, MethodType) else "update"
+        self._update = update
+        self.step = Compiled(name, self._run, state, compiled)
         self._metrics: dict[Names, list[Tensor]] = defaultdict(list)
 
     @property

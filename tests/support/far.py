@@ -157,7 +157,7 @@ class Graph:
 
 
 @contextlib.contextmanager
-def _capturing(graph, stream, capture_error_mode):
+def _capturing(graph, pool, stream, capture_error_mode):
     now.recording = graph.operations = []
     try:
         yield
@@ -190,6 +190,9 @@ def _copy_from(source, target, non_blocking=False):
 vars(torch.far).update(
     CUDAGraph=Graph,
     graph=_capturing,
+    graph_pool_handle=object,
+    get_sync_debug_mode=int,
+    set_sync_debug_mode=lambda mode: None,
     Stream=_stream,
     current_stream=_stream,
     set_stream=lambda stream: None,
@@ -202,6 +205,7 @@ vars(torch.far).update(
     get_rng_state=lambda device: default_generator.get_state(),
     set_rng_state=lambda state, device: default_generator.set_state(state),
 )
+torch._C._cuda_clearCublasWorkspaces = lambda: None
 _library = torch.library.Library("aten", "IMPL")
 _library.impl(
     "empty_strided",

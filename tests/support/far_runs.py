@@ -15,8 +15,7 @@ from torchrl.envs import EnvBase
 from rollforge.cli.main import run
 from rollforge.common import devices
 from rollforge.datamodules.tensor_collector import TensorCollector
-from rollforge.modules.compile import step as compiled
-from rollforge.modules.compile.step import Updater
+from rollforge.modules.compile.step import Compiled, Updater
 from rollforge.modules.core.algorithm import Algorithm
 
 
@@ -64,16 +63,16 @@ def maybe_reset(env, data, call=EnvBase.maybe_reset):
         return call(env, data)
 
 
-def capture_graph(*arguments, capture=compiled.capture_graph):
+def build(*arguments, call=Compiled._build):
     with waiting(None):  # checking a new graph takes a few
-        return capture(*arguments)
+        return call(*arguments)
 
 
 learning, seen, step = [], {}, Algorithm.training_step
 SingleDeviceStrategy.root_device = far.FAR
 CPUAccelerator.setup_device = lambda *_: None
 devices.generator_on = lambda device: far.seeded_generator
-Updater.__call__, Algorithm.training_step, compiled.capture_graph = update, training_step, capture_graph
+Updater.__call__, Algorithm.training_step, Compiled._build = update, training_step, build
 TensorCollector._step, EnvBase.maybe_reset = tensor_step, maybe_reset
 
 for line in sys.stdin:

@@ -1,5 +1,6 @@
 """Algorithms as users write them."""
 
+import itertools
 from dataclasses import dataclass
 
 import torch
@@ -63,19 +64,23 @@ class PlantedPPO(rollforge.PPO):
 
     def __init__(self, fault: str = "", **kwargs):
         super().__init__(**kwargs)
-        self.fault, self.calls = fault, 0
+        self.fault, self.calls, self.ticks = fault, 0, itertools.count(1)
 
     def on_fit_start(self):
         self.hidden = torch.ones((), device=self.device)
+        self.kept = self.distribution.log_std.sum() if self.fault == "kept_graph" else None
 
     def actor_loss(self, output, batch, ratio_clip, metrics):
-        self.calls += 1
+        if self.fault == "python_counter":
+            self.calls += 1
         factor = {
             "missing_to": lambda: torch.ones(len(output), 1),
             "item": lambda: ratio_clip.item(),
             "hidden_tensor": lambda: self.hidden,
             "host_noise": lambda: torch.rand(()),
             "python_counter": lambda: self.calls,
+            "iterator": lambda: next(self.ticks),
+            "kept_graph": lambda: 1,
         }[self.fault]()
         return super().actor_loss(factor * output, batch, ratio_clip, metrics)
 

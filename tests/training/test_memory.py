@@ -1,4 +1,5 @@
 from types import SimpleNamespace
+from unittest import mock
 
 import psutil
 import pytest
@@ -106,3 +107,10 @@ def test_the_memory_that_a_slurm_job_asked_for_is_its_limit(monkeypatch, variabl
         monkeypatch.setenv(f"SLURM_{name}", str(value))
     assert list(memory._slurm_limits()) == [2**20 * variables.get("CPUS_ON_NODE", 1)]
     assert memory.tightest_limit().source == "in this job or container"
+
+
+def test_a_full_gpu_is_one_line_too(refusal, monkeypatch):
+    monkeypatch.setattr(
+        Run, "train", mock.Mock(side_effect=torch.OutOfMemoryError("Tried to allocate 2 GiB"))
+    )
+    assert "out of memory" in refusal("fit", TINY["ppo"])

@@ -6,8 +6,6 @@ import torch.distributed as dist
 from lightning.pytorch.strategies import DDPStrategy
 from torch import Tensor
 
-from rollforge.modules.compile.step import release_captured_graphs
-
 USUAL_TIMEOUT = timedelta(minutes=30)
 TIMEOUT_FOR_STAGES = timedelta(days=365)
 
@@ -32,7 +30,3 @@ class FlatAllReduceStrategy(DDPStrategy):
             if isinstance(tensor, Tensor):  # a module's extra state may be anything
                 dist.broadcast(tensor, src=0)
         dist.group.WORLD.set_timeout(USUAL_TIMEOUT)
-
-    def teardown(self) -> None:
-        release_captured_graphs()
-        super().teardown()

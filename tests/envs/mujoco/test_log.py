@@ -1,3 +1,6 @@
+import inspect
+import runpy
+
 import mujoco
 
 from rollforge.envs.mujoco.log import quiet_mujoco
@@ -14,3 +17,9 @@ def test_mujoco_times_itself_again_afterwards():
     assert (timer.number, timer.duration) == (100, 0)
     mujoco.mj_step(model, data, 100)
     assert timer.duration > 0
+
+
+def test_it_can_be_imported_if_mujoco_renames_its_private_module(monkeypatch):
+    monkeypatch.delattr(mujoco, "_callbacks")
+    with runpy.run_path(inspect.unwrap(quiet_mujoco).__code__.co_filename)["quiet_mujoco"]():
+        assert mujoco.get_mju_user_warning()

@@ -111,8 +111,8 @@ class Tracker(DummyLogger):
     class Experiment(list):
         is_open = True
 
-        def finish(self):
-            self.is_open = False
+        def finish(self, exit_code=0):
+            self.is_open, self.exit_code = False, exit_code
 
     @property
     def experiment(self):
@@ -133,6 +133,14 @@ def test_two_fits_are_two_experiments_and_leave_no_seed_in_the_environment(monke
         folder = rollforge.fit("ppo/cartpole", TINY | live | {"run.total_steps": steps})
     assert Tracker.experiments == [[0, 32], [0, 64]] and seen == [None, None]
     assert rollforge.load_policy(last(folder)).act([0.0] * 4) in (0, 1)
+
+
+def test_a_tracker_is_told_that_a_run_has_crashed(monkeypatch):
+    monkeypatch.setattr(Tracker, "experiments", [])
+    monkeypatch.setattr(rollforge.PPO, "learn", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        rollforge.fit("ppo/cartpole", TINY | {"trainer.logger": Tracker()})
+    assert [each.exit_code for each in Tracker.experiments] == [1]
 
 
 @pytest.mark.skipif(bool(importlib.util.find_spec("wandb")), reason="needs wandb to be missing")

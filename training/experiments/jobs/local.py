@@ -2,7 +2,9 @@
 
 import contextlib
 import os
+import signal
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -91,6 +93,8 @@ class LocalLauncher:
 
     def _stop(self, number: int) -> None:
         self.signal = number
+        if sys.platform == "win32" and number == signal.SIGINT:
+            return  # the console has sent it to every job, and `terminate` would kill them unsaved there
         for _job, process in self._running.values():
             process.terminate()
 

@@ -1,6 +1,7 @@
 """The study that a search's workers share, and which of them works on which trial."""
 
 import contextlib
+import errno
 import os
 from collections.abc import Generator, Iterator
 from pathlib import Path
@@ -11,6 +12,7 @@ from filelock import FileLock, Timeout
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState
 
+from rollforge.common.errors import RollforgeError
 from rollforge.results.study import JOURNAL, STUDY_NAME, Trials, open_storage
 from rollforge.training.experiments.search.space import Space
 
@@ -31,6 +33,19 @@ def _suggest(trial: optuna.Trial, space: Space) -> None:
             trial.suggest_categorical(key, each.choices)
 
 
+def _require_locks(lock: FileLock) -> None:
+    try:
+        with lock:
+            pass
+    except OSError as error:
+        if error.errno != errno.ENOSYS:
+            raise
+        raise RollforgeError(
+            f"a search needs file locks, which the file system of {Path(lock.lock_file).parent} does not "
+            "have: choose a folder on another one"
+        ) from error
+
+
 class Study:
     """A worker holds a lock on its trial, which ends with its process. So a trial that is running and
     unlocked was cut short, and is the next that any worker takes.
@@ -45,7 +60,8 @@ class Study:
     def __init__(self, folder: Path, space: Space, seed: int, prune: bool = True) -> None:
         self.folder, self._space, self._seed = folder, space, seed
         # It ends with its process, unlike Optuna's own lock, which a kill leaves behind.
-        self._lock = FileLock(folder / f".{JOURNAL}.lock")
+        self._lock = FileLock(folder / f".{JOURNAL}.lock", fallback_to_soft=False)
+        _require_locks(self._lock)
         pruner = optuna.pruners.MedianPruner(UNPRUNED_TRIALS) if prune else optuna.pruners.NopPruner()
         with self._lock:
             self._drop_torn_line()

@@ -1,9 +1,12 @@
 """Studies of a formula, with no training."""
 
+import errno
 import math
+from unittest import mock
 
 import pytest
 
+from rollforge.common.errors import RollforgeError
 from rollforge.training.experiments.search.space import parse_space
 from rollforge.training.experiments.search.study import Study
 
@@ -54,3 +57,9 @@ def test_the_sampler_leaves_failures_and_importance_finds_the_setting_that_matte
         for trial in study.trials.ranked()[-len(study.trials.having("failed")) :]
     )
     assert next(iter(study.trials.importances())) == "rate"
+
+
+def test_a_file_system_without_locks_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("fcntl.flock", mock.Mock(side_effect=OSError(errno.ENOSYS, "not implemented")))
+    with pytest.raises(RollforgeError, match="needs file locks"):
+        Study(tmp_path, SPACE, 0)

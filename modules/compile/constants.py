@@ -1,0 +1,171 @@
+"""Finds the Python values that a step reads. Compiling turns them into constants, which must stay true."""
+
+import contextlib
+import copy
+import functools
+import sys
+from collections.abc import Callable
+from types import CellType, FunctionType, MethodType, SimpleNamespace
+from typing import Any, NamedTuple
+from unittest import mock
+
+import numpy as np
+from torch import Tensor, nn
+
+_PLAIN = (bool, int, float, str, type(None), np.generic)
+_CONTAINERS = (dict, list, tuple)
+_IMMUTABLE_TYPE = 1 << 8  # the flag of a class that is written in C
+_MODULE_PLUMBING = {*vars(nn.Module()), "_compiled_call_impl"} - {"training", "_modules"}
+
+
+class _Same:
+    def __init__(self, value: object) -> None:
+        self._value = value
+
+    def __eq__(self, other: object) -> bool:
+        return other is self._value
+
+
+class _SameEntries:
+    def __init__(self, array: np.ndarray) -> None:
+        self._entries = array.tobytes()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, np.ndarray) and other.tobytes() == self._entries
+
+
+def _pattern(value: Any, is_stored: bool) -> Any:
+    """Return an object that equals `value` while that stays as it is, or `ANY` to leave it unwatched.
+
+    Of a value that is computed at each reading, as a property's is, only the numbers count.
+    """
+    if isinstance(value, _PLAIN):
+        return value
+    if isinstance(value, np.ndarray):
+        return _SameEntries(value)
+    if not isinstance(value, _CONTAINERS):
+        return _Same(value) if is_stored and not isinstance(value, Tensor) else mock.ANY
+    parts = [_pattern(each, is_stored) for each in (value.values() if isinstance(value, dict) else value)]
+    if all(part is mock.ANY for part in parts):
+        return mock.ANY
+    if isinstance(value, dict):
+        return dict(zip(value, parts, strict=True))
+    return parts if isinstance(value, list) else tuple(parts)
+
+
+class _Read(NamedTuple):
+    owner: Any
+    name: str
+    pattern: Any
+    value: Any
+
+    def holds(self) -> bool:
+        return bool([self.pattern] == [getattr(self.owner, self.name, None)])  # a NaN equals itself here
+
+
+class Constants:
+    """The numbers, strings and buffers that `call` reads from `function`'s object, or from those it holds.
+
+    Args:
+        function: The step.
+        call: Takes the step once, eagerly.
+    """
+
+    def __init__(self, function: Callable[..., Any], call: Callable[[], object]) -> None:
+        self._reads: dict[tuple[int, str], _Read] = {}
+        self._followed: dict[int, object] = {}
+        self._patched: set[type] = set()
+        self._is_busy = True
+        with contextlib.ExitStack() as self._patches:
+            self._follow(function)
+            self._is_busy = False
+            call()
+        self._followed.clear()
+        self._owners = [read.owner for read in self._reads.values()]
+        self._names = [read.name for read in self._reads.values()]
+        self._patterns = [read.pattern for read in self._reads.values()]
+
+    def hold(self) -> bool:
+        """Whether all values are still as the step read them. This runs before every compiled call."""
+        return self._patterns == list(map(getattr, self._owners, self._names))
+
+    def changed(self) -> str:
+        """Name the values that are no longer as the step read them."""
+        stale = (read for read in self._reads.values() if not read.holds())
+        return ", ".join(f"{getattr(x.owner, '__name__', type(x.owner).__name__)}.{x.name}" for x in stale)
+
+    def restore(self) -> None:
+        """Undo what the step has done to the values that it read."""
+        for read in self._reads.values():
+            if not (read.holds() or isinstance(getattr(type(read.owner), read.name, None), property)):
+                setattr(read.owner, read.name, read.value)
+
+    def _note(self, owner: object, name: str, value: object) -> None:
+        self._watch(owner, name, _pattern(value, name in getattr(owner, "__dict__", ())), value)
+        self._follow(value)
+
+    def _watch(self, owner: object, name: str, pattern: object, value: object) -> None:
+        if pattern is not mock.ANY and (id(owner), name) not in self._reads:
+            before = copy.copy(value) if isinstance(value, (*_CONTAINERS, np.ndarray)) else value
+            self._reads[id(owner), name] = _Read(owner, name, pattern, before)
+
+    def _follow(self, value: Any) -> None:
+        """Have what is read from this object noted too."""
+        if isinstance(value, (*_PLAIN, Tensor, type)) or id(value) in self._followed:
+            return
+        self._followed[id(value)] = value
+        if isinstance(value, FunctionType):
+            self._note_variables(value)
+        elif isinstance(value, SimpleNamespace):
+            for name, each in vars(value).items():
+                self._note(value, name, each)
+        elif not (isinstance(value, _CONTAINERS) or type(value).__flags__ & _IMMUTABLE_TYPE):
+            self._intercept(type(value))
+        for part in _parts(value):
+            self._follow(part)
+
+    def _note_variables(self, function: FunctionType) -> None:
+        if module := sys.modules.get(function.__module__):
+            for name in function.__code__.co_names:
+                if isinstance(value := vars(module).get(name, mock.ANY), _PLAIN):
+                    self._note(module, name, value)
+        for cell in function.__closure__ or ():
+            if cell != CellType():  # an empty one has no contents to read
+                self._note(cell, "cell_contents", cell.cell_contents)
+
+    def _note_attribute(self, owner: object, name: str, value: object) -> None:
+        if not (name.startswith("__") or name in _MODULE_PLUMBING):
+            self._note(owner, name, value)
+        elif name == "__dict__" and isinstance(owner, nn.Module):  # it is looking up a layer or a buffer
+            self._note(owner, "_modules", owner._modules)
+            buffers = {key: _Same(buffer) for key, buffer in owner._buffers.items()}
+            self._watch(owner, "_buffers", buffers or mock.ANY, owner._buffers)
+
+    def _intercept(self, kind: type) -> None:
+        if kind in self._patched:
+            return
+        self._patched.add(kind)
+        original: Any = kind.__getattribute__
+
+        def get(owner: object, name: str) -> Any:
+            value = original(owner, name)
+            if id(owner) in self._followed and not self._is_busy:
+                self._is_busy = True
+                self._note_attribute(owner, name, value)
+                self._is_busy = False
+            return value
+
+        self._patches.enter_context(mock.patch.object(kind, "__getattribute__", get))
+
+
+def _parts(value: Any) -> list[Any]:
+    """Return the objects that a step can reach from this one without reading an attribute."""
+    if isinstance(value, MethodType):
+        return [value.__self__, value.__func__]
+    if isinstance(value, functools.partial):
+        return [value.func, *value.args, *value.keywords.values()]
+    if isinstance(value, nn.Module):
+        return list(value.children())
+    if isinstance(value, _CONTAINERS):
+        return list(value.values() if isinstance(value, dict) else value)
+    return []

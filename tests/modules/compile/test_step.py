@@ -1,0 +1,113 @@
+"""When a step is compiled anew. The traces run as they are, without being built."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from rollforge.common.errors import log
+from rollforge.modules.compile import cpu
+from rollforge.modules.compile.step import Compiled
+
+GLOBAL_WEIGHT = 1.0
+ONE = torch.tensor(1.0)
+
+
+@pytest.fixture(autouse=True)
+def notices(monkeypatch):
+    found = []
+    monkeypatch.setattr(cpu, "_load_library", lambda name, traced, inputs: lambda each: traced(*each))
+    monkeypatch.setattr(log, "info", found.append)
+    return found
+
+
+@dataclass
+class Settings:
+    weight: float = 1.0
+
+
+class Weighted(nn.Module):
+    """Multiplies by a number from each kind of place in which an algorithm may keep one."""
+
+    class_weight = 1.0
+
+    def __init__(self):
+        super().__init__()
+        self.weight, self.settings, self.by_name, self.array = 1.0, Settings(), {"a": [1.0]}, np.ones(2)
+        self.layers = nn.Sequential(nn.LeakyReLU(1.0))
+        self.register_buffer("scale", torch.ones(()))
+        self.steps = self.unread = 0
+        self.step = Compiled("step", torch.no_grad()(self.forward), self.buffers, enabled=True)
+
+    @property
+    def decay(self):
+        return 1 / (1 + self.steps)
+
+    def forward(self, x):
+        x = x * self.weight * self.class_weight * self.settings.weight * self.by_name["a"][0] * GLOBAL_WEIGHT
+        return {"y": -self.layers(-x) * float(self.array[0]) * self.decay * self.scale}
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "model.weight = 0.5",
+        "model.class_weight = 0.5",
+        "model.settings.weight = 0.5",
+        "model.by_name['a'][0] = 0.5",
+        "model.array[0] = 0.5",
+        "model.layers[0].negative_slope = 0.5",
+        "model.steps = 1",
+        "model.scale = torch.tensor(0.5)",
+        "model.settings = Settings(0.5)",
+        "model.layers[0] = nn.LeakyReLU(0.5)",
+        "monkeypatch.setitem(globals(), 'GLOBAL_WEIGHT', 0.5)",
+    ],
+)
+def test_a_number_that_changes_takes_effect(monkeypatch, change):
+    model = Weighted()
+    assert model.step(x=ONE)["y"] == 1
+    exec(change)
+    assert model.step(x=ONE)["y"] == 0.5
+    assert model.step.enabled
+
+
+def test_a_number_that_is_not_read_or_comes_back_compiles_nothing():
+    model = Weighted()
+    for model.unread, model.weight in enumerate([1.0, 2.0] * 3):
+        assert model.step(x=ONE)["y"] == model.weight
+    assert [len(versions) for versions in model.step.graphs.values()] == [2]
+    assert not any("__getattribute__" in vars(kind) for kind in (Weighted, Settings, nn.Sequential))
+
+
+def test_a_number_that_keeps_changing_is_named_and_followed_eagerly(notices):
+    model = Weighted()
+    for model.settings.weight in range(6):
+        assert model.step(x=ONE)["y"] == model.settings.weight
+    assert len(notices) == 1 and "Settings.weight keeps changing" in notices[0]
+
+
+def test_a_step_that_counts_in_python_runs_eagerly_from_its_first_call(notices):
+    class Counter:
+        calls = 0
+
+        def count(self, x):
+            self.calls += 1
+            return {"y": x * self.calls}
+
+    step = Compiled("step", Counter().count, list, enabled=True)
+    assert [step(x=ONE)["y"] for _ in range(3)] == [1, 2, 3]
+    assert "it changes Counter.calls" in notices[0]
+
+
+def test_each_dtype_gets_a_step_of_its_own():
+    step = Compiled("step", lambda x: {"y": x + torch.finfo(x.dtype).bits}, list, enabled=True)
+    assert [step(x=torch.zeros((), dtype=kind))["y"] for kind in (torch.float32, torch.float64)] == [32, 64]
+
+
+def test_a_step_is_traced_without_gradients_if_it_is_called_so():
+    step = Compiled("step", lambda x: {"y": x + torch.is_grad_enabled()}, list, enabled=True)
+    with torch.no_grad():
+        assert step(x=ONE)["y"] == 1
