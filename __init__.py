@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from rollforge.modules.r2d2 import R2D2 as R2D2
     from rollforge.modules.sac import SAC as SAC
     from rollforge.modules.xqc import XQC as XQC
+    from rollforge.training.api import evaluate as evaluate
     from rollforge.training.api import fit as fit
     from rollforge.training.api import load_policy as load_policy
 
@@ -79,6 +80,7 @@ _HOMES = _CLASSES | {
     "RollforgeError": "common.errors",
     "Teacher": "modules.callbacks.reward.teachers",
     "Worlds": "envs.mujoco.worlds",
+    "evaluate": "training.api",
     "fit": "training.api",
     "load_policy": "training.api",
     "term": "envs.mujoco.task",

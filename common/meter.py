@@ -41,11 +41,11 @@ class Meter:
     def means(self) -> dict[str, float]:
         return {name: total / count for name, (total, count) in self.totals.items()}
 
-    def drain(self) -> dict[str, float]:
-        """Return the means over all ranks, and start afresh. Every rank must call this."""
+    def drain(self) -> "Meter":
+        """Return the totals over all ranks, and start afresh. Every rank must call this."""
         joined = Meter()
         for totals in gather(self.totals):
             for name, (total, count) in totals.items():
                 joined.add({name: total / count}, count)
         self.totals = {}
-        return joined.means()
+        return joined

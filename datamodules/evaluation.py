@@ -1,114 +1,138 @@
-"""Scoring a policy on whole episodes."""
+"""Scoring a policy on envs of its own."""
 
-from typing import TYPE_CHECKING
+import contextlib
+from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
 
-import numpy as np
+import torch
 from lightning.pytorch.utilities.seed import isolate_rng
 
-from rollforge.common.errors import log
+from rollforge.common.errors import log, require
 from rollforge.common.modes import eval_mode
-from rollforge.common.seeds import seed_for
-from rollforge.datamodules.collector import Collector, Episode, LearnedReward
-from rollforge.datamodules.protocols import Policy
+from rollforge.common.seeds import generator_for, seed_for
+from rollforge.datamodules.collector import Collector, LearnedReward
+from rollforge.datamodules.episodes import EvaluationResult, play_episodes, result_of
+from rollforge.datamodules.protocols import EnvStepHook, Policy
+from rollforge.datamodules.seed_trial import is_known_to_follow_seeds, takes_episodes_in_turn
 from rollforge.envs.backends.global_rng import seed_globals
-from rollforge.envs.base import EnvSpec
-from rollforge.envs.info import Numbers, means_per_step
+from rollforge.envs.base import EnvSpec, VectorEnv
+from rollforge.envs.wrappers import Wrapper
 
-if TYPE_CHECKING:
-    from rollforge.datamodules.rollout import RolloutDataModule
 
-EVAL_INFO = "eval_info/"
-"""What the scores begin with that are means of numbers in the env's `info`."""
+@dataclass(frozen=True)
+class EvalSettings:
+    stochastic: bool = False
+    """Whether actions are sampled."""
+    max_steps: int = 100_000
+    """Steps after which an episode is cut, in an env that has no time limit."""
+    used_episodes: int = 0
+    """How many episodes are passed over in an env that takes them in turn, where no seed gives others."""
+
+
+@runtime_checkable
+class Sampler(Protocol):
+    """A policy that can explore without changing its training."""
+
+    def sampling(self, generator: torch.Generator) -> contextlib.AbstractContextManager[None]: ...
+
+
+class EnvSource(Protocol):
+    """What an evaluator needs of its data module."""
+
+    env_id: str
+    wrappers: list[Wrapper]
+    num_eval_envs: int
+    step_hooks: list[EnvStepHook]
+
+    @property
+    def spec(self) -> EnvSpec: ...
+
+    def make_envs(self, num_envs: int, held_out: bool = False) -> VectorEnv: ...
+
+
+def require_same_layout(training: EnvSpec, evaluation: EnvSpec) -> None:
+    """Refuse an env for evaluation whose observations or actions the policy would misread."""
+
+    def layout(spec: EnvSpec) -> dict[str, object]:
+        return {
+            "observations": [(group.name, group.shape) for group in spec.groups],
+            "actions": (spec.action_size, spec.action_choices, spec.action_low, spec.action_high),
+            "tasks": (spec.tasks, spec.held_out_tasks),
+        }
+
+    for name, own in layout(evaluation).items():
+        require(
+            own == layout(training)[name],
+            f"data.eval_env_kwargs changes the env's {name}: keep them as they are in training",
+        )
 
 
 class Evaluator:
     """Keeps envs of its own for a data module, so that scoring a policy never changes training."""
 
-    def __init__(self, data: "RolloutDataModule") -> None:
+    def __init__(self, data: EnvSource) -> None:
+        self.settings = EvalSettings()
         self._data = data
-        self._collector: Collector | None = None
+        self._envs: VectorEnv | None = None
+        self._in_turn: bool | None = None
+        """The result of the seed trial, once it has been made."""
 
-    def score(self, policy: Policy, episodes: int, learned_reward: LearnedReward | None) -> dict[str, float]:
-        data, seed = self._data, seed_for("evaluation")
+    def play(
+        self, policy: Policy, episodes: int, learned_reward: LearnedReward | None = None
+    ) -> EvaluationResult:
+        """Play whole episodes, which are the same ones every time. Tasks get equal shares."""
+        data = self._data
+        seed = seed_for("evaluation")
         tasks = max(1, len(data.spec.tasks))
         if episodes % tasks:
             episodes += -episodes % tasks
             log.info(f"Evaluation plays {episodes} episodes, so that the {tasks} tasks have equal shares.")
-        num_envs = max(1, min(episodes, data.num_eval_envs) // tasks) * tasks
         with eval_mode(policy), isolate_rng(include_cuda=False):  # envs may draw from the global generators
-            if self._collector is None or self._collector.envs.num_envs != num_envs:
-                self.close()
-                envs = data.make_envs(num_envs, held_out=True)
-                self._collector = Collector(envs, seed, data.step_hooks, False, learned_reward, data.spec)
+            envs = self._open(max(1, min(episodes, data.num_eval_envs) // tasks) * tasks)
+            max_steps = envs.spec.max_episode_steps or self.settings.max_steps
             seed_globals(seed)
-            self._collector.restart(seed)
-            numbers: list[Numbers] = []
-            played = play_episodes(self._collector, policy, episodes, data.max_episode_steps, numbers)
-        scores = summarize_by_task(played, data.spec) if data.spec.tasks else summarize(played)
-        trained = np.arange(num_envs) % tasks < data.spec.training_tasks
-        means = means_per_step([{key: values[trained] for key, values in step.items()} for step in numbers])
-        return scores | {f"{EVAL_INFO}{key}": mean for key, (mean, _) in means.items()}
+            collector = Collector(envs, seed, data.step_hooks, False, learned_reward, data.spec)
+            if self._in_turn:
+                play_episodes(collector, policy, self.settings.used_episodes, max_steps, seed)
+            with self.acting(policy):
+                played, numbers = play_episodes(
+                    collector, policy, episodes, max_steps, seed, self.settings.stochastic
+                )
+        result = result_of(played, numbers, data.spec)
+        if any(result.cut):
+            log.warning(
+                f"Evaluation episodes that have not ended after {max_steps:,} steps are cut there, and "
+                "eval_cut is their share. Set max_episode_steps in data.env_kwargs to give a time limit."
+            )
+        return result
+
+    def acting(self, policy: Policy) -> contextlib.AbstractContextManager[None]:
+        """Return the context in which the policy acts. Sampled actions have a generator of their own."""
+        if self.settings.stochastic and isinstance(policy, Sampler):
+            return policy.sampling(generator_for("evaluation actions"))
+        return contextlib.nullcontext()
+
+    def _open(self, num_envs: int) -> VectorEnv:
+        """Return envs that will play the same, distinct episodes as the last time.
+
+        Envs are kept only if they are known to follow their seeds. A single env may be a real robot, so
+        it is spared the trial's random actions, and is opened again instead.
+        """
+        data = self._data
+        if self._in_turn is None and not data.wrappers and is_known_to_follow_seeds(data.env_id):
+            self._in_turn = False
+        if self._in_turn is None and num_envs > 1:
+            self.close()
+            self._in_turn = takes_episodes_in_turn(lambda: data.make_envs(num_envs, held_out=True), data.spec)
+        if self._in_turn:
+            log.info("The env takes its episodes in turn, so each evaluation plays them on one new env.")
+            num_envs = 1
+        if self._envs is None or self._envs.num_envs != num_envs or self._in_turn is not False:
+            self.close()
+            self._envs = data.make_envs(num_envs, held_out=True)
+        return self._envs
 
     def close(self) -> None:
-        if self._collector:
-            self._collector.envs.close()
-        self._collector = None
-
-
-def play_episodes(
-    collector: Collector, policy: Policy, count: int, max_steps: int, numbers: list[Numbers] | None = None
-) -> list[Episode]:
-    """Play `count` episodes without exploring, from a collector that has just been restarted.
-
-    Each env owes an equal share: taking the first to finish would favour short episodes. An
-    episode that reaches `max_steps` is scored as it stands, and is its env's last. Each step's
-    `info` is added to `numbers`, with NaN for the envs that have played their share.
-    """
-    num_envs = collector.envs.num_envs
-    owed = np.bincount(np.arange(count) % num_envs, minlength=num_envs)
-    episodes: list[Episode] = []
-    cut = 0
-    while owed.any():
-        ended = collector.step(policy, explore=False)[1]
-        if numbers is not None:
-            numbers.append({key: np.where(owed, values, np.nan) for key, values in collector.numbers.items()})
-        for episode in ended:
-            env = int(episode["env"])
-            if owed[env]:
-                owed[env] -= 1
-                episodes.append(episode)
-        for env in ((collector.running["length"] >= max_steps) & (owed > 0)).nonzero()[0].tolist():
-            owed[env] = 0
-            cut += 1
-            episodes.append({"env": env} | {name: values[env] for name, values in collector.running.items()})
-    if cut:
-        log.info(
-            f"{cut} evaluation episodes were cut at {max_steps:,} steps. "
-            "To set a time limit, put max_episode_steps in data.env_kwargs."
-        )
-    return episodes
-
-
-def summarize(episodes: list[Episode]) -> dict[str, float]:
-    """Return the mean of each figure, as `eval_<name>`."""
-    names = dict.fromkeys(name for episode in episodes for name in episode if name != "env")
-    scores = {f"eval_{name}": np.mean([e[name] for e in episodes if name in e]) for name in names}
-    scores["eval_return_std"] = np.std([episode["return"] for episode in episodes])
-    return {name: float(value) for name, value in scores.items()}
-
-
-def summarize_by_task(episodes: list[Episode], spec: EnvSpec) -> dict[str, float]:
-    """Return the training tasks' scores, the held-out ones' apart, and each task's success.
-
-    Env `i` must have played task `i` modulo their number.
-    """
-    played: list[list[Episode]] = [[] for _ in spec.tasks]
-    for episode in episodes:
-        played[int(episode["env"]) % len(played)].append(episode)
-    scores = summarize([each for task in played[: spec.training_tasks] for each in task])
-    if spec.held_out_tasks:
-        held_out = summarize([each for task in played[spec.training_tasks :] for each in task])
-        scores |= {f"{name}_held_out": held_out[name] for name in ("eval_return", "eval_success")}
-    for name, own in zip(spec.tasks, played, strict=True):
-        scores[f"eval_success/{name}"] = summarize(own)["eval_success"]
-    return scores
+        if self._envs:
+            self._envs.close()
+        self._envs = None

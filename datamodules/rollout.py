@@ -11,6 +11,7 @@ from lightning.pytorch import LightningDataModule
 from tensordict import TensorDict
 
 from rollforge.common import ranks
+from rollforge.common.constructors import section_for
 from rollforge.common.devices import CPU, batch_on, drawn_on
 from rollforge.common.errors import log, require, require_non_negative, require_positive
 from rollforge.common.failures import failing_together
@@ -19,10 +20,11 @@ from rollforge.common.meter import Meter
 from rollforge.common.modes import eval_mode
 from rollforge.common.seeds import seed_for
 from rollforge.datamodules.collector import Collector, LearnedReward, require_finite
-from rollforge.datamodules.evaluation import Evaluator
+from rollforge.datamodules.evaluation import Evaluator, require_same_layout
 from rollforge.datamodules.idle_collector import IdleCollector
 from rollforge.datamodules.protocols import EnvStepHook, Learner, Policy
 from rollforge.datamodules.tensor_collector import TensorCollector
+from rollforge.envs.arguments import laid_over
 from rollforge.envs.backends.tensors import TensorEnv
 from rollforge.envs.base import EnvError, EnvSpec, VectorEnv
 from rollforge.envs.factories.base import EnvFactory, Resources
@@ -31,7 +33,7 @@ from rollforge.envs.spaces import inference
 from rollforge.envs.wrappers import Wrapper, statistics_refusal
 
 UNLIMITED_EPISODE_CUT = 10_000
-"""Steps after which evaluation cuts an episode of an env that has no time limit."""
+"""Steps after which a recording or a film cuts an episode of an env that has no time limit."""
 
 
 class ChunkStream:
@@ -71,6 +73,7 @@ class RolloutDataModule(LightningDataModule):
         images: dict[str, bool | dict[str, Any]] | None = None,
         action_mask: inference.MaskSetting = "auto",
         joint_choices: bool = False,
+        eval_env_kwargs: dict[str, Any] | None = None,
     ) -> None:
         """
         Args:
@@ -88,8 +91,10 @@ class RolloutDataModule(LightningDataModule):
                 `channels` come first or last. A group that is not named is judged by its space.
             action_mask: Where the env says which actions are allowed. `auto` looks in all three places.
             joint_choices: PPO takes an action of several choices as one choice among their combinations.
+            eval_env_kwargs: Laid over `env_kwargs` for evaluation, as for held-out data.
         """
         super().__init__()
+        self.config_section = section_for(self)
         require_positive(num_envs=num_envs, chunk_steps=chunk_steps, num_eval_envs=num_eval_envs)
         require_positive(worker_timeout=worker_timeout)
         require_non_negative(num_workers=num_workers)
@@ -97,6 +102,7 @@ class RolloutDataModule(LightningDataModule):
         self.num_envs, self.chunk_steps = num_envs, chunk_steps
         self.num_eval_envs, self.num_workers, self.worker_timeout = num_eval_envs, num_workers, worker_timeout
         self.images, self.action_mask, self.joint_choices = images or {}, action_mask, joint_choices
+        self.eval_env_kwargs = eval_env_kwargs or {}
         self.env_steps = 0
         """Steps taken so far, summed over envs and ranks."""
         self.lost_chunk = False
@@ -105,11 +111,21 @@ class RolloutDataModule(LightningDataModule):
         self.meter = Meter()
         self.step_hooks: list[EnvStepHook] = []
         self._collector: Collector | TensorCollector | None = None
-        self._evaluator = Evaluator(self)
+        self.evaluator = Evaluator(self)
+        self.is_training = True
+        """False while the policy samples actions for anything else, where no warm-up applies."""
 
     @functools.cached_property
     def factory(self) -> EnvFactory:
         return factory_for(self.env_id, self.env_kwargs, self.wrappers)
+
+    @functools.cached_property
+    def eval_factory(self) -> EnvFactory:
+        if not self.eval_env_kwargs:
+            return self.factory
+        factory = factory_for(self.env_id, laid_over(self.env_kwargs, self.eval_env_kwargs), self.wrappers)
+        require_same_layout(self.factory.spec, factory.spec)
+        return factory
 
     @functools.cached_property
     def spec(self) -> EnvSpec:
@@ -158,7 +174,7 @@ class RolloutDataModule(LightningDataModule):
             self.factory.takes_workers or not self.num_workers,
             f"data.num_workers does not apply: {self.env_id} steps its batch itself",
         )
-        tasks = self.spec.training_tasks
+        tasks = self.eval_factory.spec.training_tasks  # which checks `eval_env_kwargs` too
         require(
             self.num_envs % tasks == 0,
             f"data.num_envs must be a multiple of the {tasks} training tasks, but is {self.num_envs}",
@@ -214,7 +230,7 @@ class RolloutDataModule(LightningDataModule):
         resources = Resources(
             cores, self.num_workers, self.worker_timeout, str(self.device), self._keeps_info and not held_out
         )
-        return self.factory.make(num_envs, resources, held_out)
+        return (self.eval_factory if held_out else self.factory).make(num_envs, resources, held_out)
 
     def show_steps_to(self, *candidates: object) -> None:
         """Call `on_env_step` of those that have it: the algorithm first, and then the callbacks."""
@@ -244,7 +260,7 @@ class RolloutDataModule(LightningDataModule):
         if self._collector:
             self._collector.envs.close()
         self._collector = None
-        self._evaluator.close()
+        self.evaluator.close()
 
     def on_exception(self, exception: BaseException) -> None:
         self.teardown("fit")
@@ -299,7 +315,7 @@ class RolloutDataModule(LightningDataModule):
         self, policy: Policy, episodes: int, learned_reward: LearnedReward | None = None
     ) -> dict[str, float]:
         """Score a policy on envs of its own, from the same starts every time. Tasks get equal shares."""
-        return self._evaluator.score(policy, episodes, learned_reward)
+        return self.evaluator.play(policy, episodes, learned_reward).scores
 
     def state_dict(self) -> dict[str, Any]:
         # Envs that have failed may be past saving. What they carry is then taken from the previous save.
@@ -316,6 +332,7 @@ class RolloutDataModule(LightningDataModule):
         if own:
             self.meter.totals = dict(own["meter"])
             self._collector_state = own["collector"]
+        if own and own["collector"]:  # a plain Trainer may have saved only after the envs were closed
             restored = self.collector.load_state_dict(own["collector"]) and not own.get("lost_chunk")
         if not restored:
             log.info("The envs could not be put back mid-episode, so new episodes start.")

@@ -42,6 +42,15 @@ def unmarked(value: Any) -> Any:
     return {key: unmarked(each) for key, each in value.items()}
 
 
+def laid_over(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Return arguments with `changes` in place, key by key in nested mappings too."""
+    merged = dict(base)
+    for key, value in changes.items():
+        both_nest = all(type(unmarked(each)) is dict for each in (base.get(key), value))
+        merged[key] = laid_over(base[key], value) if both_nest else value
+    return merged
+
+
 def _as_tuple(value: Any) -> Any:
     return tuple(map(_as_tuple, value)) if isinstance(value, list) else value
 

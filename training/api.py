@@ -1,19 +1,45 @@
 """The commands, from Python."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+import signal
+from collections.abc import Iterator, Mapping, Sequence
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-from rollforge.common.errors import require
+from rollforge.common.errors import Aborted, Stopped, log, require
+from rollforge.datamodules.episodes import EvaluationResult
 from rollforge.training.config.config import Config
 from rollforge.training.console import prepare_console
 from rollforge.training.policy import restore_policy
 from rollforge.training.run import Run
+from rollforge.training.scoring import scoring
 from rollforge.training.trained_policy import TrainedPolicy
+
+
+@contextlib.contextmanager
+def _interruptible() -> Iterator[None]:
+    """Let a signal end a run as it would end any Python call, so that a notebook's kernel goes on."""
+    handler = signal.getsignal(signal.SIGINT)
+    try:
+        yield
+    except Stopped as stop:
+        resume = f"rollforge.fit(overrides={{'ckpt_path': {str(stop.checkpoint)!r}}})"
+        log.info(f"Stopped by {signal.Signals(stop.number).name}, and saved. Resume with: {resume}")
+        raise KeyboardInterrupt() if stop.number == signal.SIGINT else SystemExit(128 + stop.number) from None
+    except Aborted:
+        raise KeyboardInterrupt from None
+    except SystemExit as error:
+        if not isinstance(error.__context__, KeyboardInterrupt):
+            raise
+        signal.signal(signal.SIGINT, handler)  # Lightning, which expects to exit, now ignores Ctrl-C
+        raise KeyboardInterrupt from None
 
 
 def fit(config: str | Path | None = None, overrides: Mapping[str, Any] | None = None) -> Path:
     """Train as the `fit` command does, and return the run folder.
+
+    Ctrl-C, or interrupting a notebook's kernel, saves the run and then raises `KeyboardInterrupt`.
 
     Args:
         config: A config's path, or a preset's name. A resume needs none.
@@ -23,7 +49,8 @@ def fit(config: str | Path | None = None, overrides: Mapping[str, Any] | None = 
     """
     prepare_console()
     settings = ({} if config is None else {"config": config}) | dict(overrides or {})
-    return Run(Config(settings.items())).complete()
+    with _interruptible():
+        return Run(Config(settings.items())).complete()
 
 
 def checkpoint_in(path: str | Path) -> Path:
@@ -52,3 +79,31 @@ def load_policy(
     algorithm = restore_policy(Config(settings.items(), "test"))
     algorithm.make_deterministic()
     return TrainedPolicy(algorithm)
+
+
+def evaluate(
+    path: str | Path,
+    episodes: int = 10,
+    seed: int = 0,
+    overrides: Mapping[str, Any] | None = None,
+    trust: Sequence[str] = (),
+) -> EvaluationResult:
+    """Play whole episodes with a checkpoint's policy. They are never those that its run was evaluated on.
+
+    Args:
+        path: The checkpoint, or a run folder, as for `load_policy`.
+        episodes: How many to play.
+        seed: Chooses the episodes. The same seed gives every checkpoint of an env the same ones.
+        overrides: As for `fit`, such as {"run.eval_stochastic": True} or {"data.env_kwargs.g": 5}.
+        trust: As for `load_policy`.
+    """
+    require(
+        isinstance(episodes, Integral) and episodes > 0, f"episodes must be 1 or more, but is {episodes!r}"
+    )
+    require(isinstance(seed, Integral) and 0 <= seed < 2**32, f"seed must be 0 to 2^32 - 1, but is {seed!r}")
+    prepare_console()
+    settings = [*(overrides or {}).items(), ("ckpt_path", checkpoint_in(path)), ("run.trust", trust)]
+    config = Config(settings, "test")
+    algorithm = restore_policy(config)
+    with scoring(config, algorithm, int(episodes), int(seed)):
+        return algorithm.data.evaluator.play(algorithm, int(episodes))

@@ -9,6 +9,7 @@ from rollforge.common.launch import is_first_process
 
 _LIBRARY_NOISE = (
     "You're resuming from a checkpoint that ended before the epoch ended",
+    "Checkpoint directory .* exists and is not empty",
     "GPU available but not used",
     r".*isinstance\(treespec, LeafSpec\)",
     "The `srun` command is available",

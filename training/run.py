@@ -4,19 +4,19 @@ from pathlib import Path
 
 import torch
 from lightning.pytorch import Callback, Trainer
-from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.loggers import Logger
 
+from rollforge.common.digits import significant
 from rollforge.common.errors import log, require
 from rollforge.common.io.stored_file import header
 from rollforge.modules.core.stages import HasStages, Stage
 from rollforge.results.runs import read_json
 from rollforge.training.callbacks.budget import Budget
 from rollforge.training.callbacks.checkpoints import Checkpoints
-from rollforge.training.callbacks.early_stopping import EarlyStoppingChecks
 from rollforge.training.callbacks.evaluation import Evaluation
 from rollforge.training.callbacks.folder import RunFolder
 from rollforge.training.callbacks.metrics import MetricsLog
+from rollforge.training.callbacks.monitors import monitors
 from rollforge.training.callbacks.progress import EnvStepProgress
 from rollforge.training.callbacks.summary import Summary
 from rollforge.training.callbacks.trackers import FinishTrackers
@@ -60,6 +60,7 @@ class Run:
         with config.active():
             parts = config.build()
         self.model, self.data, self.callbacks = parts.model, parts.data, parts.callbacks
+        self.data.evaluator.settings = settings.eval_settings()
         self.folder = RunFolder(config, parts, self.evaluation)
         self.summary = Summary(self.folder, self.evaluation, self.metrics)
         offered = [] if config.has_policy else self._offered_stages()
@@ -101,9 +102,9 @@ class Run:
             HangWatchdog(),
             evaluation,
             self.metrics,
-            *(EarlyStoppingChecks(x, evaluation) for x in self.callbacks if isinstance(x, EarlyStopping)),
+            *monitors(self.callbacks, evaluation, self.metrics, path / "checkpoints"),
             *([Videos(run.videos, path, evaluation)] if run.videos else []),
-            EnvStepProgress(self.metrics),
+            EnvStepProgress(),
             self.folder,
             self.summary,
             FinishTrackers(),
@@ -185,11 +186,13 @@ class Run:
         if not self.finished:
             self.train()
         if results := self.summary.results:
-            score, best = results["eval_return"], results["best_eval_return"]
+            scores = ""
+            if self.evaluation.episodes:
+                final, best = (significant(results[name]) for name in ("eval_return", "best_eval_return"))
+                scores = f": evaluation return {final} (best {best})"
             log.info(
                 f"Finished at env step {results['env_steps']:,} after {results['wall_seconds']:,.0f} s"
-                f"{'' if score is None else f': evaluation return {score:,.1f} (best {best:,.1f})'}."
-                f"\nSummary: {self.folder.path / 'summary.json'}"
+                f"{scores}.\nSummary: {self.folder.path / 'summary.json'}"
             )
         else:
             log.info(

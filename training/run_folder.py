@@ -23,7 +23,7 @@ from rollforge.common.io.files import write_text
 from rollforge.common.io.metrics_file import read_metrics
 from rollforge.common.launch import is_first_process
 from rollforge.common.migrations.formats import current_version
-from rollforge.datamodules.evaluation import EVAL_INFO
+from rollforge.datamodules.episodes import EVAL_INFO
 from rollforge.training.config.config import Config
 
 _LOCK = ".lock"

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import torch
 
 from rollforge.common.errors import RollforgeError, require
 from rollforge.datamodules.collector import compact, require_an_option
@@ -31,7 +32,7 @@ def _rows_in(batch: Any) -> int:
 
 
 class TrainedPolicy:
-    """A deterministic policy on an env's own observations and actions."""
+    """A policy on an env's own observations and actions."""
 
     def __init__(self, algorithm: Algorithm) -> None:
         self._algorithm = algorithm
@@ -52,20 +53,25 @@ class TrainedPolicy:
         elif self._previous and np.size(rows):
             self._ended[np.asarray(rows)] = True
 
-    def act(self, observation: Any, reward: float = 0.0, action_mask: Any = None) -> Any:
+    def act(
+        self, observation: Any, reward: float = 0.0, action_mask: Any = None, stochastic: bool = False
+    ) -> Any:
         """Return the action for an observation.
 
         Args:
             observation: As the env gives it.
             reward: That of the previous step, which R2D2 reads.
             action_mask: The env's `info["action_mask"]` or `action_masks()`, if it has one.
+            stochastic: Sample the action, with torch's global generator, in place of taking the likeliest.
         """
         with _refusing(f"one observation of size {self._codec.observation_size}"):
             flat = self._codec.encode_observation(observation)[None]
         mask = None if action_mask is None else self._masks.one(action_mask)[None]
-        return self._codec.decode_action(self._step(compact(flat), reward, mask)[0])
+        return self._codec.decode_action(self._step(compact(flat), reward, mask, stochastic)[0])
 
-    def act_batch(self, observations: Any, rewards: Any = 0.0, action_mask: Any = None) -> Any:
+    def act_batch(
+        self, observations: Any, rewards: Any = 0.0, action_mask: Any = None, stochastic: bool = False
+    ) -> Any:
         """Return one action for each row, batched as a Gymnasium `VectorEnv` takes them.
 
         A policy with a memory keeps one for each row, so a row must stay the same env until `reset`.
@@ -74,6 +80,7 @@ class TrainedPolicy:
             observations: As a `VectorEnv` gives them, with the rows first in each part, or a list of rows.
             rewards: Those of the previous step, which R2D2 reads.
             action_mask: One mask for each row, if the env has masks beside its observations.
+            stochastic: Sample the actions, as in `act`.
         """
         with _refusing("a batch of the env's observations"):
             if isinstance(observations, list):
@@ -83,7 +90,7 @@ class TrainedPolicy:
                 require(count := _rows_in(observations), "act_batch needs at least one observation")
                 flat = self._codec.encode_observations(observations, count)
             mask = None if action_mask is None else self._masks.batch(action_mask, len(flat))
-        return self._codec.decode_actions(self._step(flat, rewards, mask))
+        return self._codec.decode_actions(self._step(flat, rewards, mask, stochastic))
 
     def _mask_input(self, observation: Array, mask: Array | None) -> Arrays:
         spec = self._algorithm.spec
@@ -101,7 +108,7 @@ class TrainedPolicy:
         require_an_option(mask, spec)
         return {"action_mask": mask}
 
-    def _step(self, observation: Array, reward: Any, mask: Array | None) -> Array:
+    def _step(self, observation: Array, reward: Any, mask: Array | None, stochastic: bool) -> Array:
         """Return the actions for encoded observations, [B, O], in the env's units."""
         count, hooks = len(observation), self._algorithm.data.step_hooks
         if count != len(self._ended):
@@ -127,6 +134,7 @@ class TrainedPolicy:
             context = StepContext(step, self._previous | outcome, inputs, self._memory, False)
             for hook in hooks:
                 hook.on_env_step(context)
-        self._previous = inputs | self._algorithm.act(inputs, self._memory, explore=False)
+        with self._algorithm.sampling(torch.default_generator) if stochastic else contextlib.nullcontext():
+            self._previous = inputs | self._algorithm.act(inputs, self._memory, explore=stochastic)
         self._ended = np.zeros(count, bool)
         return self._previous.pop("env_action")

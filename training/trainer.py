@@ -9,7 +9,7 @@ from lightning.fabric.plugins.environments.cluster_environment import ClusterEnv
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.accelerators import CPUAccelerator
-from lightning.pytorch.callbacks import Checkpoint, ProgressBar
+from lightning.pytorch.callbacks import Checkpoint, ModelCheckpoint, ProgressBar, StochasticWeightAveraging
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.strategies import SingleDeviceStrategy
 
@@ -70,7 +70,12 @@ def _require_applicable(flags: dict[str, Any], callbacks: list[Callback]) -> Non
     require_supported_precision(flags["precision"])  # before Lightning swaps one for another
     for callback in callbacks:
         require(
-            not isinstance(callback, Checkpoint), f"{callback.state_key} does not apply: set run.keep_every"
+            isinstance(callback, ModelCheckpoint) or not isinstance(callback, Checkpoint),
+            f"{callback.state_key} does not apply: use ModelCheckpoint, or set run.keep_every",
+        )
+        require(
+            not isinstance(callback, StochasticWeightAveraging),
+            "StochasticWeightAveraging does not apply, since a run has no epochs: use EMAWeightAveraging",
         )
 
 

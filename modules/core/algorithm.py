@@ -1,8 +1,11 @@
 """The base of every algorithm: its set-up, and its iteration."""
 
+import copy
 import math
+import os
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, ClassVar, Literal
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self
 
 import torch
 from lightning.pytorch import Trainer
@@ -10,14 +13,18 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from rollforge.common import ranks
+from rollforge.common.constructors import made_again, section_for
 from rollforge.common.errors import log, require
-from rollforge.common.lightning_internals import count_step
+from rollforge.common.io import stored_file
+from rollforge.common.lightning_internals import count_step, set_epoch_length
+from rollforge.common.migrations.formats import current_version
 from rollforge.common.seeds import seeded_weights
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
 from rollforge.modules.compile.cpu import has_compiler
 from rollforge.modules.compile.step import Compiled, Update, Updater
 from rollforge.modules.core.hooks import ChunkHook, PairingCheck, UpdateHook
+from rollforge.modules.core.loading import require_live_objects, stored_data_module
 from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.core.policy import Acting
 from rollforge.modules.core.schedules import Schedule, crossed
@@ -74,11 +81,67 @@ class Algorithm(Acting):
         """
         super().__init__()
         self.automatic_optimization = False
+        self._config_section = section_for(self)
         self._compile = compile
         self.total_steps: int | None = None
         """The env steps that schedules span. The run's budget sets it."""
         self.explorer = Compiled("policy", torch.no_grad()(self.explore), self.update_state, enabled=False)
+        self.has_updated = False
+        """Whether it has taken a gradient step in this process."""
         self._built = False
+
+    @classmethod
+    def load_from_checkpoint(  # type: ignore[override]
+        cls,
+        checkpoint_path: str | os.PathLike[str],
+        map_location: torch.device | str | None = None,
+        *,
+        strict: bool | None = None,
+        weights_only: bool | None = None,
+        data: RolloutDataModule | None = None,
+        **settings: Any,
+    ) -> Self:
+        """Return the algorithm with a checkpoint's settings and weights, ready to evaluate or to train.
+
+        Args:
+            checkpoint_path: A checkpoint of a run, or of a plain Trainer.
+            map_location: The device to put it on, in place of the CPU.
+            strict: False allows weights to be missing or left over.
+            weights_only: Has no effect: a checkpoint is always read without running code.
+            data: The data module of its env, in place of one that is made as the checkpoint says.
+            settings: Constructor arguments, in place of the stored ones.
+        """
+        checkpoint = stored_file.load(Path(checkpoint_path).expanduser())
+        config = stored_file.header(checkpoint).get("config", {})
+        require(data or config, f"{checkpoint_path} holds no settings: pass them, and a data module as data")
+        require("state_dict" in checkpoint, f"{checkpoint_path} has no policy yet")
+        config = {"model": {}, "run": {}} | config
+        require_live_objects(config, settings)
+        model = made_again(cls, config["model"], settings)
+        model.total_steps = config["run"].get("total_steps")
+        model.attach(data or stored_data_module(config), training=False)
+        model.require_same_spaces(checkpoint)
+        model.load_state_dict(checkpoint["state_dict"], strict=strict is not False)
+        model.data.show_steps_to(model)
+        return model.to(map_location)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        own = {
+            "format": current_version("config"),
+            "model": self._config_section,
+            "data": self.data.config_section,
+            "run": {"total_steps": self.total_steps},
+        }
+        stored_file.header(checkpoint).setdefault("config", own)  # a run has put its whole config there
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """A copy, such as Lightning's average of the weights, shares the data module with its open envs."""
+        if self._built:
+            memo[id(self.data)] = self.data
+        twin = memo[id(self)] = type(self).__new__(type(self))
+        twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
+        return twin
 
     def build(self, spec: EnvSpec) -> None:
         """Make the networks for an env, or refuse it."""
@@ -133,6 +196,7 @@ class Algorithm(Acting):
             "infinite. The last checkpoint is intact; try a lower learning rate",
         )
         self.record(metrics, count)
+        self.has_updated |= count > 0
 
     def attach(self, data: RolloutDataModule, training: bool = True) -> None:
         """Build for a data module's env. Calling it again only checks."""
@@ -191,6 +255,11 @@ class Algorithm(Acting):
             log.info("The update runs eagerly, which is slower: compiling needs CUDA, or a CPU and g++.")
             return False
         return wanted
+
+    def on_train_start(self) -> None:
+        super().on_train_start()
+        steps_left = max(0, (self.total_steps or 0) - self.data.env_steps)
+        set_epoch_length(self.trainer, math.ceil(steps_left / (self.data.chunk_size * ranks.world_size())))
 
     def training_step(self, chunk: TensorDict) -> None:
         for chunk_hook in self.hooks(ChunkHook):

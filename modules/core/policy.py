@@ -1,6 +1,7 @@
 """An algorithm as a policy: how it explores, how it is evaluated, and what is exported."""
 
-from collections.abc import Collection
+import contextlib
+from collections.abc import Collection, Iterator
 from typing import Any, ClassVar
 
 import torch
@@ -77,6 +78,21 @@ class Acting(Resumable):
     def greedy(self, observation: Tensor) -> Tensor:
         """Return the deterministic policy's raw actions, which `to_env` scales."""
         raise RollforgeError(f"{type(self).__name__} has no method greedy, which evaluation and export need")
+
+    @contextlib.contextmanager
+    def sampling(self, generator: torch.Generator) -> Iterator[None]:
+        """Explore apart from training: with other random numbers, no warm-up and nothing compiled anew."""
+        own = self.generator
+        was_compiled = self.explorer.enabled
+        self.generator = generator
+        self.explorer.enabled = False
+        self.data.is_training = False
+        try:
+            yield
+        finally:
+            self.generator = own
+            self.explorer.enabled = was_compiled
+            self.data.is_training = True
 
     def make_deterministic(self) -> None:
         """Take out any randomness that evaluation has on purpose, for a policy that is put to use."""

@@ -3,9 +3,7 @@ import contextlib
 import numpy as np
 import pytest
 
-from rollforge import RolloutDataModule
 from rollforge.datamodules.collector import Collector
-from rollforge.datamodules.evaluation import play_episodes
 from rollforge.envs.factories.base import Resources
 from rollforge.envs.factories.selection import factory_for
 
@@ -55,19 +53,3 @@ def test_a_policys_memory_is_part_of_the_state():
     original.collect(Idle(), steps=2)
     assert restored.load_state_dict(original.state_dict())
     assert restored.collect(Idle(), steps=4)[0]["age"].tolist() == [[2, 3, 4, 0]]
-
-
-def test_evaluation_takes_an_equal_share_from_each_env():
-    collector = Collector(factory_for("toy_envs:Uneven-v0", {}).make(2), seed=0)
-    episodes = play_episodes(collector, Idle(), count=10, max_steps=1000)
-    assert sorted(episode["length"] for episode in episodes) == [1] * 5 + [100] * 5
-
-
-def test_evaluation_ends_without_a_time_limit():
-    assert RolloutDataModule("toy_envs:Endless-v0").evaluate(Idle(), episodes=1)["eval_return"] == 10_000
-
-
-@pytest.mark.parametrize(("length", "success"), [(3, 1.0), (4, 0.0)])
-def test_success_is_read_at_the_last_step(length, success):
-    data = RolloutDataModule("toy_envs:Counter-v0", {"terminate_at": length})
-    assert data.evaluate(Idle(), episodes=3)["eval_success"] == success

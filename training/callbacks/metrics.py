@@ -6,7 +6,11 @@ from typing import Any
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
+from rollforge.common.meter import Meter
 from rollforge.modules.core.algorithm import data_of, is_due
+
+SHOWN_IN_BARS = {"return": "episode_return", "eval": "eval_return"}
+"""The metrics that progress bars show, by their labels."""
 
 
 class MetricsLog(Callback):
@@ -16,6 +20,8 @@ class MetricsLog(Callback):
         self.every = every
         self.latest: dict[str, float] = {}
         """The last value logged under each name."""
+        self.row: dict[str, float] = {}
+        """The last row that this process has logged."""
         self._earlier_seconds = 0.0
         self._started = time.perf_counter()
 
@@ -24,9 +30,17 @@ class MetricsLog(Callback):
         """Time since training started, summed over resumes."""
         return self._earlier_seconds + time.perf_counter() - self._started
 
+    def _means(self, meter: Meter) -> dict[str, float]:
+        """Return a row. An env may report only its successes, so those are counted over all episodes."""
+        row = meter.means()
+        if "episode_length" in row and "episode_success" in row | self.latest:
+            successes, _ = meter.totals.get("episode_success", (0.0, 0))
+            row["episode_success"] = successes / meter.totals["episode_length"][1]
+        return row
+
     def _flush(self, trainer: Trainer) -> None:
         data = data_of(trainer)
-        row = data.meter.drain()
+        row = self._means(data.meter.drain())
         if not row:
             return
         row |= {"env_steps": data.env_steps, "wall_seconds": self.wall_seconds}
@@ -34,9 +48,13 @@ class MetricsLog(Callback):
         if steps:
             row["steps_per_second"] = steps / seconds
         self.latest |= row
+        self.row = row
         for logger in trainer.loggers:
             logger.log_metrics(row, step=data.env_steps)
         trainer.callback_metrics.update({name: torch.tensor(float(value)) for name, value in row.items()})
+        trainer.progress_bar_metrics.update(
+            {label: self.latest[name] for label, name in SHOWN_IN_BARS.items() if name in self.latest}
+        )
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._started = time.perf_counter()
@@ -54,4 +72,5 @@ class MetricsLog(Callback):
         return {"wall_seconds": self.wall_seconds, "latest": self.latest}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._earlier_seconds, self.latest = state_dict["wall_seconds"], dict(state_dict["latest"])
+        self._earlier_seconds = state_dict["wall_seconds"]
+        self.latest = dict(state_dict["latest"])

@@ -14,7 +14,7 @@ from rollforge.common.seeds import seed_for
 from rollforge.datamodules.collector import Collector
 from rollforge.envs.base import Array, VectorEnv
 from rollforge.modules.core.algorithm import Algorithm, algorithm_of
-from rollforge.training.callbacks.evaluation import Evaluation
+from rollforge.training.callbacks.evaluation import Evaluation, stored_weights
 from rollforge.training.plugins.tensorboard_logger import TensorBoardEvents
 
 
@@ -22,7 +22,7 @@ def _frames(algorithm: Algorithm, envs: VectorEnv, seed: int) -> Iterator[Array]
     collector = Collector(envs, seed, algorithm.data.step_hooks, training=False, spec=algorithm.spec)
     for _ in range(algorithm.data.max_episode_steps):
         yield envs.render()
-        if collector.step(algorithm, explore=False)[1]:
+        if collector.step(algorithm, algorithm.data.evaluator.settings.stochastic)[1]:
             return
 
 
@@ -36,7 +36,8 @@ def film(algorithm: Algorithm, count: int, folder: Path, events: TensorBoardEven
             with (
                 eval_mode(algorithm),
                 isolate_rng(include_cuda=False),
-                contextlib.closing(data.factory.make_filmed(index)) as envs,
+                data.evaluator.acting(algorithm),
+                contextlib.closing(data.eval_factory.make_filmed(index)) as envs,
             ):
                 frames = _frames(algorithm, envs, seed_for("evaluation") + index)
                 path = folder / "videos" / f"step-{data.env_steps}-{index}.mp4"
@@ -63,8 +64,9 @@ class Videos(Callback):
         steps = algorithm_of(trainer).data.env_steps
         if trainer.is_global_zero and self._evaluation.latest.get("env_steps") == steps != self._filmed_at:
             events = next((each for each in trainer.loggers if isinstance(each, TensorBoardEvents)), None)
-            if self._count and not film(algorithm_of(trainer), self._count, self._folder, events):
-                self._count = 0
+            with stored_weights(algorithm_of(trainer)):
+                if self._count and not film(algorithm_of(trainer), self._count, self._folder, events):
+                    self._count = 0
             self._filmed_at = steps
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:

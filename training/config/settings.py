@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from rollforge.common.errors import require, require_non_negative, require_positive
+from rollforge.datamodules.evaluation import EvalSettings
 
 
 @dataclass
@@ -23,6 +24,8 @@ class RunSettings:
             held against `stop_return`. Otherwise it is only logged.
         eval_every: Env steps between evaluations. Null evaluates only at the end.
         eval_episodes: Episodes in each evaluation. 0 turns evaluation off, so that no second env is opened.
+        eval_stochastic: Evaluate with sampled actions in place of the likeliest ones.
+        eval_max_steps: In an env with no time limit, evaluation cuts an episode after this many steps.
         videos: Episodes that are filmed at each evaluation, for `videos/` and TensorBoard.
         checkpoint_every: Env steps between saves of `last.ckpt`. It is also saved every ten minutes.
         keep_every: Env steps between checkpoints that are kept, as `step-<env steps>.ckpt`.
@@ -42,6 +45,8 @@ class RunSettings:
     judge_by_true_reward: bool = False
     eval_every: int | None = 20_000
     eval_episodes: int = 10
+    eval_stochastic: bool = False
+    eval_max_steps: int = EvalSettings.max_steps
     videos: int = 0
     checkpoint_every: int | None = 100_000
     keep_every: int | None = None
@@ -52,7 +57,17 @@ class RunSettings:
     live_objects: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        counts = ("total_steps", "eval_every", "checkpoint_every", "keep_every", "log_every")
+        counts = (
+            "total_steps",
+            "eval_every",
+            "eval_max_steps",
+            "checkpoint_every",
+            "keep_every",
+            "log_every",
+        )
         require_positive(**{f"run.{name}": getattr(self, name) for name in (*counts, "threads")})
         require_non_negative(**{"run.videos": self.videos, "run.eval_episodes": self.eval_episodes})
         require(not math.isnan(self.stop_return or 0), "run.stop_return must be a number or null")
+
+    def eval_settings(self) -> EvalSettings:
+        return EvalSettings(self.eval_stochastic, self.eval_max_steps)

@@ -22,7 +22,15 @@ from rollforge.training.config.parser import Sections, Setting, watching_imports
 _HARMLESS_LOGGERS = ("CSVLogger", "TensorBoardLogger")
 """Importing them does no harm, but `Gate` lets neither be built without trust."""
 _HARMLESS: dict[str, Collection[str]] = {
-    "lightning.pytorch.callbacks": ("DeviceStatsMonitor", "EarlyStopping", "LearningRateMonitor", "Timer"),
+    "lightning.pytorch.callbacks": (
+        "DeviceStatsMonitor",
+        "EMAWeightAveraging",
+        "EarlyStopping",
+        "LearningRateMonitor",
+        "RichProgressBar",
+        "TQDMProgressBar",
+        "Timer",
+    ),
     "lightning.pytorch.loggers": _HARMLESS_LOGGERS,
     "gymnasium.wrappers": [name for name in gymnasium.wrappers.__all__ if name != "RecordVideo"],
     "torch.nn": nn.modules.__all__,

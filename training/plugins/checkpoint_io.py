@@ -5,13 +5,14 @@ from typing import Any
 
 from lightning.pytorch.plugins.io import CheckpointIO
 
-from rollforge.common.io.stored_file import load, save
+from rollforge.common.io.stored_file import header, load, save
 
 
 class AtomicCheckpointIO(CheckpointIO):
     def save_checkpoint(
         self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None
     ) -> None:
+        header(checkpoint)["saved_as"] = Path(path).name  # which tells `test` whether a score chose it
         save(checkpoint, Path(path))
 
     def load_checkpoint(

@@ -13,7 +13,7 @@ class TensorBoardEvents(TensorBoardLogger):
     def __init__(self, folder: Path, resumed_at: int | None = None) -> None:
         purge_step = None if resumed_at is None else resumed_at + 1
         super().__init__(
-            folder, name="", version="tensorboard", default_hp_metric=False, purge_step=purge_step
+            folder, name="tensorboard", version="", default_hp_metric=False, purge_step=purge_step
         )
         self._started = False
 
