@@ -16,86 +16,53 @@ ROOT = Path(__file__).resolve().parents[2]
 
 QUIET = "--run.eval_episodes 1 --trainer.accelerator cpu --trainer.logger false"
 QUICK = f"{QUIET} --model.compile false"
-TINY_PPO = f"{QUICK} --data.num_envs 2 --data.chunk_steps 32 --model.batch_size 32 --model.epochs 2"
-TINY_SAC = (
-    f"{QUICK} --data.warmup_steps 40 --data.chunk_steps 10 --data.capacity 1000 --model.batch_size 16 "
-    "--model.hidden_sizes [16] --run.threads 1"
-)
-TINY_WORLD = (
-    "--trainer.callbacks.hidden_sizes [16] --trainer.callbacks.batch_size 16 "
-    "--trainer.callbacks.max_epochs 2 --trainer.callbacks.fit_every 30 "
-    "--trainer.callbacks.horizons [1,3] --trainer.callbacks.horizon_steps [50,150]"
-)
-TINY_R2D2 = (
-    f"{QUICK} --data.num_envs 2 --data.chunk_steps 5 --data.warmup_steps 30 "
-    "--data.capacity 120 --data.burn_in 2 --data.length 6 --data.period 3 --model.batch_size 3 "
-    "--model.updates_per_step 0.15 --model.lstm_size 8 --model.hidden_sizes [8] "
-    "--model.target_every 2 --run.threads 1"
-)
-TINY_GOALS = (
-    f"{QUICK} --data.num_envs 2 --data.chunk_steps 5 --data.capacity 40 --data.num_eval_envs 3 "
-    "--model.batch_size 8 --model.hidden_sizes [8] --run.threads 1"
-)
-TINY_OBJECTS = '--data.env_kwargs {"train":2,"test":1,"max_episode_steps":7}'
-TINY_CLOUD = (
-    "--model.point_cloud.num_points 8 --model.point_cloud.feature_size 8 --model.point_cloud.pretraining "
-    '{"run":{"total_steps":32,"eval_episodes":1},"data":{"init_args":{"chunk_steps":8}},'
-    '"model":{"init_args":{"batch_size":8}}}'
-)
-TINY_DEX = f"{TINY_GOALS} {TINY_OBJECTS} {TINY_CLOUD} --model.updates_per_chunk 2"
-TINY_POINTNET = (
-    f"{QUIET} --data.num_envs 2 --data.chunk_steps 5 --model.batch_size 5 --model.num_points 8 "
-    '--data.env_kwargs {"train":2,"test":1}'
-)
-TINY_TEACHER = (
-    "--trainer.callbacks RankedReward --trainer.callbacks.teacher TrueReturnTeacher "
-    "--trainer.callbacks.hidden_sizes [8] --data.env_kwargs.max_episode_steps 10 --trainer.callbacks.queries "
-    '{"labels":12,"per_round":4,"every":80,"clip_steps":3,"candidates":2,"updates_per_label":1}'
-)
-TINY_CLONING = (
-    "--data.env_id Pendulum-v1 --data.env_kwargs.max_episode_steps 10 --data.num_envs 2 "
-    "--data.chunk_steps 16 --model.updates_per_step 0.1 --model.hidden_sizes [8] --model.demonstrations "
-    '{"source":"noise","stride":null,"episodes":1,"noise_levels":[0,1],"demonstrator":{"run":'
-    '{"total_steps":64,"eval_episodes":1},"data":{"init_args":{"chunk_steps":8}}}}'
-)
+
+
+def layer(name):
+    """Return the flag that lays a file of `tests/configs` over the settings before it."""
+    return f"--config {ROOT}/tests/configs/{name}.yaml"
+
+
+def tiny(name, base, flags=QUICK):
+    return f"--config {base} {layer(name)} {flags}"
+
+
 TINY = {
-    "ppo": f"--config ppo/pendulum {TINY_PPO}",
-    "ppo_h": f"--config ppo_h/hopper {TINY_PPO} --data.env_id Pendulum-v1 --model.hidden_sizes [16] "
-    '--model.h_term.window_steps 4 --model.h_term.min_steps 50 --data.env_kwargs {"max_episode_steps":20} '
-    "--run.threads 1",
-    "sac": f"--config sac/pendulum {TINY_SAC} --model.updates_per_step 0.75",
-    "mbpo": f"--config mbpo/pendulum {TINY_SAC} {TINY_WORLD} --model.updates_per_step 1 "
-    "--trainer.callbacks.imagination.rollouts 50",
-    "mbsac": f"--config mbsac/pendulum {TINY_SAC} {TINY_WORLD} --model.updates_per_step 2",
-    "xqc": f"--config xqc/pendulum {TINY_SAC} --model.updates_per_step 0.5",
-    "r2d2": f"--config r2d2/cartpole {TINY_R2D2}",
-    "ngu": f"--config ngu/corridor {TINY_R2D2} --data.env_id CartPole-v1 --model.eval_epsilon 0.1",
-    "ppo_rnd": f"--config ppo/pendulum {TINY_PPO} --trainer.callbacks+ RND "
-    "--model.actor.memory gru --model.actor.memory_size 8 --model.sequence_steps 4 "
-    "--trainer.callbacks.reward_weight 0.1 --trainer.callbacks.updates_per_step 0.05",
-    "trex": f"--config trex/point_mass {TINY_PPO} --trainer.callbacks.pairs 128 "
-    "--trainer.callbacks.pairs_per_step 1 --trainer.callbacks.demonstrations.episodes 2 "
-    '--trainer.callbacks.demonstrations.demonstrator {"run":{"total_steps":64}}',
-    "teacher": f"--config sac/pendulum {TINY_SAC} --model.updates_per_step 0.25 {TINY_TEACHER}",
-    "bc": f"--config bc/hopper {QUICK} {TINY_CLONING}",
-    "her": f"--config her/reach {TINY_GOALS} --model.updates_per_chunk 2",
-    "her_sac": f"--config sac/pendulum {TINY_SAC} --data HindsightDataModule "
-    "--data.env_id rollforge/Reach-v0",
-    "her_xqc": f"--config xqc/pendulum {TINY_SAC} --model.updates_per_step 0.5 --data HindsightDataModule "
-    "--data.env_id rollforge/Spin-v0 --model.goal_as_turn true",
-    "dex": f"--config dex/shapes {TINY_DEX} --model.point_cloud.finetune true",
-    "pointnet": f"--config pointnet/shapes {TINY_POINTNET}",
-    "td3": f"--config {ROOT}/examples/td3.yaml {QUICK} --data.warmup_steps 40 --model.batch_size 16 "
-    "--data.capacity 90 --model.updates_per_step 0.5",
-    "own_networks": f"--config sac/pendulum {TINY_SAC} --model.updates_per_step 0.5 "
-    "--data.env_id toy_envs:Robot-v0 --model.actor.inputs [camera,arm] --model.actor.encoders.camera eye.Eye "
-    "--model.actor.body own_algorithms.Body --model.actor.body.normalize true "
-    "--model.critic.inputs [arm,true_state]",
-    "ppo_mixed": f"--config ppo/pendulum {TINY_PPO} --data.env_id odd_envs:Gripper-v0 --model.target_kl 1e-3 "
-    "--model.learning_rate_schedule adaptive --model.desired_kl 1e-4",
-    "example": f"--config {ROOT}/examples/a2c.yaml {QUICK} --data.num_envs 2",
+    "ppo": tiny("ppo", "ppo/pendulum"),
+    "ppo_h": tiny("ppo_h", "ppo_h/hopper"),
+    "sac": tiny("sac", "sac/pendulum"),
+    "mbpo": tiny("mbpo", "mbpo/pendulum"),
+    "mbsac": tiny("mbsac", "mbsac/pendulum"),
+    "xqc": tiny("xqc", "xqc/pendulum"),
+    "r2d2": tiny("r2d2", "r2d2/cartpole"),
+    "ngu": tiny("ngu", "ngu/corridor"),
+    "ppo_rnd": tiny("ppo_rnd", "ppo/pendulum"),
+    "trex": tiny("trex", "trex/point_mass"),
+    "teacher": tiny("teacher", "sac/pendulum"),
+    "bc": tiny("bc", "bc/hopper"),
+    "her": tiny("her", "her/reach"),
+    "her_sac": tiny("her_sac", "sac/pendulum"),
+    "her_xqc": tiny("her_xqc", "xqc/pendulum"),
+    "dex": tiny("dex", "dex/shapes"),
+    "pointnet": tiny("pointnet", "pointnet/shapes", QUIET),
+    "td3": tiny("td3", ROOT / "examples/td3.yaml"),
+    "own_networks": tiny("own_networks", "sac/pendulum"),
+    "ppo_mixed": tiny("ppo_mixed", "ppo/pendulum"),
+    "example": tiny("example", ROOT / "examples/a2c.yaml"),
 }
 """Every algorithm and composition, at a tiny size. An entry here gets the whole conformance suite."""
+
+# These shrink any preset of their kind.
+TINY_PPO = f"{layer('ppo')} {QUICK}"
+TINY_SAC = f"{layer('sizes/sac')} {QUICK}"
+TINY_R2D2 = f"{layer('r2d2')} {QUICK}"
+TINY_GOALS = f"{layer('sizes/goals')} {QUICK}"
+TINY_POINTNET = f"{layer('pointnet')} {QUIET}"
+TINY_WORLD = layer("sizes/world_model")
+TINY_OBJECTS = layer("sizes/objects")
+TINY_CLOUD = layer("sizes/point_cloud")
+TINY_TEACHER = layer("sizes/teacher")
+
 TRUST = "--run.trust probes --run.trust toy_envs --run.trust a2c --run.trust td3 --run.trust eye"
 TRUST += " --run.trust own_algorithms --run.trust odd_envs"
 

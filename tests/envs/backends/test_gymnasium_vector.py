@@ -89,8 +89,8 @@ def test_a_vector_env_gives_the_transitions_of_its_single_envs(mode, env_id, opt
     ],
 )
 def test_masks_images_mixed_actions_and_callbacks_train(tmp_path, algorithm, env_id, options):
-    flags = TINY[algorithm].replace('--data.env_kwargs {"max_episode_steps":20}', "")
-    fit(tmp_path, flags, f"--run.total_steps 80 --data.env_id {env_id} --data.env_kwargs", options)
+    flags = f"--run.total_steps 80 --data.env_id {env_id} --data.env_kwargs"
+    fit(tmp_path, TINY[algorithm], flags, options)
     assert any("grad_norm" in name for name in metrics(tmp_path)[-1])
 
 

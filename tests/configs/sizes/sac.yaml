@@ -1,0 +1,12 @@
+# Tiny sizes for a preset with a replay of transitions.
+model:
+  init_args:
+    batch_size: 16
+    hidden_sizes: [16]
+data:
+  init_args:
+    warmup_steps: 40
+    chunk_steps: 10
+    capacity: 1000
+run:
+  threads: 1
