@@ -141,7 +141,7 @@ class ReplayDataModule(RolloutDataModule):
     @property
     def warming_up(self) -> bool:
         """Whether the next chunk is one of the run's first. Refilling a lost replay is no warm-up."""
-        return self.env_steps < self.warmup_steps
+        return self.is_training and self.env_steps < self.warmup_steps
 
     @property
     def steps_to_learn_from(self) -> int:
