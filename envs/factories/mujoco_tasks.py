@@ -1,5 +1,6 @@
 """Tasks that are written as a `MujocoTask`."""
 
+import functools
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from rollforge.envs.base import EnvError, VectorEnv
 from rollforge.envs.errors import blaming
 from rollforge.envs.factories import lookup
 from rollforge.envs.factories.base import ONE_CORE, EnvFactory, Registered, Resources
+from rollforge.envs.goals import GoalRules, rules_of
 from rollforge.envs.spaces.layout import named_leaves
 from rollforge.envs.wrappers import Wrapper
 
@@ -26,27 +28,36 @@ class MujocoTaskFactory(EnvFactory):
         super().__init__(registered, env_kwargs, wrappers)
         with blaming(f"{registered.id}, when it was made,"):
             self._configured = configured = ConfiguredTask(registered.kwargs["task"], env_kwargs)
+        self._recipe = {"task": registered.kwargs["task"], **env_kwargs}
         self._task, self.spec, self.spaces = configured.task, configured.spec, configured.spaces
         for note in self._task.notes:
             log.info(note)
 
-    def _on_cpu(self, num_envs: int, threads: int) -> VectorEnv:
+    def _on_cpu(self, num_envs: int, threads: int, keep_info: bool = False) -> VectorEnv:
         from rollforge.envs.mujoco.cpu import BatchedMujoco
 
-        return BatchedMujoco(self._task, self.spec, num_envs, threads)
+        return BatchedMujoco(self._task, self.spec, num_envs, threads, keep_info)
 
     def make(self, num_envs: int, resources: Resources = ONE_CORE, held_out: bool = False) -> VectorEnv:
         if resources.num_workers:
             raise EnvError("data.num_workers does not apply: this env runs on threads")
         if self._configured.backend == "cpu":
-            return self._on_cpu(num_envs, resources.cores)
-        warp, varied = lookup.import_extra("backends.mujoco_warp", "warp"), self._configured.varied_fields
+            return self._on_cpu(num_envs, resources.cores, resources.keep_info)
+        if resources.keep_info:
+            raise EnvError("on MuJoCo Warp, compute_reward cannot read its info: use only the two goals")
+        warp, varied = lookup.import_extra("mujoco.warp", "warp"), self._configured.varied_fields
         with blaming(f"{type(self._task).__name__}, on MuJoCo Warp,"):
             envs: VectorEnv = warp.WarpEnvs(self._task, self.spec, num_envs, resources.device, varied)
         return envs
 
     def make_filmed(self, index: int) -> VectorEnv:
         return self._on_cpu(1, 1)
+
+    @functools.cached_property
+    def goal_rules(self) -> GoalRules:
+        from rollforge.envs.mujoco.single_world import TaskEnv
+
+        return rules_of(TaskEnv(**self._recipe))
 
     def controller(self, unread_groups: Collection[str]) -> dict[str, Any]:
         inputs = [name for name, _ in named_leaves(self.spaces[0], "observation")]

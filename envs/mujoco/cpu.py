@@ -116,8 +116,11 @@ class BatchPhysics:
 class BatchedMujoco(VectorEnv):
     """A task's worlds on C MuJoCo."""
 
-    def __init__(self, task: MujocoTask, spec: EnvSpec, num_envs: int, num_threads: int) -> None:
+    def __init__(
+        self, task: MujocoTask, spec: EnvSpec, num_envs: int, num_threads: int, keep_info: bool = False
+    ) -> None:
         physics = BatchPhysics(task, num_envs, num_threads)
+        self._keep_info = keep_info
         self.spec, self.num_envs, self.backend = spec, num_envs, physics.description
         self.runner, self.frame_rate = TaskRunner(task, physics, spec.action_size), 1 / task.dt
         self._camera: Camera | None = None
@@ -131,7 +134,11 @@ class BatchedMujoco(VectorEnv):
         except CAUGHT as error:
             raise blame(error, type(self.runner.task).__name__)  # noqa: B904
         self.runner.report_divergence()
-        return Step(*results, outcome(numbers), numbers=numbers)
+        infos = None
+        if self._keep_info:
+            rows = zip(*(values.tolist() for values in numbers.values()), strict=True)
+            infos = np.array([dict(zip(numbers, row, strict=True)) for row in rows])
+        return Step(*results, outcome(numbers), numbers=numbers, infos=infos)
 
     def state_dict(self) -> list[dict[str, Any]]:
         return self.runner.state_dict()

@@ -14,6 +14,7 @@ import numpy as np
 from rollforge.common.errors import log, require
 from rollforge.envs.base import pack, unpack
 from rollforge.envs.mujoco.physics import ALL, Physics, Rows
+from rollforge.envs.mujoco.spelling import require_no_misspelt, watched_worlds
 from rollforge.envs.mujoco.task import MujocoTask
 from rollforge.envs.mujoco.worlds import (
     Worlds,
@@ -62,7 +63,8 @@ class TaskRunner:
         """Call every term once. That checks their shapes, and binds each field before a step needs it."""
         task, count = self.task, self._physics.count
         require(self._observed, f"{type(task).__name__} has no method that is marked with term.observation")
-        self._begin(0)
+        read: set[str] = set()
+        self._begin(0, watched_worlds(read))
         w = self.worlds
         self._restart(self._physics.rows(w.steps == 0))
         for name, each in self._observed.items():
@@ -77,6 +79,7 @@ class TaskRunner:
             require(
                 shape == (count,), f"the term {name} must return one value per world, {count}, not {shape}"
             )
+        require_no_misspelt(w, read)
         self.layout = {name: math.prod(each(w).shape[1:]) for name, each in self._observed.items()}
         """The size of each observed term, in the order of the observation."""
         noise = np.repeat([task.marks[name].noise for name in self.layout], list(self.layout.values()))
@@ -88,11 +91,11 @@ class TaskRunner:
         self._restart(self._physics.rows(self.worlds.steps == 0))
         return self._observe(self.worlds)
 
-    def _begin(self, seed: int) -> None:
+    def _begin(self, seed: int, kind: type[Worlds] = Worlds) -> None:
         """Give each world random numbers from `seed` plus its index, and draw its model with them."""
         task, physics = self.task, self._physics
         self._seed, self._streams = seed, task.streams(physics, [seed + i for i in range(physics.count)])
-        self.worlds = w = Worlds(physics, self._streams)
+        self.worlds = w = kind(physics, self._streams)
         w.steps = physics.upload(np.zeros(physics.count, np.int64))
         w.action = w.previous_action = physics.upload(
             np.zeros((physics.count, self._action_size), np.float32)
@@ -112,12 +115,14 @@ class TaskRunner:
         for name, values in variables_of(self.worlds).items():
             if name not in self._lasting:
                 self._physics.put(values, rows, 0)
-        self._apply(self._resets, rows)
+        self._apply(self._resets, rows, follows_state=True)
         self._physics.forward(rows)
         return self._apply([self.task.sense], rows)
 
-    def _apply(self, changes: list[Callable[[Worlds], None]], rows: Rows) -> Worlds:
-        part = draft(self.worlds, rows)
+    def _apply(
+        self, changes: list[Callable[[Worlds], None]], rows: Rows, follows_state: bool = False
+    ) -> Worlds:
+        part = draft(self.worlds, rows, follows_state)
         for change in changes:
             change(part)
         commit(part)

@@ -21,6 +21,9 @@ class TaskEnv(gym.Env[Any, Array]):
         self.observation_space, self.action_space = configured.spaces
         self._envs = BatchedMujoco(configured.task, configured.spec, 1, 1)
         self.render_mode, self.metadata = render_mode, self.metadata | {"render_fps": self._envs.frame_rate}
+        for rule in ("compute_reward", "compute_terminated"):  # those of a goal env
+            if hasattr(configured.task, rule):
+                setattr(self, rule, getattr(configured.task, rule))
 
     def _split(self, flat: Array) -> Any:
         spec = self._envs.spec

@@ -98,7 +98,7 @@ class MujocoTask:
     changes: that goes in variables of the worlds. Its NumPy arrays become tensors under MuJoCo Warp.
 
     Args:
-        model: An MJCF file, or an `MjModel`.
+        model: An MJCF or URDF file, or an `MjModel`.
         substeps: Physics steps in one env step.
         max_episode_steps: The time limit.
     """
@@ -115,9 +115,9 @@ class MujocoTask:
 
     def __init__(self, model: Any, substeps: int = 1, max_episode_steps: int | None = 1000) -> None:
         if isinstance(model, str | os.PathLike):
-            from rollforge.envs.mujoco.model_file import read_model
+            from rollforge.envs.mujoco.model_file import compiled, read_spec
 
-            model = read_model(Path(model))[1]
+            model = compiled(read_spec(Path(model)), Path(model))
         self.model, self.substeps, self.max_episode_steps = model, substeps, max_episode_steps
         self.marks = marks_of(type(self))
         self.reward_weights = {name: self.marks[name].weight for name in self.terms("reward")}

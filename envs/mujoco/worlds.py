@@ -32,15 +32,19 @@ class Worlds:
     _rows: Rows
     _whole: "Worlds | None"
     _variables: dict[str, None]
+    _follows_state: bool
 
     def __init__(
         self, physics: Physics, streams: "Streams", rows: Rows = ALL, whole: "Worlds | None" = None
     ) -> None:
         count = physics.count if whole is None else len(physics.take(whole.steps, rows))
         vars(self).update(xp=physics.xp, count=count, _physics=physics, _streams=streams, _rows=rows)
-        vars(self).update(_whole=whole, _variables=whole._variables if whole else {})
+        vars(self).update(_whole=whole, _variables=whole._variables if whole else {}, _follows_state=False)
 
     def __getattr__(self, name: str) -> Any:
+        if self._follows_state and _is_derived(self, name):  # never kept, since the next line may change it
+            _catch_up(self)
+            return self._physics.take(getattr(self._whole, name), self._rows)
         if self._whole:
             values = self._physics.take(getattr(self._whole, name), self._rows)
         elif (values := self._physics.field(name)) is None:
@@ -105,7 +109,8 @@ class Worlds:
 
 
 def variables_of(worlds: Worlds) -> dict[str, Any]:
-    return {name: getattr(worlds, name) for name in worlds._variables}
+    """Return the variables of all worlds, and not of a draft."""
+    return {name: vars(worlds)[name] for name in worlds._variables}
 
 
 def model_fields_of(worlds: Worlds) -> list[str]:
@@ -119,19 +124,38 @@ def model_fields_of(worlds: Worlds) -> list[str]:
 
 def reads_derived_fields(part: Worlds) -> bool:
     """Return whether a field that MuJoCo computes from the state has been read through a draft."""
-    names = vars(part).keys() - part._variables.keys() - STATE_FIELDS
-    return any(not hasattr(part._physics.model, x) and part._physics.field(x) is not None for x in names)
+    return any(_is_derived(part, name) for name in vars(part))
 
 
-def draft(whole: Worlds, rows: Rows) -> Worlds:
-    """Return a copy of some worlds. What terms write to it takes effect with `commit`."""
-    return Worlds(whole._physics, whole._streams, rows, whole)
+def _is_derived(worlds: Worlds, name: str) -> bool:
+    physics = worlds._physics
+    if name in STATE_FIELDS or name in worlds._variables or hasattr(physics.model, name):
+        return False
+    return physics.field(name) is not None
+
+
+def _catch_up(part: Worlds) -> None:
+    """Compute the fields that follow from the state which terms have given a draft so far."""
+    commit(part)
+    part._physics.forward(part._rows)
+
+
+def draft(whole: Worlds, rows: Rows, follows_state: bool = False) -> Worlds:
+    """Return a copy of some worlds. What terms write to it takes effect with `commit`.
+
+    With `follows_state`, a field that MuJoCo computes is brought up to date whenever it is read.
+    """
+    part = type(whole)(whole._physics, whole._streams, rows, whole)
+    vars(part)["_follows_state"] = follows_state
+    return part
 
 
 def commit(part: Worlds) -> None:
     for name, values in vars(part).items():
-        if name in STATE_FIELDS or name in part._variables:
+        if name in STATE_FIELDS:
             part._physics.put(getattr(part._whole, name), part._rows, values)
+        elif name in part._variables:
+            part._physics.put(vars(part._whole)[name], part._rows, values)
         elif type(values) is np.ndarray and hasattr(part._physics.model, name):
             is_unchanged = np.array_equal(values, getattr(part._whole, name)[part._rows])
             require(is_unchanged, f"{name} is part of the model, so only a term.randomization can change it")
@@ -151,10 +175,16 @@ class _Element:
             size = (
                 int(view.dim[0]) if name == "data" else len(view.qpos0 if name == "qpos" else view.armature)
             )
-            return getattr(worlds, "sensordata" if name == "data" else name)[:, start : start + size]
+            return getattr(worlds, self._field(name))[:, start : start + size]
+        return getattr(worlds, self._field(name))[:, view.id]
+
+    def _field(self, name: str) -> str:
+        if self._kind in ("joint", "sensor") and name in _ADDRESSES:
+            return "sensordata" if name == "data" else name
         field = f"{self._kind}_{name}".replace("joint_", "jnt_")
-        is_bare = self._kind == "body" and not hasattr(worlds._physics.model, field)
-        return getattr(worlds, name if is_bare else field)[:, view.id]
+        return name if self._kind == "body" and not hasattr(self._worlds._physics.model, field) else field
 
     def __setattr__(self, name: str, values: Any) -> None:
+        if _is_derived(self._worlds, self._field(name)):
+            raise EnvError(f"MuJoCo computes {self._field(name)}, so a term cannot set it")
         getattr(self, name)[...] = values

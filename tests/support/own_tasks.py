@@ -63,4 +63,39 @@ class Puck(MujocoTask):
         return self.speed(w) < -0.12
 
 
+class GoalPuck(MujocoTask):
+    """Bring the ball to a place on x. Its effort costs, whatever the goal."""
+
+    def __init__(self):
+        super().__init__(puck(), substeps=10, max_episode_steps=6)
+
+    @term.command()
+    def goal(self, w):
+        return w.uniform(-0.2, 0.2, 1)
+
+    @term.observation("desired_goal")
+    def wanted(self, w):
+        return w.goal
+
+    @term.observation("achieved_goal")
+    def place(self, w):
+        return w.qpos[:, :1]
+
+    @term.observation()
+    def speed(self, w):
+        return w.qvel[:, :1]
+
+    @term.reward(-1.0)
+    def distance(self, w):
+        return abs(self.place(w) - w.goal)[:, 0]
+
+    @term.reward(-0.1)
+    def work(self, w):
+        return w.action[:, 0] ** 2
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return -abs(achieved_goal - desired_goal)[..., 0] + info["reward_work"]
+
+
+GoalPuck.register("GoalPuck-v0")
 Puck.register("Puck-v0")

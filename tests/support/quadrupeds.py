@@ -90,3 +90,33 @@ def write(
         body = '<include file="part.xml"/>'
     (folder / "robot.xml").write_text(f"<mujoco>{body}</mujoco>")
     return folder / "robot.xml"
+
+
+def write_urdf(folder):
+    """Write a ROS package with a robot whose massless root holds its trunk, and whose feet are meshes."""
+
+    def link(name, mass, shape, z=0):
+        moments = " ".join(f'i{x}{x}="{0.003 * mass}"' for x in "xyz") + ' ixy="0" ixz="0" iyz="0"'
+        return f"""<link name="{name}"><inertial><mass value="{mass}"/><inertia {moments}/></inertial>
+            <visual><geometry><mesh filename="package://dog_description/meshes/skin.dae"/></geometry></visual>
+            <collision><origin xyz="0 0 {z}"/><geometry>{shape}</geometry></collision></link>"""
+
+    def joint(parent, child, place, axis="0 1 0", limits=(-1, 2), kind="revolute"):
+        return f"""<joint name="{child}_joint" type="{kind}"><parent link="{parent}"/><child link="{child}"/>
+            <origin xyz="{place}"/><axis xyz="{axis}"/>
+            <limit lower="{limits[0]}" upper="{limits[1]}" effort="23" velocity="30"/></joint>"""
+
+    ball = '<sphere radius="0.02"/>'
+    pad = '<mesh filename="package://dog_description/meshes/pad.obj" scale="0.02 0.02 0.02"/>'
+    parts = ['<link name="root"/>', link("trunk", 5, '<box size="0.3 0.1 0.1"/>')]
+    parts.append(joint("root", "trunk", "0 0 0", kind="fixed"))
+    for i, (x, y) in enumerate(CORNERS):
+        parts += [link(f"hip{i}", 0.4, ball), link(f"thigh{i}", 0.5, ball), link(f"shin{i}", 0.2, pad, -0.2)]
+        parts.append(joint("trunk", f"hip{i}", f"{0.2 * x} {0.1 * y} 0", "1 0 0", (-0.7, 0.7)))
+        parts.append(joint(f"hip{i}", f"thigh{i}", "0 0 0"))
+        parts.append(joint(f"thigh{i}", f"shin{i}", "0 0 -0.2", limits=(-2.6, -0.5)))
+    for name in ("urdf", "meshes"):
+        (folder / name).mkdir()
+    (folder / "meshes/pad.obj").write_text(OCTAHEDRON)
+    (folder / "urdf/dog.urdf").write_text(f'<robot name="dog">{"".join(parts)}</robot>')
+    return folder / "urdf/dog.urdf"

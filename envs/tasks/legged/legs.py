@@ -40,8 +40,9 @@ def actuated_joints(model: Any) -> dict[int, list[int]]:
     return found
 
 
-def _lineage(model: Any, body: int) -> list[int]:
-    return [*_lineage(model, int(model.body_parentid[body])), body] if body else []
+def lineage(model: Any, body: int) -> list[int]:
+    """Return the bodies from the world's child down to `body`."""
+    return [*lineage(model, int(model.body_parentid[body])), body] if body else []
 
 
 def _solid_geoms(model: Any, bodies: list[int]) -> list[int]:
@@ -51,7 +52,7 @@ def _solid_geoms(model: Any, bodies: list[int]) -> list[int]:
 
 
 def _below(model: Any, body: int) -> list[int]:
-    return [each for each in range(model.nbody) if body in _lineage(model, each)]
+    return [each for each in range(model.nbody) if body in lineage(model, each)]
 
 
 def _tip(model: Any, data: Any, geoms: list[int], joint: int) -> tuple[int, Array]:
@@ -71,7 +72,7 @@ def _limbs(scene: Scene, data: Any, ends: list[tuple[int, list[int]]]) -> list[L
     """Return those of the chains to some bodies that have two actuated joints of their own."""
     model, actuated = scene.model, actuated_joints(scene.model)
     chains = [
-        [j for j in sorted(actuated) if model.jnt_bodyid[j] in _lineage(model, body)] for body, _ in ends
+        [j for j in sorted(actuated) if model.jnt_bodyid[j] in lineage(model, body)] for body, _ in ends
     ]
     limbs = []
     for chain, (body, geoms) in zip(chains, ends, strict=True):

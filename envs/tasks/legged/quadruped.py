@@ -40,7 +40,7 @@ class Quadruped(MujocoTask):
     points forward and z up.
 
     Args:
-        model: An MJCF file. Null is rollforge's own robot.
+        model: An MJCF or URDF file. Null is rollforge's own robot.
         physics: `fast` simplifies the model for speed. `published` keeps its options, contacts and joints.
         feet: The names of four geoms or bodies.
         pose: The standing pose: a keyframe's name, or an angle for each actuated joint.
@@ -101,6 +101,7 @@ class Quadruped(MujocoTask):
         self.command_chances = setting("command_chances", command_chances, [0.9, 0.5, 0.5], 3, "non-negative")
         in_legs = np.isin(joints, [joint for leg in robot.legs for joint in leg.joints])
         self.action_scale = setting("action_scale", action_scale, 0.5 * in_legs, len(joints), "non-negative")
+        robot.require_standing(self.action_scale)
         self.pose_weights = np.where(np.isin(joints, [leg.joints[-1] for leg in robot.legs]), 0.1, 1.0)
         self.angle_places = self.model.jnt_qposadr[joints].astype(np.int64)
         self.speed_places = self.model.jnt_dofadr[joints].astype(np.int64)

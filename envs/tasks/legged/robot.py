@@ -13,6 +13,7 @@ from rollforge.envs.mujoco.log import quiet_mujoco
 from rollforge.envs.mujoco.model_file import compiled
 from rollforge.envs.mujoco.settings import numbers
 from rollforge.envs.tasks.legged.legs import actuated_joints, find_legs
+from rollforge.envs.tasks.legged.refusals import require_no_wheels, require_ranges_in_their_unit
 from rollforge.envs.tasks.legged.scene import OWN, Scene, counted, label
 from rollforge.envs.tasks.legged.stance import Stance
 
@@ -59,6 +60,8 @@ class Robot:
     def __init__(self, path: Path, fast: bool, feet: Any, pose: Any, forward: Any, kp: Any, kd: Any) -> None:
         self._scene = scene = Scene(path)
         self.legs, self._fast = find_legs(scene, feet), fast
+        require_no_wheels(scene, self.legs)
+        require_ranges_in_their_unit(scene, self.legs)
         self.stance = Stance(scene, self.legs, pose, forward)
         model, self._actuators = scene.model, actuated_joints(scene.model)
         self.joints, self.trunk = list(self._actuators), scene.trunk
@@ -90,7 +93,6 @@ class Robot:
             [np.resize([self.model.sensor(x).adr[0] for x in foot], most) for foot in sensors]
         )
         self.substeps = max(1, round(CONTROL_SECONDS / self._timestep))
-        self._require_standing()
 
     def _gains(self) -> tuple[Array, Array]:
         """Return gains that carry the robot's weight, and that swing its legs well within a stride."""
@@ -200,18 +202,28 @@ class Robot:
             spec.compiler.discardvisual = True
         return compiled(spec, self._scene.path)
 
-    def _require_standing(self) -> None:
+    def _stands(self, reach: Array) -> bool:
+        """Whether it stays up for a second, while each target leans up to `reach` against its joint's sag."""
         model, data, stance = self.model, mujoco.MjData(self.model), self.stance
-        data.qpos, data.ctrl = stance.qpos, stance.qpos[model.jnt_qposadr[self.joints]]
+        places = model.jnt_qposadr[self.joints]
+        data.qpos = stance.qpos
+        pose = stance.qpos[places]
         with quiet_mujoco():
-            mujoco.mj_step(model, data, 50 * self.substeps)
+            for _ in range(50 * self.substeps):
+                data.ctrl = pose + np.clip(2 * (pose - data.qpos[places]), -reach, reach)
+                mujoco.mj_step(model, data)
         self._scene.require(
             not data.warning.number.any(),
             "its simulation diverges while it stands. Check its masses, kp and kd",
         )
         hips = data.xanchor[[leg.joints[0] for leg in self.legs], 2] - self.floor_height
+        return bool((hips > 0.55 * (stance.hips[:, 2] - self.floor_height)).all())
+
+    def require_standing(self, action_scale: Array) -> None:
+        """Refuse a robot that sinks even with the help that a policy could give its servos."""
+        stance = self.stance
         self._scene.require(
-            (hips > 0.55 * (stance.hips[:, 2] - self.floor_height)).all(),
+            self._stands(0 * action_scale) or self._stands(action_scale),
             f"it cannot stand in {stance.origin} for a second, with {self.mass:.3g} kg, "
             f"a kp of {_span(self.kp)} and torques of up to {_span(self.torque_ranges[:, 1])} N m. "
             "Check those, or set pose",

@@ -7,7 +7,7 @@ import mujoco
 import numpy as np
 
 from rollforge.envs.base import Array, EnvError
-from rollforge.envs.mujoco.model_file import compiled, read_model
+from rollforge.envs.mujoco.model_file import compiled, read_spec
 
 OWN = "rollforge_"
 """Begins the name of whatever is added to a model."""
@@ -36,8 +36,13 @@ class Scene:
 
     def __init__(self, path: Path) -> None:
         self.path, self.changes = path, list[str]()
-        self.spec, self.model = read_model(path)
+        self.spec = read_spec(path)
+        if not any(joint.type == mujoco.mjtJoint.mjJNT_FREE for joint in self.spec.joints):
+            self.spec.compiler.fusestatic = False  # a URDF's trunk would become part of the world
+        self.compile()
         trunk = self._find_trunk()
+        if not self.model.body_jntnum[trunk]:
+            self._set_free(trunk)
         self.require(self.model.opt.gravity[2] < 0, "its gravity does not point down along z")
         joints = np.flatnonzero(self.model.body_rootid[self.model.jnt_bodyid] == trunk)
         start, stop = np.append(self.model.jnt_qposadr, self.model.nq)[[joints[0], joints[-1] + 1]]
@@ -53,6 +58,8 @@ class Scene:
         if others:
             self.changes.append(f"removed the moving bodies {', '.join(others)}")
         self.compile()
+        if not self.model.nactuator:
+            self._add_motors()
         self.trunk = int(self.model.jnt_bodyid[0])
 
     def require(self, condition: object, reason: str) -> None:
@@ -68,12 +75,43 @@ class Scene:
         return int(self.model.geom(self._floor).id)
 
     def _find_trunk(self) -> int:
+        """Return the world's child that has the most joints below it."""
         model = self.model
-        free = model.jnt_bodyid[model.jnt_type == mujoco.mjtJoint.mjJNT_FREE]
-        self.require(len(free), "no body has a free joint. Add <freejoint/> to the trunk")
-        joints = np.bincount(model.body_rootid[model.jnt_bodyid])[free]
+        joints = np.bincount(model.body_rootid[model.jnt_bodyid], minlength=1)
         self.require((joints > 8).sum() < 2, f"it has {(joints > 8).sum()} robots. Keep one of them")
-        return int(free[joints.argmax()])
+        trunk = int(joints.argmax())
+        own = model.jnt_type[model.jnt_bodyid == trunk]
+        self.require(
+            trunk and (own == mujoco.mjtJoint.mjJNT_FREE).all(),
+            "no body with legs has a free joint or can be given one. Put all legs under one trunk, and give "
+            "that a <freejoint/> as its only joint",
+        )
+        return trunk
+
+    def _set_free(self, trunk: int) -> None:
+        """Give a fixed trunk the free joint that a URDF cannot state, also in each keyframe."""
+        model = self.model
+        start = model.jnt_qposadr[model.jnt_bodyid > trunk][0]
+        place = [*model.body_pos[trunk], *model.body_quat[trunk]]
+        poses = {key.name or f"#{index}": model.key_qpos[index] for index, key in enumerate(self.spec.keys)}
+        body = next(each for each in self.spec.worldbody.bodies if each.id == trunk)
+        for key in list(self.spec.keys):
+            self.spec.delete(key)
+        body.add_freejoint()
+        for name, qpos in poses.items():
+            self.spec.add_key(name=name, qpos=np.insert(qpos, start, place))
+        self.changes.append(f"gave the body {label(model.body(trunk))} a free joint")
+        self.compile()
+
+    def _add_motors(self) -> None:
+        """Drive every joint. A URDF's `effort` is the joint's own limit on its actuators' torque."""
+        kinds = (mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_SLIDE)
+        joints = [joint for joint in self.spec.joints if joint.type in kinds]
+        for index, joint in enumerate(joints):
+            joint.name = joint.name or f"{OWN}joint_{index}"
+            self.spec.add_actuator(target=joint.name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
+        self.changes.append(f"gave each of its {len(joints)} joints a motor, since it has no actuators")
+        self.compile()
 
     def _keep_floor(self) -> str:
         """Return the name of a level plane, which is the only fixed thing that is left to collide with."""

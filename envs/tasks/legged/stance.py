@@ -11,6 +11,7 @@ from mujoco import minimize
 from rollforge.envs.base import Array
 from rollforge.envs.mujoco.settings import numbers
 from rollforge.envs.tasks.legged.legs import Leg, actuated_joints
+from rollforge.envs.tasks.legged.refusals import outside_range
 from rollforge.envs.tasks.legged.scene import Scene
 
 _USUAL_KEYFRAMES = ("home", "stand", "init", "default", "nominal")
@@ -85,17 +86,22 @@ class Stance:
         if isinstance(pose, str):
             known = f"it has {', '.join(keyframes) or 'none'}"
             self._scene.require(pose in keyframes, f"pose names the keyframe {pose!r}, but {known}")
-            self._take(keyframes[pose])
-            return f"the keyframe {pose}"
-        qpos = self._model.qpos0.copy()
-        qpos[self._model.jnt_qposadr[joints]] = numbers("pose", pose, len(joints), "any")
+            qpos, origin = keyframes[pose], f"the keyframe {pose}"
+        else:
+            qpos, origin = self._model.qpos0.copy(), "the given pose"
+            qpos[self._model.jnt_qposadr[joints]] = numbers("pose", pose, len(joints), "any")
+        fault = outside_range(self._scene, qpos, joints)
+        self._scene.require(not fault, f"{origin} {fault}")
         self._take(qpos)
-        return "the given pose"
+        return origin
 
     def _search(self) -> str:
         for origin, straightest in self._candidates():
             if self._stands(straightest):
                 return origin
+        for name, qpos in self._scene.keyframes.items():
+            fault = outside_range(self._scene, qpos, list(actuated_joints(self._model)))
+            self._scene.require(not fault, f"no standing pose was found, and the keyframe {name} {fault}")
         self._scene.require(
             False, "no standing pose was found. Give it a keyframe `home` with bent legs, or set pose"
         )

@@ -7,8 +7,9 @@ import gymnasium as gym
 import mujoco
 import numpy as np
 import pytest
+import torch
 from own_tasks import Puck, puck
-from running import ROOT, fit, metrics, summary
+from running import ROOT, TINY, fit, metrics, summary
 
 from rollforge import RollforgeError, term
 from rollforge.envs.factories.base import Resources
@@ -104,6 +105,34 @@ def test_a_control_law_on_computed_fields_sees_the_present_state_and_resumes_exa
     np.testing.assert_allclose(original.runner.worlds.ctrl, 2 - 5 * x)
 
 
+def test_a_reset_term_reads_computed_fields_as_they_follow_from_what_it_has_set():
+    class Marked(Puck):
+        @term.reset()
+        def mark(self, w):
+            w.before = w.site("top").xpos
+            w.qpos[:, 0] += w.uniform(1.0, 2.0)
+            w.after = w.sensor("place").data
+
+    envs = make(3, 1, Marked)
+    envs.reset(0)
+    for _ in range(6):  # up to the second episode's start
+        envs.step(np.ones((3, 1)))
+    w = envs.runner.worlds
+    assert w.before.tolist() == [[0, 0, 0.1]] * 3 and (w.qpos[:, 0] > 1).all()
+    np.testing.assert_array_equal(w.after, w.qpos[:, :3])
+
+
+def test_hindsight_pays_a_tasks_new_goals_by_its_compute_reward(tmp_path):
+    run = fit(tmp_path, TINY["her"], "--data.env_id own_tasks:GoalPuck-v0 --run.total_steps 40")
+    batch, spec = run.data.replay.sample((64,), torch.Generator().manual_seed(0)), run.data.spec
+    miss = spec.group(batch["next_observation"], "achieved_goal") - spec.group(
+        batch["observation"], "desired_goal"
+    )
+    assert (miss == 0).any()
+    expected = -miss[:, 0].abs() - 0.1 * (3 * batch["action"][:, 0].clamp(-1, 1)) ** 2
+    torch.testing.assert_close(batch["reward"], expected, atol=1e-4, rtol=0)
+
+
 @pytest.mark.parametrize("speed", [np.nan, 1e7, 1e20])
 def test_a_diverged_world_is_reported_once_and_teaches_nothing(caplog, monkeypatch, speed):
     monkeypatch.setattr(logging.getLogger("rollforge"), "handlers", [caplog.handler])
@@ -131,7 +160,11 @@ def test_a_diverged_world_is_reported_once_and_teaches_nothing(caplog, monkeypat
         ),
         (term.reward(), lambda self, w: w.site("tip").xpos, "no site 'tip'.*top"),
         (term.observation(), lambda self, w: w.cfrc_ext, "reads_contact_forces"),
-        (term.metric(), lambda self, w: w.speeed, "(?s)speeed is neither a field.*test_mujoco_task.py"),
+        (term.metric(), lambda self, w: w.speeed, "(?s)speeed is neither a field.*test_task.py"),
+        (term.reset(), lambda self, w: setattr(w, "qpso", w.qpos), r"w.qpso, .* did you mean w.qpos\?"),
+        (term.event(1), lambda self, w: setattr(w, "gaol", w.normal()), "did you mean w.goal"),
+        (term.randomization(), lambda self, w: setattr(w, "body_mas", 1), "did you mean w.body_mass"),
+        (term.reset(), lambda self, w: setattr(w.site("top"), "xpos", 0), "MuJoCo computes site_xpos"),
         (term.reset(), lambda self, w: setattr(w, "xpos", 0), "MuJoCo computes xpos"),
         (term.reset(), lambda self, w: setattr(w.body("puck"), "mass", 5), "only a term.randomization"),
     ],

@@ -68,6 +68,33 @@ def test_gymnasiums_ant_is_given_a_stance_and_gains_for_its_heavy_rotors():
     assert envs.runner.worlds.touching.all() and min(controller["kp"]) > 100
 
 
+def stands(path, **settings):
+    envs = envs_of(path, **STILL, **settings)
+    envs.reset(0)
+    for _ in range(25):
+        assert not envs.step(np.zeros((1, 12))).terminated[0]
+    return envs.runner.task
+
+
+def test_a_urdf_gets_a_free_joint_and_motors_with_its_efforts(tmp_path):
+    task = stands(quadrupeds.write_urdf(tmp_path))
+    assert task.controller()["torque_limits"] == [[-23, 23]] * 12
+    assert task.robot.mass == pytest.approx(9.4) and "free joint" in "".join(task.notes)
+
+
+def test_a_fixed_trunk_is_set_free_and_keeps_its_keyframe(tmp_path):
+    path = quadrupeds.write(tmp_path, keyframe=False)
+    key = f'<keyframe><key name="home" qpos="{"0 0.7 -1.4 " * 4}"/>'
+    path.write_text(path.read_text().replace("<freejoint/>", "").replace("<keyframe>", key))
+    assert sorted(stands(path).default_pose) == [-1.4] * 4 + [0] * 4 + [0.7] * 4
+
+
+def test_servos_that_hold_the_pose_only_with_a_policys_help_are_accepted():
+    Quadruped(kp=14, kd=0.5)
+    with pytest.raises(RollforgeError, match="cannot stand"):
+        Quadruped(kp=14, kd=0.5, action_scale=0.01)
+
+
 def test_published_physics_are_the_files_own_and_fast_ones_say_what_they_change(tmp_path):
     path = quadrupeds.write(tmp_path, actuator="position")
     published, fast = Quadruped(path, physics="published"), Quadruped(path)
@@ -109,7 +136,9 @@ def test_what_is_derived_can_be_set(tmp_path):
 @pytest.mark.parametrize(
     ("edit", "reason"),
     [
-        (("<freejoint/>", ""), "no body has a free joint"),
+        (("<freejoint/>", '<joint type="slide"/>'), "free joint"),
+        (('angle="radian"', ""), "ranges such as -0.0122 to 0.0122 radians .* as degrees"),
+        (('0 0 -0.2"><geom', '0 0 -0.2"><joint axis="0 1 0"/><geom'), "turns a wheel"),
         (("</worldbody>", ""), "MuJoCo cannot load"),
         (("pad.obj", "gone.obj"), "gone.obj"),
         (("<compiler", '<option gravity="0 0 0"/><compiler'), "gravity"),
@@ -144,6 +173,8 @@ def test_a_file_that_cannot_be_used_is_refused_with_the_reason(tmp_path, edit, r
         ({"physics": "slow"}, "fast or published"),
         ({"kp": [1, 2]}, "kp must be a number above 0, or a list of 12"),
         ({"feet": ["a", "b", "c", "d"]}, "feet names 'a'"),
+        ({"pose": [0, 50, -97] * 4}, "at 50, outside its range of .* radians"),
+        ({"kp": 1}, "cannot stand"),
         ({"pose": "sit"}, "it has home"),
         ({"forward": "z"}, "vertical"),
         ({"gait_hz": "fast"}, "gait_hz must be a number"),
