@@ -49,6 +49,17 @@ def _waits(op: Any, args: Any, kwargs: dict[str, Any]) -> bool:
     return reads and kwargs.get("output_size") is None
 
 
+@contextlib.contextmanager
+def _noting_gradients(state: list[Tensor]) -> Iterator[list[Tensor]]:
+    """Yield a list that gains each tensor of `state` for which a gradient is computed."""
+    trained: list[Tensor] = []
+    with contextlib.ExitStack() as hooks:
+        for tensor in state:
+            if tensor.requires_grad:
+                hooks.enter_context(tensor.register_hook(lambda _, tensor=tensor: trained.append(tensor)))
+        yield trained
+
+
 def _is_in_a_live_graph(parameter: Tensor) -> bool:
     """A parameter's autograd node lives only while a graph holds it, so a mark on it outlasts no other."""
     get_gradient_edge(parameter).node.metadata["rollforge"] = True  # type: ignore[index]
@@ -188,17 +199,17 @@ def capture_graph(step: Graph, state: list[Tensor], arguments: list[Tensor], dev
     if any(tensor.is_cpu for tensor in arguments):
         raise CompileError(f"one of its arguments is on the host, and not on {device}")
     given, changing = [tensor.clone() for tensor in arguments], [*arguments, *state]
-    versions = [tensor._version for tensor in changing]
+    versions = [tensor._version for tensor in arguments]
     with trial(changing, device):
-        with _SelfContained(changing):
+        with _noting_gradients(state) as trained, _SelfContained(changing):
             outputs = step(arguments)
         expected = [tensor.detach().clone() for tensor in (*outputs, *state)]
-        changed = [index for index, tensor in enumerate(changing) if tensor._version != versions[index]]
-    if any(_is_in_a_live_graph(changing[index]) for index in changed if changing[index].requires_grad):
+        written = [index for index, tensor in enumerate(arguments) if tensor._version != versions[index]]
+    if any(map(_is_in_a_live_graph, trained)):
         # That graph's nodes belong to the default stream, and a gradient through them would spoil a capture.
         raise CompileError("a tensor that was computed from its parameters is still kept. Detach it")
     with trial(changing, device):
-        graph = CapturedGraph(step, state, arguments, [i for i in changed if i < len(arguments)], device)
+        graph = CapturedGraph(step, state, arguments, written, device)
         for output in graph.outputs:  # so that a graph that computes nothing cannot pass
             output.zero_()
     with trial(changing, device):

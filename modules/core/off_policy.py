@@ -45,8 +45,9 @@ def require_bounded_actions(spec: EnvSpec, name: str) -> None:
 @torch.no_grad()
 def move_target(target: nn.Module, online: nn.Module, rate: float) -> None:
     """Polyak averaging, with `rate` as tau. Buffers, such as a BatchNorm's statistics, are copied."""
-    for slow, fast in zip(target.parameters(), online.parameters(), strict=True):
-        slow.add_(fast - slow, alpha=rate)
+    slow: list[Tensor] = list(target.parameters())
+    if slow:
+        torch._foreach_add_(slow, torch._foreach_sub(list(online.parameters()), slow), alpha=rate)
     for stale, fresh in zip(target.buffers(), online.buffers(), strict=True):
         if stale is not fresh:
             stale.copy_(fresh)

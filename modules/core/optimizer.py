@@ -70,8 +70,9 @@ class Adam(torch.optim.Optimizer):
         spread = (state["exp_avg_sq"] / state["exp_avg_sq_weight"]).sqrt() + self.eps
         change = state["exp_avg"] / spread * (state["learning_rate"] / state["exp_avg_weight"])
         change = change if gate is None else torch.where(gate, change, 0.0)
-        for parameter, part in zip(self.parameters, change.split(self._sizes), strict=True):
-            parameter.sub_(part.view_as(parameter))
+        parameters: list[Tensor] = list(self.parameters)
+        parts = zip(change.split(self._sizes), parameters, strict=True)
+        torch._foreach_sub_(parameters, [part.view_as(parameter) for part, parameter in parts])
         return norm
 
     def minimize(self, loss: Tensor) -> Tensor:

@@ -46,6 +46,7 @@ def test_an_env_needs_no_np_random():
 
 
 def test_deepmind_control_is_restored_after_an_episodes_end():
+    pytest.importorskip("dm_control")  # it has no wheels after Python 3.12
     assert_restored(factory_for("dm_control/cartpole-swingup-v0", {"task_kwargs": {"time_limit": 0.08}}))
 
 
