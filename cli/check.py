@@ -11,6 +11,7 @@ from rollforge.common.errors import RollforgeError, require
 from rollforge.datamodules.collector import fetch_masks, require_an_option
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import Array, EnvError, EnvSpec, Step, VectorEnv
+from rollforge.envs.factories.trial import SharedSimulator
 from rollforge.envs.spaces.masks import legal_action
 from rollforge.modules.core.algorithm import require_plain_actions
 from rollforge.modules.ppo import PPO
@@ -71,6 +72,8 @@ def _warnings(data: RolloutDataModule, actions: Array, steps: list[Step]) -> Ite
             yield "A resume will start new episodes, unless it gets state_dict and load_state_dict methods."
     try:
         data.factory.try_two()
+    except SharedSimulator:
+        yield "Its envs share one simulator: set --data.num_workers to the number of envs, or train on one."
     except EnvError:
         yield "It can be open only once: train with --data.num_envs 1 --run.eval_episodes 0."
 

@@ -62,7 +62,7 @@ def export_policy(config: Config, path: Path) -> None:
         path.suffix != ".onnx" or importlib.util.find_spec("onnxscript"),
         "ONNX needs an extra: in the checkout, run pip install '.[export]'",
     )
-    model = restore_policy(config)
+    model = restore_policy(config, plays=False)
     policy = StandalonePolicy(model.requires_grad_(False)).eval()
     with torch.no_grad():
         outputs = dict(zip(policy.output_names, policy(*policy.examples.values()), strict=True))

@@ -27,8 +27,9 @@ from rollforge.datamodules.tensor_collector import TensorCollector
 from rollforge.envs.arguments import laid_over
 from rollforge.envs.backends.tensors import TensorEnv
 from rollforge.envs.base import EnvError, EnvSpec, VectorEnv
-from rollforge.envs.factories.base import EnvFactory, Resources
+from rollforge.envs.factories.base import Depth, EnvFactory, Resources
 from rollforge.envs.factories.selection import factory_for
+from rollforge.envs.factories.trial import SharedSimulator, require_open_at_once
 from rollforge.envs.spaces import inference
 from rollforge.envs.wrappers import Wrapper, statistics_refusal
 
@@ -103,6 +104,8 @@ class RolloutDataModule(LightningDataModule):
         self.num_eval_envs, self.num_workers, self.worker_timeout = num_eval_envs, num_workers, worker_timeout
         self.images, self.action_mask, self.joint_choices = images or {}, action_mask, joint_choices
         self.eval_env_kwargs = eval_env_kwargs or {}
+        self.trial: Depth = "step"
+        """How far the env may be tried when it is first made."""
         self.env_steps = 0
         """Steps taken so far, summed over envs and ranks."""
         self.lost_chunk = False
@@ -117,13 +120,15 @@ class RolloutDataModule(LightningDataModule):
 
     @functools.cached_property
     def factory(self) -> EnvFactory:
-        return factory_for(self.env_id, self.env_kwargs, self.wrappers)
+        return factory_for(self.env_id, self.env_kwargs, self.wrappers, self.trial)
 
     @functools.cached_property
     def eval_factory(self) -> EnvFactory:
         if not self.eval_env_kwargs:
             return self.factory
-        factory = factory_for(self.env_id, laid_over(self.env_kwargs, self.eval_env_kwargs), self.wrappers)
+        factory = factory_for(
+            self.env_id, laid_over(self.env_kwargs, self.eval_env_kwargs), self.wrappers, self.trial
+        )
         require_same_layout(self.factory.spec, factory.spec)
         return factory
 
@@ -135,9 +140,17 @@ class RolloutDataModule(LightningDataModule):
     def read_spaces(self, abilities: Collection[inference.Ability]) -> EnvSpec:
         """Return the env's spec, as an algorithm with these abilities sees it."""
         factory, guesses = self.factory, "float images" in abilities
-        spec = inference.read_images(factory.spec, factory.spaces[0], self.images, guesses)
-        mask = inference.choose_mask(spec, factory.offered_masks, self.action_mask)
-        return inference.with_abilities(spec, mask, abilities, self.joint_choices)
+        findings, offered = factory.findings, factory.offered_masks
+        spec = inference.read_images(
+            factory.spec, factory.spaces[0], self.images, guesses, findings.observations
+        )
+        mask = inference.choose_mask(spec, offered, self.action_mask, tried=findings.masks is not None)
+        found_no_mask = self.action_mask == "auto" and not offered
+        return inference.with_abilities(spec, mask, abilities, self.joint_choices, found_no_mask)
+
+    def require_usable_mask(self) -> None:
+        if self.action_mask == "auto":
+            inference.require_usable_mask(self.spec, self.factory.offered_masks)
 
     def explain_spaces(self) -> list[str]:
         return list(inference.explain(self.spec, self.factory.offered_masks))
@@ -186,21 +199,11 @@ class RolloutDataModule(LightningDataModule):
 
     def require_open_at_once(self, *counts: int, remedy: str) -> None:
         """Refuse an env of which vector envs of these sizes cannot be open together, such as a real robot."""
-        if sum(counts) > 1:
-            try:
-                self.factory.try_two()
-            except EnvError:
-                self._require_open_on_own_back_end(counts, remedy)
-
-    def _require_open_on_own_back_end(self, counts: tuple[int, ...], remedy: str) -> None:
-        """An env that can be open once in each process may still do in workers."""
         try:
-            with contextlib.ExitStack() as stack:
-                opened = [stack.enter_context(contextlib.closing(self.make_envs(n))) for n in counts if n]
-                for envs in opened:
-                    envs.reset(0)
-            if sum(envs.opened_here for envs in opened) > 1:
-                self.factory.try_two()
+            if sum(counts) > 1:
+                require_open_at_once(self.factory, self.make_envs, counts, self.num_workers)
+        except SharedSimulator as error:
+            raise EnvError(f"the envs of {self.env_id} interfere ({error}): {remedy}") from error
         except EnvError as error:
             cause = str(error).splitlines()[0]
             raise EnvError(f"a second {self.env_id} cannot be opened ({cause}): {remedy}") from error
@@ -228,7 +231,12 @@ class RolloutDataModule(LightningDataModule):
     def make_envs(self, num_envs: int, held_out: bool = False) -> VectorEnv:
         cores = ranks.cores_per_rank(self.trainer.num_devices if self.trainer else 1)
         resources = Resources(
-            cores, self.num_workers, self.worker_timeout, str(self.device), self._keeps_info and not held_out
+            cores,
+            self.num_workers,
+            self.worker_timeout,
+            str(self.device),
+            self._keeps_info and not held_out,
+            self.spec.expects_no_mask,
         )
         return (self.eval_factory if held_out else self.factory).make(num_envs, resources, held_out)
 

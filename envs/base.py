@@ -64,6 +64,10 @@ class EnvSpec:
     """Whether the policy makes each of several choices by itself."""
     action_mask: MaskSource | None = None
     """Where the env says which options are allowed."""
+    expects_no_mask: bool = False
+    """Whether the policy would obey a mask, and the env showed none. One that comes later stops the run."""
+    flattened_mask: tuple[int, int] | None = None
+    """The start and end of the action mask, in an observation that a wrapper has flattened."""
     pose_group: str = "achieved_goal"
     """The group that ends in an object's orientation, as far as a policy may know it."""
 
@@ -89,16 +93,19 @@ class EnvSpec:
     @property
     def mask_groups(self) -> list[Group]:
         """The groups that hold the action mask, if it is part of the observation."""
-        return [x for x in self.groups if self.action_mask == "observation" and x.is_named("action_mask")]
+        holders = [x for x in self.groups if self.flattened_mask or x.is_named("action_mask")]
+        return holders if self.action_mask == "observation" else []
 
     @property
     def observed_mask_size(self) -> int:
         """The length of the observation's action mask. Of a stack of masks, only the newest counts."""
+        if self.flattened_mask:
+            return self.flattened_mask[1] - self.flattened_mask[0]
         sizes, options = [x.size for x in self.groups if x.is_named("action_mask")], sum(self.action_choices)
         return options if sizes == [self.image_stack * options] else sum(sizes)
 
     def mask_in(self, observation: Values) -> Values:
-        end = self._places[self.mask_groups[-1].name].stop
+        end = self.flattened_mask[1] if self.flattened_mask else self._places[self.mask_groups[-1].name].stop
         mask: Values = observation[..., end - self.observed_mask_size : end] != 0
         return mask
 

@@ -1,13 +1,15 @@
 """Gymnasium wrappers, as a config names them."""
 
 import importlib
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 from rollforge.envs.arguments import call_with_lists
-from rollforge.envs.base import EnvError
+from rollforge.envs.base import Array, EnvError
 
 Wrapper = str | dict[str, Any]
 """A class's path, or {"wrapper": that path, and the class's arguments}."""
@@ -36,7 +38,8 @@ def _applied(wrapper: Any, env: gym.Env[Any, Any], arguments: dict[str, Any]) ->
 
 def layers_of(env: Any) -> Iterator[Any]:
     """Yield an env's wrappers, the outermost first, and then the env itself. It may be a vector env."""
-    yield env
+    if not isinstance(env, _MaskIntoInfo | _MasksIntoInfo):
+        yield env
     if isinstance(env, gym.Wrapper | gym.vector.VectorWrapper):
         yield from layers_of(env.env)
 
@@ -50,10 +53,35 @@ def keeper_of_statistics(env: Any) -> str:
     return ""
 
 
+Statistics = dict[str, Array]
+"""What an env's parts normalise by, under the name of each part."""
+
+
+def fixed_statistics(env: Any) -> Statistics:
+    """Return the means of the layers whose running statistics have been frozen."""
+    return {
+        type(layer).__name__: each.mean
+        for layer in layers_of(env)
+        for each in vars(layer).values()
+        if type(each).__name__ == "RunningMeanStd"
+    }
+
+
+def fitted_anew(first: Statistics, second: Statistics) -> str:
+    """Return the name of a part whose statistics differ between two envs, or an empty text.
+
+    A batch may repeat them for each of its envs.
+    """
+    differ = (
+        x for x in first.keys() & second if not np.array_equal(np.unique(first[x]), np.unique(second[x]))
+    )
+    return min(differ, default="")
+
+
 def statistics_refusal(name: object) -> EnvError:
     return EnvError(
-        f"{name} keeps statistics that evaluation and checkpoints would lack: "
-        "remove it, and set model.normalize_observations or model.normalize_values instead"
+        f"{name} keeps statistics that evaluation and checkpoints would lack: give it constants, "
+        "or remove it and set model.normalize_observations or model.normalize_values instead"
     )
 
 
@@ -68,7 +96,53 @@ def wrap(env: gym.Env[Any, Any], wrappers: Sequence[Wrapper], kind: type = gym.W
             raise EnvError(
                 f"cannot apply the wrapper {wrapper.__name__} with {arguments}: {error!r}"
             ) from error
+    expose_hidden_mask(env)
     return env
+
+
+class _MaskIntoInfo(gym.Wrapper[Any, Any, Any, Any]):
+    def reset(self, **arguments: Any) -> Any:
+        return _with_mask(self.env.reset(**arguments))
+
+    def step(self, action: Any) -> Any:
+        return _with_mask(self.env.step(action))
+
+
+class _MasksIntoInfo(gym.vector.VectorWrapper):
+    def reset(self, **arguments: Any) -> Any:
+        return _with_mask(self.env.reset(**arguments))
+
+    def step(self, actions: Any) -> Any:
+        return _with_mask(self.env.step(actions))
+
+
+def _with_mask(result: Any) -> tuple[Any, ...]:
+    observation, *rest, info = result
+    return observation, *rest, {"action_mask": observation["action_mask"], **(info or {})}
+
+
+def _observes_mask(env: Any) -> bool:
+    if not isinstance(env, gym.Env | gym.vector.VectorEnv):
+        return False
+    space = getattr(
+        env, "observation_space" if isinstance(env, gym.Env) else "single_observation_space", None
+    )
+    return isinstance(space, gym.spaces.Dict) and "action_mask" in space.spaces
+
+
+def expose_hidden_mask(env: Any) -> None:
+    """Where a wrapper flattens or drops the observation's action mask, pass that mask on in the `info`."""
+    if _observes_mask(env):
+        return
+    layers = list(layers_of(env))
+    for outer, inner in itertools.pairwise(layers):
+        if _observes_mask(inner) and not isinstance(inner, gym.wrappers.FrameStackObservation):
+            outer.env = (
+                _MasksIntoInfo(inner) if isinstance(inner, gym.vector.VectorEnv) else _MaskIntoInfo(inner)
+            )
+            return
+    for member in layers[-1].envs if isinstance(layers[-1], gym.vector.SyncVectorEnv) else ():
+        expose_hidden_mask(member)
 
 
 class SuccessIfRewarded(gym.Wrapper[Any, Any, Any, Any]):

@@ -76,7 +76,7 @@ def load_policy(
     """
     settings = {**(overrides or {}), "ckpt_path": checkpoint_in(path)}
     settings |= {"run.trust": trust, "trainer.accelerator": "cpu"}
-    algorithm = restore_policy(Config(settings.items(), "test"))
+    algorithm = restore_policy(Config(settings.items(), "test"), plays=False)
     algorithm.make_deterministic()
     return TrainedPolicy(algorithm)
 

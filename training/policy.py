@@ -8,6 +8,8 @@ from torch import Tensor
 from rollforge.common.errors import log, require
 from rollforge.common.io import stored_file
 from rollforge.common.io.stored_file import header
+from rollforge.datamodules.rollout import RolloutDataModule
+from rollforge.envs.factories.base import Depth
 from rollforge.modules.core.algorithm import Algorithm
 from rollforge.modules.core.hooks import PolicyCompanion
 from rollforge.training.config.config import Config
@@ -16,8 +18,16 @@ from rollforge.training.devices import choose_accelerator, choose_devices
 from rollforge.training.memory import attach_for_acting
 
 
-def restore_policy(config: Config) -> Algorithm:
-    """Return the algorithm of `ckpt_path` with its weights, attached to its data module."""
+def trial_depth(data: RolloutDataModule, eval_episodes: int | None) -> Depth:
+    """A run on one env and without evaluation may drive a real robot, so its trial takes no step."""
+    return "reset" if data.num_envs == 1 and eval_episodes == 0 else "step"
+
+
+def restore_policy(config: Config, plays: bool = True) -> Algorithm:
+    """Return the algorithm of `ckpt_path` with its weights, attached to its data module.
+
+    Unless it `plays` in that module's envs, no env is reset or stepped.
+    """
     path, checkpoint = config.checkpoint_path, config.checkpoint
     require(path, f"{config.command} needs --ckpt_path, such as runs/a/checkpoints/best.ckpt")
     require(config.has_policy, f"{path} has no policy yet: its run is still in an earlier stage")
@@ -26,6 +36,7 @@ def restore_policy(config: Config) -> Algorithm:
     with config.active():
         model, data, callbacks, flags, _ = parts = config.build()
         data.env_steps, model.total_steps = header(checkpoint)["env_steps"], config.run.total_steps
+        data.trial = trial_depth(data, setting_at(config.stored, "run.eval_episodes")) if plays else "none"
         attach_for_acting(parts, config.run.eval_episodes)
         model.require_same_spaces(checkpoint)
         model.load_state_dict(checkpoint["state_dict"])

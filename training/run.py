@@ -28,7 +28,7 @@ from rollforge.training.devices import deterministic_kernels
 from rollforge.training.memory import attach_for_training
 from rollforge.training.plugins.csv_logger import MetricsCSV
 from rollforge.training.plugins.tensorboard_logger import TensorBoardEvents
-from rollforge.training.policy import start_from
+from rollforge.training.policy import start_from, trial_depth
 from rollforge.training.run_folder import require_readable, require_unused, versions
 from rollforge.training.stages import Host
 from rollforge.training.trainer import Additions, make_trainer
@@ -60,6 +60,7 @@ class Run:
         with config.active():
             parts = config.build()
         self.model, self.data, self.callbacks = parts.model, parts.data, parts.callbacks
+        self.data.trial = trial_depth(self.data, settings.eval_episodes)
         self.data.evaluator.settings = settings.eval_settings()
         self.folder = RunFolder(config, parts, self.evaluation)
         self.summary = Summary(self.folder, self.evaluation, self.metrics)
@@ -125,7 +126,9 @@ class Run:
         if config.has_policy:
             self.model.require_same_spaces(config.checkpoint)
             self.evaluation.load_state_dict(config.checkpoint["callbacks"][self.evaluation.state_key])
-        elif config.run.init_from:
+            return
+        self.data.require_usable_mask()
+        if config.run.init_from:
             start_from(Path(config.run.init_from).expanduser(), self.model, config)
 
     @property

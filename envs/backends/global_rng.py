@@ -49,6 +49,8 @@ class DrawWatch:
 
     def __init__(self) -> None:
         self._before = self._states()
+        self.names = tuple(self._before)
+        """All that it watches."""
 
     @staticmethod
     def _states() -> dict[str, bytes]:

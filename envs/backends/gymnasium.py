@@ -46,10 +46,6 @@ class InProcessEnvs(VectorEnv):
     def opened_here(self) -> int:
         return self.num_envs
 
-    @property
-    def are_distinct(self) -> bool:
-        return len({id(env.env.unwrapped) for env in self._envs}) == self.num_envs
-
     def reset(self, seed: int) -> Array:
         for index, env in enumerate(self._envs, self.first_index):
             env.index = index

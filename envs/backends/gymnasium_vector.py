@@ -23,7 +23,7 @@ from rollforge.envs.info import SUCCESS_KEYS, batch_numbers, outcome
 from rollforge.envs.spaces.codec import Codec
 from rollforge.envs.spaces.layout import describe_spaces
 from rollforge.envs.spaces.masks import BESIDE_OBSERVATION, MaskReader, require_no_late_mask
-from rollforge.envs.wrappers import keeper_of_statistics, layers_of
+from rollforge.envs.wrappers import Statistics, fixed_statistics, keeper_of_statistics, layers_of
 
 _MODES = {
     AutoresetMode.NEXT_STEP: "resets in the step after an episode's end",
@@ -75,6 +75,9 @@ class GymnasiumVectorEnvs(HeldBatch):
 
     def keeper_of_statistics(self) -> str:
         return next(filter(None, map(keeper_of_statistics, [self.env, *self._members])), "")
+
+    def fixed_statistics(self) -> Statistics:
+        return fixed_statistics(self.env) | (fixed_statistics(self._members[0]) if self._members else {})
 
     def _to_host(self, value: Any) -> Any:
         if not hasattr(value, "detach"):

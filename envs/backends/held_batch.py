@@ -11,6 +11,7 @@ from rollforge.envs.backends.state import from_plain, to_plain
 from rollforge.envs.base import EnvError, MaskSource, VectorEnv
 from rollforge.envs.errors import blaming
 from rollforge.envs.spaces.layout import Space
+from rollforge.envs.wrappers import Statistics
 
 
 class HeldBatch(VectorEnv):
@@ -64,6 +65,10 @@ class HeldBatch(VectorEnv):
     @abstractmethod
     def keeper_of_statistics(self) -> str:
         """Return the name of a part that normalises by running statistics, or an empty text."""
+
+    @abstractmethod
+    def fixed_statistics(self) -> Statistics:
+        """Return the statistics that its parts normalise by, and no longer change."""
 
     def offered_masks(self) -> dict[MaskSource, Any]:
         """Return each mask that the envs have now beside their observations, as [B, options]."""

@@ -1,12 +1,14 @@
 """A TorchRL `EnvBase`, whose tensors stay on its device. `B` is the number of envs."""
 
 import math
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 from tensordict import TensorDict
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 from torchrl.data import Composite
 from torchrl.envs import ParallelEnv, SerialEnv, StepCounter, TransformedEnv, VecNorm, VecNormV2
 
@@ -19,6 +21,7 @@ from rollforge.envs.info import outcome
 from rollforge.envs.spaces.codec import Codec
 from rollforge.envs.spaces.layout import describe_spaces
 from rollforge.envs.spaces.torchrl import encoded, space_of
+from rollforge.envs.wrappers import Statistics
 
 _NOT_OBSERVED = ("info", "success", "is_success", "step_count", "episode_reward", "is_init")
 """Entries of an observation spec that describe the episode, and not the state."""
@@ -36,6 +39,18 @@ def _transforms(env: Any) -> list[Any]:
 
 def _generators(env: Any) -> dict[str, torch.Generator]:
     return {name: value for name, value in vars(env).items() if isinstance(value, torch.Generator)}
+
+
+def _statistics_in(state: Mapping[str, Any]) -> Iterator[Tensor]:
+    for key, value in state.items():
+        if isinstance(value, Mapping):
+            yield from _statistics_in(value)
+        elif (
+            isinstance(value, Tensor)
+            and not is_lazy(value)
+            and re.search(r"(\b|_)(loc|scale|mean|std|var)$", key)
+        ):
+            yield value.detach().float().flatten()
 
 
 def _sole_key(spec: Any) -> str | None:
@@ -102,6 +117,16 @@ class TorchRLEnvs(HeldBatch, TensorEnv):
     def keeper_of_statistics(self) -> str:
         keepers = (each for each in self._modules() if isinstance(each, VecNorm | VecNormV2))
         return next((type(each).__name__ for each in keepers if not each.frozen), "")
+
+    def fixed_statistics(self) -> Statistics:
+        env = self._members[0]
+        found: dict[str, list[Tensor]] = {}
+        for each in self._modules():
+            own = dict([*each.named_buffers(recurse=False), *each.named_parameters(recurse=False)])
+            found.setdefault(type(each).__name__, []).extend(_statistics_in(own))
+        if isinstance(_base(env), SerialEnv | ParallelEnv) and not _base(env).is_closed:
+            found["A transform"] = list(_statistics_in(_base(env).state_dict()))
+        return {name: torch.cat(parts).numpy(force=True) for name, parts in found.items() if parts}
 
     def offered_masks(self) -> dict[Any, Any]:
         beside = any(key in self._now.keys(True) for key in ("action_mask", ("info", "action_mask")))

@@ -3,8 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Collection, Mapping, Sequence
-from types import MappingProxyType
-from typing import Any
+from typing import Any, Literal
 
 import gymnasium as gym
 
@@ -30,9 +29,24 @@ class Resources:
     """The learner's, for a back end that can simulate there."""
     keep_info: bool = False
     """Whether each `Step` must have `infos`."""
+    expects_no_mask: bool = False
+    """Whether an action mask that turns up in an env's `info` must stop the run."""
 
 
 ONE_CORE = Resources()
+
+Depth = Literal["none", "reset", "step"]
+"""How far an env may be tried before it is used. A real robot moves at a reset, and at a step."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Findings:
+    """What the trial of an env has shown."""
+
+    masks: Mapping[MaskSource, int] | None = dataclasses.field(default_factory=dict)
+    """The length of each action mask beside the observation, or None if nobody has looked."""
+    observations: Array | None = None
+    """Those that it gave, [N, O]."""
 
 
 class EnvFactory:
@@ -43,10 +57,8 @@ class EnvFactory:
     """Of observations and of actions, as the env itself has them."""
     takes_workers = True
     keeper_of_statistics = ""
-    """The name of a part of the env that normalises by running statistics, if it has one."""
-
-    masks_beside_observation: Mapping[MaskSource, int] = MappingProxyType({})
-    """The length of each action mask that the `action_masks` of its vector envs can read."""
+    """The name of a part of the env that normalises by statistics of its own, if it has one."""
+    findings = Findings()
 
     def __init__(
         self, registered: Registered, env_kwargs: dict[str, Any], wrappers: Sequence[Wrapper]
@@ -69,14 +81,17 @@ class EnvFactory:
         """Return one env that can `render`, with the task of evaluation's env `index`."""
         raise NotImplementedError
 
+    def try_out(self, depth: Depth) -> None:
+        """Try the env that the constructor has opened, if it has opened one, and close it."""
+
     def try_two(self) -> None:
-        """Raise an `EnvError` if two of the env cannot be open in this process at once."""
+        """Raise an `EnvError` if two of the env cannot run side by side in this process."""
 
     @property
     def offered_masks(self) -> dict[MaskSource, int]:
         """The length of each action mask that the env has, the preferred source first."""
         size = self.spec.observed_mask_size
-        return {**({"observation": size} if size else {}), **self.masks_beside_observation}
+        return {**({"observation": size} if size else {}), **(self.findings.masks or {})}
 
     @functools.cached_property
     def codec(self) -> Codec:

@@ -15,23 +15,15 @@ from rollforge.envs.backends.held_batch import HeldBatch
 from rollforge.envs.base import EnvError, VectorEnv
 from rollforge.envs.errors import CAUGHT, blaming
 from rollforge.envs.factories import lookup
-from rollforge.envs.factories.base import ONE_CORE, EnvFactory, Registered, Resources
-from rollforge.envs.factories.trial import try_out
+from rollforge.envs.factories.base import ONE_CORE, Depth, EnvFactory, Registered, Resources
+from rollforge.envs.factories.trial import require_apart, try_out
 from rollforge.envs.goals import GoalRules
 from rollforge.envs.mujoco.rendering import silence_pygame
-from rollforge.envs.wrappers import Wrapper, wrap
+from rollforge.envs.wrappers import Wrapper, fitted_anew, wrap
 
 MODE = "vectorization_mode"
 """The argument by which `gymnasium.make_vec` is told how to batch an env."""
 _TRIAL_ENVS = 2
-
-
-def _is_torchrl(kind: type) -> bool:
-    return any(each.__name__ == "EnvBase" and each.__module__.startswith("torchrl.") for each in kind.__mro__)
-
-
-def _is_batch(kind: type) -> bool:
-    return issubclass(kind, gym.vector.VectorEnv) or _is_torchrl(kind)
 
 
 def _parameters(creator: Any) -> Mapping[str, inspect.Parameter]:
@@ -40,18 +32,12 @@ def _parameters(creator: Any) -> Mapping[str, inspect.Parameter]:
 
 
 def _makes_a_batch(registered: Registered) -> bool:
-    """A class tells by its ancestors. A function must need `num_envs`, or else is tried."""
+    """A class tells by its ancestors, and a function by needing `num_envs`. Others show once made."""
     creator = lookup.creator_of(registered.entry_point)
     if isinstance(creator, type):
-        return _is_batch(creator)
+        return lookup.is_batch(creator)
     size = _parameters(creator).get("num_envs")
-    if size and size.default is size.empty and "num_envs" not in registered.kwargs:
-        return True
-    arguments = {name: value for name, value in registered.kwargs.items() if name != "max_episode_steps"}
-    env = call_with_lists(lambda given: creator(**given), arguments, creator)[0]
-    with contextlib.suppress(RuntimeError):  # TorchRL's batches refuse to close before they have started
-        env.close()
-    return _is_batch(type(env))
+    return bool(size and size.default is size.empty and "num_envs" not in registered.kwargs)
 
 
 class BatchFactory(EnvFactory):
@@ -75,25 +61,32 @@ class BatchFactory(EnvFactory):
         self._registered, self._env_kwargs, self._wrappers = registered, env_kwargs, wrappers
         self._limit = (registered.kwargs | env_kwargs).get("max_episode_steps", registered.max_episode_steps)
         self._unapplied_limit: int | None = None
-        draws = DrawWatch()
+        self._draws = DrawWatch()
         spare = [self._create(_TRIAL_ENVS)]
-        when_made, self._kind = bool(draws.used()), self._back_end_of(spare[0])
+        self._use = GlobalUse(when_made=bool(self._draws.used()))
+        self._kind = self._back_end_of(spare[0])
 
         def make(num_envs: int) -> Any:
             return spare.pop() if spare else self._create(num_envs)
 
-        with contextlib.closing(
-            self._kind(registered.id, make, _TRIAL_ENVS, NO_USE, self._unapplied_limit)
-        ) as envs:
-            self.spec = dataclasses.replace(
-                envs.spec, max_episode_steps=envs.spec.max_episode_steps or self._limit
-            )
-            self.spaces, self.keeper_of_statistics = envs.spaces, envs.keeper_of_statistics()
-            self.masks_beside_observation = try_out(envs)
-        self._use = GlobalUse(draws.used(), when_made)
+        self._first = envs = self._kind(registered.id, make, _TRIAL_ENVS, NO_USE, self._unapplied_limit)
+        limit = envs.spec.max_episode_steps or self._limit
+        self.spec = dataclasses.replace(envs.spec, max_episode_steps=limit)
+        self.spaces = envs.spaces
+
+    def try_out(self, depth: Depth) -> None:
+        with contextlib.closing(vars(self).pop("_first")) as envs:
+            self.findings = try_out(envs, depth)
+            running, fixed = envs.keeper_of_statistics(), envs.fixed_statistics()
+        self._use = self._use._replace(names=self._draws.used() if depth == "step" else self._draws.names)
+        self.keeper_of_statistics = running
+        if fixed and not running and depth != "none":
+            with contextlib.closing(self._hold(1)) as second:
+                second.reset(0)
+                self.keeper_of_statistics = fitted_anew(fixed, second.fixed_statistics())
 
     def _back_end_of(self, env: object) -> type[HeldBatch]:
-        if _is_torchrl(type(env)):
+        if lookup.is_torchrl(type(env)):
             from rollforge.envs.backends.torchrl import TorchRLEnvs
 
             return TorchRLEnvs
@@ -111,7 +104,7 @@ class BatchFactory(EnvFactory):
                 env = self._from_entry_point(registered.kwargs | arguments, num_envs, device)
             else:
                 env = gym.make_vec(registered.id, num_envs, **self._env_kwargs, **further)
-        if self._wrappers and _is_torchrl(type(env)):
+        if self._wrappers and lookup.is_torchrl(type(env)):
             raise EnvError(f"data.wrappers does not apply to {registered.id}: give it TorchRL's transforms")
         with blaming("one of data.wrappers"):
             return wrap(env, self._wrappers, gym.vector.VectorWrapper)
@@ -142,7 +135,9 @@ class BatchFactory(EnvFactory):
         return self._kind(self._registered.id, make, num_envs, self._use, self._unapplied_limit)
 
     def make(self, num_envs: int, resources: Resources = ONE_CORE, held_out: bool = False) -> VectorEnv:
-        return self._hold(num_envs, resources.device)
+        envs = self._hold(num_envs, resources.device)
+        envs.expects_no_mask = resources.expects_no_mask
+        return envs
 
     def make_filmed(self, index: int) -> VectorEnv:
         if self._kind is not GymnasiumVectorEnvs:
@@ -151,8 +146,9 @@ class BatchFactory(EnvFactory):
         return self._hold(1, render_mode="rgb_array")
 
     def try_two(self) -> None:
-        with contextlib.closing(self._hold(1)), contextlib.closing(self._hold(1)) as second:
+        with contextlib.closing(self._hold(1)) as first, contextlib.closing(self._hold(1)) as second:
             second.reset(0)
+            require_apart([first, second], self)
 
     @property
     def goal_rules(self) -> GoalRules:

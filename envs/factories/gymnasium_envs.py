@@ -15,13 +15,13 @@ from rollforge.envs.backends.gymnasium import InProcessEnvs
 from rollforge.envs.base import Array, EnvError, VectorEnv
 from rollforge.envs.errors import blaming
 from rollforge.envs.factories import lookup
-from rollforge.envs.factories.base import ONE_CORE, EnvFactory, Registered, Resources, spread
-from rollforge.envs.factories.trial import try_out
+from rollforge.envs.factories.base import ONE_CORE, Depth, EnvFactory, Registered, Resources, spread
+from rollforge.envs.factories.trial import require_apart, try_out
 from rollforge.envs.goals import GoalRules, rules_of
 from rollforge.envs.mujoco.rendering import choose_opengl, follow_the_robot, silence_pygame
 from rollforge.envs.spaces.layout import describe
 from rollforge.envs.tasks.locomotion import TASKS, Task
-from rollforge.envs.wrappers import Wrapper, keeper_of_statistics, wrap
+from rollforge.envs.wrappers import Wrapper, fitted_anew, fixed_statistics, keeper_of_statistics, wrap
 
 log = logging.getLogger("rollforge")
 
@@ -37,22 +37,44 @@ class GymnasiumFactory(EnvFactory):
     def __init__(
         self, registered: Registered, env_kwargs: dict[str, Any], wrappers: Sequence[Wrapper]
     ) -> None:
-        self._wrappers, draws = wrappers, DrawWatch()
-        with contextlib.closing(lookup.make_first(registered, env_kwargs)) as env:
+        self._wrappers = wrappers
+        self._draws = DrawWatch()
+        with contextlib.ExitStack() as stack:
+            env = stack.enter_context(contextlib.closing(lookup.make_first(registered, env_kwargs)))
             assert env.spec is not None
-            # The entry point will add its own wrappers again.
-            self._recipe = dataclasses.replace(env.spec, additional_wrappers=registered.additional_wrappers)
+            self._recipe = dataclasses.replace(  # the entry point will add its own wrappers again
+                env.spec,
+                entry_point=registered.entry_point,
+                additional_wrappers=registered.additional_wrappers,
+            )
             with blaming("one of data.wrappers"):
-                wrapped = wrap(env, wrappers)
-            when_made, self.keeper_of_statistics = bool(draws.used()), keeper_of_statistics(wrapped)
-            self.spec, self.spaces = describe(wrapped), (wrapped.observation_space, wrapped.action_space)
-            self.masks_beside_observation = try_out(InProcessEnvs(lambda: wrapped, 1))
-            self._use = GlobalUse(draws.used(), when_made)
+                self._first = wrapped = wrap(env, wrappers)
+            self._use = GlobalUse(when_made=bool(self._draws.used()))
+            self.spec = describe(wrapped)
+            self.spaces = wrapped.observation_space, wrapped.action_space
             self._task = self._batched_task(env, self._recipe)
-            self._metadata, self._is_mujoco = env.metadata, hasattr(env.unwrapped, "mujoco_renderer")
+            self._metadata = env.metadata
+            self._is_mujoco = hasattr(env.unwrapped, "mujoco_renderer")
+            stack.pop_all()
         if self._task:
             low, high = self._task.alive_bounds(self.spec.observation_size).tolist()
             self.spec = dataclasses.replace(self.spec, alive_bounds=(tuple(low), tuple(high)))
+
+    @property
+    def _is_known_simulator(self) -> bool:
+        return str(self._recipe.entry_point).startswith(("gymnasium.", "rollforge."))
+
+    def try_out(self, depth: Depth) -> None:
+        """An env that has not been stepped may draw from any global generator, and gets a stream of each."""
+        depth = "step" if depth == "reset" and self._is_known_simulator else depth
+        with contextlib.closing(vars(self).pop("_first")) as env:
+            self.findings = try_out(InProcessEnvs(lambda: env, 1), depth)
+            running, fixed = keeper_of_statistics(env), fixed_statistics(env)
+        self._use = self._use._replace(names=self._draws.used() if depth == "step" else self._draws.names)
+        self.keeper_of_statistics = running
+        if fixed and not running and depth != "none":
+            with contextlib.closing(lookup.make_again(self._recipe, self._wrappers)) as second:
+                self.keeper_of_statistics = fitted_anew(fixed, fixed_statistics(second))
 
     def _batched_task(self, env: gym.Env[Any, Any], recipe: Registered) -> Task | None:
         entry_point = recipe.entry_point
@@ -80,18 +102,35 @@ class GymnasiumFactory(EnvFactory):
                 "add --data.env_kwargs.vectorization_mode vector_entry_point."
             )
         cheap = str(self._recipe.entry_point).startswith(_CHEAP_ENVS)
-        return spread(self._maker(resources.keep_info), num_envs, resources, "Gymnasium", cheap)
+        return spread(self._maker(resources), num_envs, resources, "Gymnasium", cheap)
 
-    def _maker(self, keep_info: bool = False) -> Callable[[int], InProcessEnvs]:
+    def _maker(self, resources: Resources = ONE_CORE) -> Callable[[int], InProcessEnvs]:
         make_one = functools.partial(lookup.make_again, self._recipe, self._wrappers)
-        return functools.partial(InProcessEnvs, make_one, use=self._use, keep_info=keep_info)
+        return functools.partial(
+            InProcessEnvs,
+            make_one,
+            use=self._use,
+            keep_info=resources.keep_info,
+            expects_no_mask=resources.expects_no_mask,
+        )
 
     def try_two(self) -> None:
-        if not str(self._recipe.entry_point).startswith(("gymnasium.", "rollforge.")):
-            with contextlib.closing(self._maker()(2)) as envs:
-                if not envs.are_distinct:
-                    raise EnvError("its entry point returns the same object each time")
-                envs.reset(0)
+        if self._is_known_simulator:
+            return
+        made = []
+
+        def make() -> gym.Env[Any, Any]:
+            made.append(lookup.make_again(self._recipe, self._wrappers))
+            return made[-1]
+
+        with contextlib.ExitStack() as stack:
+            pair = [
+                stack.enter_context(contextlib.closing(InProcessEnvs(make, 1, self._use))) for _ in range(2)
+            ]
+            if made[0].unwrapped is made[1].unwrapped:
+                raise EnvError("its entry point returns the same object each time")
+            pair[1].reset(0)
+            require_apart(pair, self)
 
     def make_filmed(self, index: int) -> VectorEnv:
         if "rgb_array" not in self._metadata.get("render_modes", ()):

@@ -1,7 +1,9 @@
 """From an env id to its entry in Gymnasium's registry, and from that to one env."""
 
 import contextlib
+import dataclasses
 import difflib
+import functools
 import importlib
 import re
 import warnings
@@ -94,12 +96,36 @@ def first_making(registered: gym.envs.registration.EnvSpec, env_kwargs: dict[str
             raise EnvError(f"cannot make {registered.id} with env_kwargs {env_kwargs}: {cause}") from error
 
 
-def make_first(registered: gym.envs.registration.EnvSpec, env_kwargs: dict[str, Any]) -> gym.Env[Any, Any]:
-    def make(given: dict[str, Any]) -> gym.Env[Any, Any]:
-        return gym.make(registered.id, **{"disable_env_checker": True, **given})
+class MadeABatch(EnvError):
+    """A function that was taken for the entry point of a single env has returned a batch."""
 
+
+def is_torchrl(kind: type) -> bool:
+    return any(each.__name__ == "EnvBase" and each.__module__.startswith("torchrl.") for each in kind.__mro__)
+
+
+def is_batch(kind: type) -> bool:
+    return issubclass(kind, gym.vector.VectorEnv) or is_torchrl(kind)
+
+
+def make_first(registered: gym.envs.registration.EnvSpec, env_kwargs: dict[str, Any]) -> gym.Env[Any, Any]:
+    """Make a single env. Its `spec` has the arguments that worked, but not the registered entry point."""
     with first_making(registered, env_kwargs):
-        return call_with_lists(make, env_kwargs, creator_of(registered.entry_point))[0]
+        creator = creator_of(registered.entry_point)
+
+        @functools.wraps(creator)
+        def create(**arguments: Any) -> Any:
+            env = creator(**arguments)
+            if is_batch(type(env)):
+                with contextlib.suppress(RuntimeError):  # TorchRL's refuse to close before they have started
+                    env.close()
+                raise MadeABatch(f"{registered.id} steps a batch")
+            return env
+
+        recipe = dataclasses.replace(registered, entry_point=creator if isinstance(creator, type) else create)
+        return call_with_lists(
+            lambda given: gym.make(recipe, **{"disable_env_checker": True, **given}), env_kwargs, creator
+        )[0]
 
 
 def _quiet_mujoco(recipe: gym.envs.registration.EnvSpec) -> contextlib.AbstractContextManager[None]:

@@ -7,7 +7,7 @@ from typing import Any
 from rollforge.envs.arguments import unmarked
 from rollforge.envs.factories import lookup
 from rollforge.envs.factories.atari import AtariFactory
-from rollforge.envs.factories.base import EnvFactory
+from rollforge.envs.factories.base import Depth, EnvFactory
 from rollforge.envs.factories.batches import BatchFactory
 from rollforge.envs.factories.gymnasium_envs import GymnasiumFactory
 from rollforge.envs.factories.mujoco_tasks import MujocoTaskFactory
@@ -24,8 +24,17 @@ FACTORIES: tuple[type[EnvFactory], ...] = (
 """The first that takes an env gets it."""
 
 
-def factory_for(env_id: str, env_kwargs: dict[str, Any], wrappers: Sequence[Wrapper] = ()) -> EnvFactory:
+def factory_for(
+    env_id: str, env_kwargs: dict[str, Any], wrappers: Sequence[Wrapper] = (), trial: Depth = "step"
+) -> EnvFactory:
+    """Return the factory of an env, which has been made once and tried as far as `trial` allows."""
     registered = lookup.find(env_id)
     asked = dataclasses.replace(registered, kwargs=registered.kwargs | unmarked(env_kwargs))
-    factory = next(each for each in FACTORIES if each.takes(asked))
-    return factory(registered, unmarked(env_kwargs), unmarked(list(wrappers)))
+    kind = next(each for each in FACTORIES if each.takes(asked))
+    arguments = registered, unmarked(env_kwargs), unmarked(list(wrappers))
+    try:
+        factory = kind(*arguments)
+    except lookup.MadeABatch:
+        factory = BatchFactory(*arguments)
+    factory.try_out(trial)
+    return factory

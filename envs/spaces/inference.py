@@ -5,19 +5,21 @@ A reading never changes the flat observation. It only tells the networks what to
 
 import dataclasses
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, Literal
 
+import numpy as np
 from gymnasium import spaces
 
-from rollforge.common.errors import require
-from rollforge.envs.base import EnvSpec, MaskSource
+from rollforge.common.errors import RollforgeError, require
+from rollforge.envs.base import Array, EnvSpec, MaskSource
 from rollforge.envs.spaces.groups import Group, Image
 from rollforge.envs.spaces.layout import (
     MAX_JOINT_ACTIONS,
     MIN_IMAGE_SIDE,
     Space,
     channels_last,
+    is_mask,
     observed_parts,
 )
 from rollforge.envs.spaces.masks import MASK_PLACES
@@ -29,12 +31,42 @@ ImageSettings = Mapping[str, bool | Mapping[str, Any]]
 
 _MIN_SIDE_WITHOUT_CHANNELS = 32
 """A smaller matrix of floats is more often a stack of vectors."""
+_PIXEL_LIMITS = (-255, 65_535)
+_PIXEL_LIMITS_WITHOUT_CHANNELS = (-1, 255)
+"""Wider bounds are those of a table, whose entries must be standardised."""
 
 
-def _looks_like_image(shape: tuple[int, ...]) -> bool:
+def _has_image_shape(shape: tuple[int, ...]) -> bool:
     sides = shape[-3:-1] if channels_last(shape) else shape[-2:]
     least = _MIN_SIDE_WITHOUT_CHANNELS if len(shape) == 2 else MIN_IMAGE_SIDE
     return 2 <= len(shape) <= 4 and min(sides) >= least
+
+
+def _has_pixel_bounds(space: Space | None) -> bool:
+    """Whether all entries have one pair of bounds, such as a picture's are. Its channels may differ."""
+    if not isinstance(space, spaces.Box):
+        return isinstance(space, spaces.MultiBinary)
+    least, most = _PIXEL_LIMITS_WITHOUT_CHANNELS if len(space.shape) == 2 else _PIXEL_LIMITS
+    axes = _channels_first(len(space.shape), _guess_channels_last(space.shape))
+    planes = np.array([space.low.transpose(axes), space.high.transpose(axes)], float)
+    return bool((planes == planes[..., :1, :1]).all() and least <= planes.min() and planes.max() <= most)
+
+
+def _value_range(group: Group, seen: Array | None) -> tuple[float, float]:
+    """Return the values that become 0 and 1: the space's bounds, unless the env's own values belie them."""
+    low, high = (group.low, group.high) if -1e30 < group.low < group.high < 1e30 else (0.0, 1.0)
+    if seen is None or not np.isfinite(seen).all():
+        return low, high
+    least, most = float(seen.min()), float(seen.max())
+    if least < low - 2 * (high - low) or most > high + 2 * (high - low):
+        return (
+            (0.0, 255.0)
+            if least >= 0 and most <= 255 and not (seen % 1).any()
+            else (min(least, low), max(most, high))
+        )
+    if (low, high) == (0, 255) and least >= 0 and most <= 1 and (seen % 1).any():
+        return 0.0, 1.0
+    return low, high
 
 
 def _guess_channels_last(shape: tuple[int, ...]) -> bool:
@@ -62,53 +94,82 @@ def _checked(name: str, setting: bool | Mapping[str, Any]) -> Mapping[str, Any]:
     return given
 
 
-def _as_image(group: Group, shape: tuple[int, ...], given: Mapping[str, Any]) -> Group:
+def _as_image(group: Group, shape: tuple[int, ...], given: Mapping[str, Any], seen: Array | None) -> Group:
     require(2 <= len(shape) <= 4, f"{group.name} has the shape {list(shape)}, and an image has 2 to 4 axes")
     guess = _guess_channels_last(shape)
     stored = _channels_first(len(shape), channels_last(shape) and group.dtype == "uint8")  # in the vector
     wanted = _channels_first(len(shape), given["channels"] == "last" if "channels" in given else guess)
     *channels, height, width = (shape[axis] for axis in wanted)
-    bounded = -1e30 < group.low < group.high < 1e30
-    low, high = given.get("range", (group.low, group.high) if bounded else (0.0, 1.0))
+    low, high = given.get("range", _value_range(group, seen))
     image = Image(low, high, tuple(shape[axis] for axis in stored), tuple(map(stored.index, wanted)))
     return dataclasses.replace(group, shape=(math.prod(channels), height, width), image=image)
 
 
-def _read_group(group: Group, space: Space | None, settings: ImageSettings, guesses: bool) -> Group:
+def _read_group(
+    group: Group, space: Space | None, settings: ImageSettings, guesses: bool, seen: Array | None
+) -> Group:
     shape = tuple(space.shape) if isinstance(space, spaces.Box | spaces.MultiBinary) else group.shape
-    guess = guesses and _looks_like_image(shape) and not group.is_named("action_mask")
+    guess = guesses and _has_image_shape(shape) and _has_pixel_bounds(space) and not is_mask(group.name)
     setting = settings.get(group.name, group.is_image or guess)
     require(
         setting is not False or not group.is_image,
         f"{group.name} is uint8 pixels. To read it as a vector, add gymnasium.wrappers.FlattenObservation "
         "to data.wrappers",
     )
-    return group if setting is False else _as_image(group, shape, _checked(group.name, setting))
+    return group if setting is False else _as_image(group, shape, _checked(group.name, setting), seen)
 
 
-def read_images(spec: EnvSpec, space: Space, settings: ImageSettings, guesses: bool) -> EnvSpec:
-    """Give each image its scale and layout. With `guesses`, a grid of floats is one too."""
+def _with_groups(spec: EnvSpec, groups: Iterable[Group]) -> EnvSpec:
+    groups = tuple(groups)
+    return dataclasses.replace(spec, groups=groups, image_shape=spec.image_shape and groups[0].shape)  # type: ignore[arg-type]
+
+
+def read_images(
+    spec: EnvSpec, space: Space, settings: ImageSettings, guesses: bool, observations: Array | None = None
+) -> EnvSpec:
+    """Give each image its scale and layout. With `guesses`, a grid of floats may be one too.
+
+    `observations`, [N, O], are some that the env has given.
+    """
     names, parts = [group.name for group in spec.groups], dict(observed_parts(space))
     unknown = [name for name in settings if name not in names]
     require(not unknown, f"data.images names {', '.join(unknown)}, but the groups are {', '.join(names)}")
-    groups = (_read_group(group, parts.get(group.name), settings, guesses) for group in spec.groups)
-    return dataclasses.replace(spec, groups=tuple(groups))
+    seen = {} if observations is None else {name: spec.group(observations, name) for name in names}
+    groups = (_read_group(x, parts.get(x.name), settings, guesses, seen.get(x.name)) for x in spec.groups)
+    return _with_groups(spec, groups)
 
 
-def choose_mask(spec: EnvSpec, offered: Mapping[MaskSource, int], setting: MaskSetting) -> MaskSource | None:
+def choose_mask(
+    spec: EnvSpec, offered: Mapping[MaskSource, int], setting: MaskSetting, tried: bool
+) -> MaskSource | None:
+    """Return where the mask is read. An env that was `tried` may still have one in a later step's `info`."""
     size = sum(spec.action_choices)
     if setting == "auto" or setting == "none":
         return next((source for source in offered if offered[source] == size and setting == "auto"), None)
-    require(setting in offered, f"data.action_mask is {setting}, but {MASK_PLACES[setting]} does not exist")
+    may_come = size and (setting == "info" or (setting == "method" and not tried))
     require(
-        offered[setting] == size,
-        f"{MASK_PLACES[setting]} has {offered[setting]} entries, but the actions have {size} options",
+        setting in offered or may_come,
+        f"data.action_mask is {setting}, but {MASK_PLACES[setting]} does not exist",
+    )
+    require(
+        offered.get(setting, size) == size,
+        f"{MASK_PLACES[setting]} has {offered.get(setting)} entries, but the actions have {size} options",
     )
     return setting
 
 
+def require_usable_mask(spec: EnvSpec, offered: Mapping[MaskSource, int]) -> None:
+    """Refuse an env whose masks all have the wrong length, since a run would take illegal actions."""
+    size = sum(spec.action_choices)
+    for source, length in offered.items() if size and size not in offered.values() else ():
+        raise RollforgeError(
+            f"{MASK_PLACES[source]} has {length} entries, but the actions have {size} options: give it one "
+            "for each option, or ignore it with --data.action_mask none"
+        )
+
+
 def with_abilities(
-    spec: EnvSpec, mask: MaskSource | None, abilities: Collection[Ability], joint: bool
+    spec: EnvSpec, mask: MaskSource | None, abilities: Collection[Ability], joint: bool, found_no_mask: bool
 ) -> EnvSpec:
     require(
         not (joint and spec.mixed), f"data.joint_choices needs at most {MAX_JOINT_ACTIONS:,} discrete actions"
@@ -118,6 +179,7 @@ def with_abilities(
         spec,
         independent_choices=independent and "choices" in abilities,
         action_mask=mask if "masks" in abilities else None,
+        expects_no_mask=found_no_mask and bool(spec.action_choices) and "masks" in abilities,
     )
 
 
@@ -132,11 +194,36 @@ def as_stored(spec: EnvSpec, plain: EnvSpec, stored: Mapping[str, Any]) -> EnvSp
         return dataclasses.replace(group, shape=tuple(own["shape"]), image=Image(**own["image"]))
 
     return dataclasses.replace(
-        spec,
-        groups=tuple(map(then, plain.groups)),
+        _with_groups(spec, map(then, plain.groups)),
         independent_choices=stored.get("independent_choices", False),
-        action_mask=spec.action_mask if stored.get("action_mask") else None,
+        action_mask=(spec.action_mask or stored["action_mask"]) if stored.get("action_mask") else None,
+        expects_no_mask=stored.get("expects_no_mask", False),
     )
+
+
+def inherited(
+    spec: EnvSpec, stored: Mapping[str, Any], images: ImageSettings, joint: bool, path: str
+) -> dict[str, Any]:
+    """Return the reading for a new run that starts from the weights in `path`, as `as_stored` takes it.
+
+    Masks and the images that the run's settings name are the run's own. All else is as it was `stored`.
+    """
+    require(
+        not (joint and stored.get("independent_choices")),
+        f"data.joint_choices does not fit the weights in {path}, which make each choice by itself",
+    )
+    groups = {each["name"]: each for each in stored.get("groups", ())}
+    for group in (each for each in spec.groups if each.name in images):
+        then = groups.get(group.name, {})
+        was_image = bool(then.get("image")) or then.get("dtype") == "uint8"
+        require(
+            not then or (was_image, tuple(then["shape"])) == (group.is_image, group.shape),
+            f"data.images.{group.name} does not fit the weights in {path}, which take it as "
+            f"{'an image' if was_image else 'a vector'} of the shape {list(then.get('shape', ()))}",
+        )
+        groups[group.name] = dataclasses.asdict(group)
+    own = {"action_mask": spec.action_mask, "expects_no_mask": spec.expects_no_mask}
+    return {**stored, **own, "groups": list(groups.values())}
 
 
 def explain(spec: EnvSpec, offered: Mapping[MaskSource, int]) -> Iterator[str]:
@@ -148,6 +235,10 @@ def explain(spec: EnvSpec, offered: Mapping[MaskSource, int]) -> Iterator[str]:
             f"{group.name} is read as an image of {height} x {width} with {channels} "
             f"channel{'s' * (channels > 1)}, and values from {low:g} to {high:g} (data.images)."
         )
+    for group in (
+        x for x in spec.groups if not (x.is_image or is_mask(x.name)) and _has_image_shape(x.shape)
+    ):
+        yield f"{group.name} is read as a table of {group.size:,} numbers, and not as an image (data.images)."
     if spec.mixed or len(spec.action_choices) > 1:
         numbers = f"{spec.continuous_size} continuous entries and " * bool(spec.continuous_size)
         how = "each made by itself" if spec.independent_choices else f"as one of {spec.action_size:,}"

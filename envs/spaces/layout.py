@@ -127,6 +127,19 @@ def _stack_size(env: gym.Env[Any, Any]) -> int:
     return 1 if any(spaces.flatdim(leaf) % size for _, leaf in named_leaves(env.observation_space)) else size
 
 
+def _flattened_mask(env: gym.Env[Any, Any]) -> tuple[int, int] | None:
+    """Return where `FlattenObservation` has put a mask of 0s and 1s, if nothing has changed it since."""
+    unchanged = [each for each in layers_of(env) if each.observation_space is env.observation_space]
+    if not isinstance(unchanged[-1], gym.wrappers.FlattenObservation):
+        return None
+    start = 0
+    for name, leaf in named_leaves(unchanged[-1].env.observation_space):
+        if name == ".action_mask" and not (isinstance(leaf, spaces.Box) and (leaf.low < 0).any()):
+            return start, start + spaces.flatdim(leaf)
+        start += spaces.flatdim(leaf)
+    return None
+
+
 def describe_spaces(observations: Space, actions: Space, max_episode_steps: int | None = None) -> EnvSpec:
     """Return the spec of an env with these spaces, or refuse them by name."""
     for _, leaf in named_leaves(observations):
@@ -148,4 +161,4 @@ def describe(env: gym.Env[Any, Any]) -> EnvSpec:
     """Return an env's spec, or refuse its spaces by name."""
     limit = env.spec.max_episode_steps if env.spec else None
     spec = describe_spaces(env.observation_space, env.action_space, limit)
-    return dataclasses.replace(spec, image_stack=_stack_size(env))
+    return dataclasses.replace(spec, image_stack=_stack_size(env), flattened_mask=_flattened_mask(env))

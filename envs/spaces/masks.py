@@ -1,7 +1,7 @@
 """Action masks that an env gives beside its observation: in its `info`, or by a method."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -106,11 +106,12 @@ def legal_action(spec: EnvSpec, mask: Array, action: Array, generator: np.random
     return np.concatenate([action[: spec.continuous_size], chosen], dtype=action.dtype)
 
 
-def plain_action(spec: EnvSpec, observation: Array, masks: Mapping[MaskSource, Array]) -> Array:
-    """Return an action for a trial step, which a strict env with a mask takes too."""
-    action = np.array(0) if spec.discrete else np.clip(0.0, spec.action_low, spec.action_high)
+def allowed_action(
+    spec: EnvSpec, action: Array, observation: Array, masks: Sequence[Array], generator: np.random.Generator
+) -> Array:
+    """Return `action`, or if the env has a mask, one that it allows. `masks` are beside the observation."""
     seen = dataclasses.replace(spec, action_mask="observation")
-    for mask in [*([seen.mask_in(observation)] if seen.mask_groups else []), *masks.values()]:
+    for mask in [seen.mask_in(observation), *masks] if seen.mask_groups else masks:
         if len(mask) == sum(spec.action_choices):
-            return legal_action(spec, mask, action, np.random.default_rng(0))
+            return legal_action(spec, mask, action, generator)
     return action

@@ -16,7 +16,7 @@ from rollforge.common.migrations.formats import migrate
 from rollforge.common.seeds import generator_for, seed_for
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
-from rollforge.envs.spaces.inference import as_stored
+from rollforge.envs.spaces.inference import as_stored, inherited
 from rollforge.modules.core.optimizer import store_by_name
 from rollforge.modules.networks.return_scale import ReturnScale
 
@@ -97,7 +97,8 @@ class Resumable(LightningModule):
 
     def take_weights(self, checkpoint: dict[str, Any], path: str) -> None:
         """Start from another run's networks and normalisers, but with counters of our own."""
-        self._read_spaces_as(header(checkpoint)["spec"] | {"action_mask": self.spec.action_mask})
+        data, stored = self.data, header(checkpoint)["spec"]
+        self._read_spaces_as(inherited(self.spec, stored, data.images, data.joint_choices, path))
         own, theirs = self.state_dict(), checkpoint.get("state_dict", {})
         for name in sorted(own.keys() | theirs.keys()):
             shapes = [list(each[name].shape) if name in each else "missing" for each in (theirs, own)]

@@ -39,7 +39,7 @@ def parse_with_defaults(
 
 
 def _has_goals(data: Namespace) -> bool:
-    factory = factory_for(data.env_id, data.env_kwargs or {}, data.wrappers or [])
+    factory = factory_for(data.env_id, data.env_kwargs or {}, data.wrappers or [], trial="none")
     return size_of_goals(factory.spaces[0]) > 0
 
 

@@ -3,9 +3,12 @@ import dataclasses
 import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
 from running import TINY, assert_identical, fit, last, learned, load
 
 import rollforge
+from rollforge.envs.spaces.inference import read_images
+from rollforge.envs.spaces.layout import describe_spaces
 from rollforge.modules.networks.encoder import channels_first, scaled
 
 BOARD = "--data.env_id odd_envs:Board-v0 --run.total_steps 128 --model.conv_channels [4]"
@@ -54,7 +57,50 @@ def test_which_floats_are_an_image(shape, images, expected):
     data, ppo = board(images, shape=shape, dtype="float32"), rollforge.PPO()
     ppo.attach(data)
     assert any(isinstance(each, torch.nn.Conv2d) for each in ppo.modules()) == expected
-    assert bool(data.explain_spaces()) == expected
+    assert ("read as an image" in "".join(data.explain_spaces())) == expected
+
+
+def read_as(space, *observations):
+    spec = describe_spaces(space, spaces.Discrete(2))
+    seen = np.array(observations).reshape(len(observations), -1) if observations else None
+    return read_images(spec, space, {}, True, seen)
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "shape", "is_image"),
+    [
+        (-np.inf, np.inf, (32, 32), False),
+        (0, np.inf, (4, 32, 32), False),
+        (0, 1e4, (32, 32), False),
+        (0, np.tile(np.arange(1.0, 33), (32, 1)), (32, 32), False),
+        (0, 1e4, (1, 32, 32), True),
+        (0, np.tile([1.0, 1, 5], (8, 8, 1)), (8, 8, 3), True),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*precision lowered")
+def test_a_table_is_told_from_an_image_by_its_bounds(low, high, shape, is_image):
+    assert read_as(spaces.Box(low, high, shape)).groups[0].is_image == is_image
+
+
+@pytest.mark.parametrize(
+    ("high", "seen", "white"), [(1, 200, 255), (255, 0.5, 1), (255, 1, 255), (1, 1.1, 1)]
+)
+def test_values_that_belie_an_images_bounds_give_its_range(high, seen, white):
+    spec = read_as(spaces.Box(0, high, (1, 8, 8)), np.full((1, 8, 8), seen))
+    assert (spec.groups[0].image.low, spec.groups[0].image.high) == (0, white)
+
+
+@pytest.mark.parametrize("shape", [(12, 8, 8), (8, 8, 12)])
+def test_a_boards_planes_are_its_channels(shape):
+    assert board(shape=shape).spec.image_shape == (12, 8, 8)
+
+
+def test_the_settings_of_a_run_that_starts_from_anothers_weights_apply_or_are_refused(tmp_path, refusal):
+    flags = f"{TINY['ppo']} {BOARD} --data.env_kwargs.dtype float32 --data.env_kwargs.shape [1,8,8]"
+    fit(tmp_path / "a", flags, "--run.total_steps 64")
+    flags += f" --run.total_steps 64 --run.init_from {last(tmp_path / 'a')} --data.images"
+    assert fit(tmp_path / "b", flags, {"observation": {"range": [0, 9]}}).model.spec.groups[0].image.high == 9
+    assert "data.images.observation does not fit" in refusal("fit", flags, {"observation": False})
 
 
 @pytest.mark.parametrize(
@@ -110,11 +156,11 @@ def test_a_run_that_stored_no_reading_keeps_the_plain_one(tmp_path, monkeypatch,
         fit(tmp_path / "whole", TINY["ppo"], flags, "--run.total_steps 128")
         plain = fit(tmp_path / "cut", TINY["ppo"], flags, "--run.total_steps 64").model.spec
     stored = load(last(tmp_path / "cut"))
-    for name in ("groups", "action_choices", "independent_choices", "action_mask"):
+    for name in ("groups", "action_choices", "independent_choices", "action_mask", "expects_no_mask"):
         del stored["rollforge"]["spec"][name]
     torch.save(stored, "old.ckpt")
     fit(tmp_path / "resumed", "--ckpt_path old.ckpt --run.total_steps 128 --run.trust odd_envs")
     assert_identical(learned(tmp_path / "resumed"), learned(tmp_path / "whole"))
     assert rollforge.load_policy(last(tmp_path / "resumed"), ["odd_envs"])._algorithm.spec == plain
     started = fit(tmp_path / "new", TINY["ppo"], flags, "--run.total_steps 64 --run.init_from old.ckpt")
-    assert dataclasses.replace(started.model.spec, action_mask=None) == plain
+    assert dataclasses.replace(started.model.spec, action_mask=None, expects_no_mask=False) == plain
