@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 
 from jsonargparse import Namespace
 
+import rollforge
+from rollforge.common.errors import require
 from rollforge.common.io import yaml_text
 from rollforge.common.io.config_files import read_config
 from rollforge.datamodules.rollout import RolloutDataModule
@@ -117,8 +119,11 @@ def _subclass(base: type[T], name: object) -> type[T] | None:
     """Find a class as the parser does: by its import path, or by its name among the loaded subclasses."""
     if not isinstance(name, str):
         return None
-    if "." not in name:
-        return next((each for each in _family(base) if each.__name__ == name), None)
+    if name.isidentifier() and name != "null":
+        loaded = {each.__name__: each for each in _family(base)}
+        ours = ", ".join(sorted(loaded.keys() & rollforge._CLASSES.keys() - {"Algorithm"}))
+        require(name in loaded, f"unknown class {name}: use {ours}, or my_module.MyClass")
+        return loaded[name]
     with contextlib.suppress(pydoc.ErrorDuringImport):
         found = pydoc.locate(name)
         if isinstance(found, type) and issubclass(found, base):

@@ -64,6 +64,11 @@ def test_a_users_data_module_keeps_the_defaults_that_it_sets(tmp_path, monkeypat
     assert (settings["chunk_steps"], settings["capacity"]) == (7, 50)
 
 
+def test_a_mistyped_algorithm_is_answered_with_the_real_ones(refusal):
+    message = refusal("fit --model SAK", ENV)
+    assert "unknown class SAK" in message and "SAC, " in message
+
+
 def test_mbsac_brings_its_world_model():
     (callback,) = config("--model MBSAC --trainer.callbacks.members 6", ENV).resolved["trainer"]["callbacks"]
     assert (callback["class_path"], callback["init_args"]["members"]) == ("rollforge.EnsembleWorldModel", 6)
