@@ -69,6 +69,16 @@ def deterministic_kernels(device: torch.device, setting: object) -> Iterator[Non
         options.fill_uninitialized_memory = filling
 
 
+@contextlib.contextmanager
+def matmul_precision(device: torch.device, tf32: bool) -> Iterator[None]:
+    """Let a GPU's tensor cores do float32 matrix products, if `run.tf32` asks for it."""
+    with contextlib.ExitStack() as stack:
+        if tf32 and device.type != "cpu":
+            stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            torch.set_float32_matmul_precision("high")
+        yield
+
+
 def choose_launcher(devices: int, nodes: int) -> ClusterEnvironment | None:
     """Return what starts the ranks, or None to let Lightning recognise it, as it does torchrun."""
     if devices * nodes == 1:  # a whole run, even if it is one of a job's many tasks

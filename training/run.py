@@ -24,7 +24,7 @@ from rollforge.training.callbacks.videos import Videos
 from rollforge.training.callbacks.watchdog import HangWatchdog
 from rollforge.training.config.config import Config, Parts
 from rollforge.training.config.stored import changed_settings
-from rollforge.training.devices import deterministic_kernels
+from rollforge.training.devices import deterministic_kernels, matmul_precision
 from rollforge.training.memory import attach_for_training
 from rollforge.training.plugins.csv_logger import MetricsCSV
 from rollforge.training.plugins.tensorboard_logger import TensorBoardEvents
@@ -174,11 +174,11 @@ class Run:
                     stage.run()
             if self.folder.has_entered_stage:
                 log.info("== Stage: policy")
+            device = self.trainer.strategy.root_device
             with (
                 config.active(),
-                deterministic_kernels(
-                    self.trainer.strategy.root_device, config.resolved["trainer"]["deterministic"]
-                ),
+                deterministic_kernels(device, config.resolved["trainer"]["deterministic"]),
+                matmul_precision(device, config.run.tf32),
             ):
                 self.trainer.fit(self.model, datamodule=self.data, ckpt_path=resume_from, weights_only=True)
         finally:

@@ -20,3 +20,4 @@ run:
   eval_every: 10_000
   checkpoint_every: 50_000
   threads: null
+  tf32: true

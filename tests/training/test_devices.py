@@ -10,6 +10,7 @@ from running import TINY, config, fit, last, load, metrics, summary, words
 from rollforge.cli.settings import settings_from
 from rollforge.common.errors import Stopped
 from rollforge.training.config.config import Config
+from rollforge.training.devices import matmul_precision
 from rollforge.training.plugins.strategy import TIMEOUT_FOR_STAGES, USUAL_TIMEOUT
 from rollforge.training.run import Run
 
@@ -124,3 +125,13 @@ def test_slurms_warning_signal_saves_the_run(tmp_path, slurm):
         fit(tmp_path / "a", TINY["ppo"], "--run.total_steps 640 --trainer.callbacks+ probes.Signal")
     assert load(stop.value.checkpoint)["rollforge"]["env_steps"] == 64
     assert not list(tmp_path.rglob("hpc_*"))
+
+
+@pytest.mark.parametrize(
+    ("device", "tf32", "precision"),
+    [("cuda", True, "high"), ("cuda", False, "highest"), ("cpu", True, "highest")],
+)
+def test_tf32_holds_on_a_gpu_for_the_length_of_a_run(device, tf32, precision):
+    with matmul_precision(torch.device(device), tf32):
+        assert torch.get_float32_matmul_precision() == precision
+    assert torch.get_float32_matmul_precision() == "highest"

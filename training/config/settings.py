@@ -32,6 +32,7 @@ class RunSettings:
         save_replay: Put the replay, if there is one, in `last.ckpt`.
         log_every: Env steps between rows of `metrics.csv`.
         threads: PyTorch's threads on each rank. Null takes all of the rank's cores.
+        tf32: On a GPU, round the inputs of float32 matrix products to TF32, which tensor cores can take.
         trust: Modules that a checkpoint may name, and so have imported. It is never stored.
         live_objects: The settings that `rollforge.fit` was given as Python objects, and that a resume
             needs again. It is filled in for you.
@@ -53,6 +54,7 @@ class RunSettings:
     save_replay: bool = True
     log_every: int = 2_000
     threads: int | None = 1
+    tf32: bool = False
     trust: list[str] | str = field(default_factory=list)
     live_objects: list[str] = field(default_factory=list)
 
