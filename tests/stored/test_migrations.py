@@ -1,11 +1,11 @@
 """The migrations' tables, tried with entries of our own: SAC's settings stand for those that have changed."""
 
-import zipfile
 from pathlib import Path
 
 import pytest
 import torch
 import yaml
+from archives import files_of
 from running import config
 
 from rollforge.common.errors import RollforgeError
@@ -85,8 +85,7 @@ def test_only_a_file_that_a_run_wrote_gets_the_old_defaults():
         Path("config.yaml").write_text(yaml.safe_dump(settings))
         return config("--config config.yaml").resolved["model"]["init_args"]["n_step"]
 
-    archive = Path(__file__).with_name("release-0.1.0.zip")
-    stored = yaml.safe_load(zipfile.Path(archive, "sac/config.yaml").read_text())
+    stored = yaml.safe_load(files_of("format-2")["sac/config.yaml"])
     printed = stored | {"run": stored["run"] | {"trust": []}}
     assert n_step(stored) == 7
     assert n_step(printed) == n_step({name: stored[name] for name in ("model", "data")}) == 1
