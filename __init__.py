@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from rollforge.modules.ddpg import DDPG as DDPG
     from rollforge.modules.mbsac import MBSAC as MBSAC
     from rollforge.modules.networks.settings import NetworkSettings as NetworkSettings
+    from rollforge.modules.ngu import NGU as NGU
     from rollforge.modules.pointnet.pretraining import PointNetPretraining as PointNetPretraining
     from rollforge.modules.pointnet.settings import PointCloud as PointCloud
     from rollforge.modules.ppo import PPO as PPO
@@ -54,6 +55,7 @@ _CLASSES = {
     "EpisodicNovelty": "modules.callbacks.curiosity.episodic",
     "HindsightDataModule": "datamodules.off_policy",
     "MBSAC": "modules.mbsac",
+    "NGU": "modules.ngu",
     "PPO": "modules.ppo",
     "PersonTeacher": "modules.callbacks.reward.person",
     "PointNetPretraining": "modules.pointnet.pretraining",

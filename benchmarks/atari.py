@@ -28,7 +28,7 @@ def prepared(preset: str) -> tuple[Run, Collector]:
     for callback in callbacks:
         if isinstance(callback, Curiosity):
             callback.attach(model, torch.device("cpu"))
-            callback.examiner.enabled = True
+            callback.compiled_bonus.enabled = True
     model.explorer = Compiled(
         "policy", model.explore, lambda: [*model.parameters(), *model.buffers()], enabled=True
     )

@@ -12,6 +12,7 @@ from rollforge.common.seeds import generator_for
 from rollforge.datamodules.demonstrations.episode import Demonstration
 from rollforge.envs.base import EnvSpec
 from rollforge.modules.callbacks.world_model.callback import Rows
+from rollforge.modules.pointnet.inputs import PointCloudInputs
 
 
 class ShuffledAdvantagePPO(PPO):
@@ -94,5 +95,7 @@ class WrongCloud(DDPG):
 
     def build(self, spec: EnvSpec) -> None:
         super().build(spec)
-        own = torch.arange(len(self.surfaces))
-        self.surfaces = self.surfaces[(own + torch.tensor([2, 1, 1, 2])[own % 4]) % len(own)]
+        inputs = self.goal_inputs
+        assert isinstance(inputs, PointCloudInputs)
+        own = torch.arange(len(inputs.surfaces))
+        inputs.surfaces = inputs.surfaces[(own + torch.tensor([2, 1, 1, 2])[own % 4]) % len(own)]

@@ -54,7 +54,7 @@ def main() -> None:
         run, data, first = whole.config.run, whole.data, whole.stages[0].pretraining.run  # type: ignore[attr-defined]
         assert isinstance(whole.model, DDPG) and run.total_steps and run.eval_every
         chunks = run.total_steps // data.chunk_size
-        updates = chunks * whole.model.updates_in_chunk(data)
+        updates = chunks * round(whole.model.update_ratio() * data.chunk_size)
         parts = {
             "pre-training batches": (
                 timed(PointNetPretraining, "update"),

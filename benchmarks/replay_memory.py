@@ -26,7 +26,8 @@ def main() -> None:
     assert isinstance(data, ReplayDataModule), "that preset has no replay"
     policy.attach(data)
     chunk, _ = Collector(data.make_envs(data.num_envs), seed=0).collect(policy, data.chunk_steps)
-    chunk["bonus"] = torch.zeros_like(chunk["reward"])  # R2D2 replays it, and no callback runs here
+    for name in set(data.fields) - set(chunk.keys()):  # no reward pipeline adds them here
+        chunk[name] = torch.zeros_like(chunk["reward"])
     empty = psutil.Process().memory_info().rss
     for _ in range(data.capacity // data.chunk_size + 1):
         data.accept(chunk)

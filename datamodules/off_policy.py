@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import shutil
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, Literal
 
@@ -29,7 +29,8 @@ from rollforge.datamodules.buffers.storage import IN_MEMORY, Storage
 from rollforge.datamodules.collector import Collector
 from rollforge.datamodules.protocols import TRANSITION, ReplayUser
 from rollforge.datamodules.rollout import RolloutDataModule
-from rollforge.envs.base import EnvSpec
+from rollforge.envs.base import Array, EnvSpec
+from rollforge.envs.goals import RewardCheck
 from rollforge.envs.spaces.inference import Ability
 from rollforge.envs.spaces.layout import size_of_goals
 
@@ -41,6 +42,8 @@ class ReplayDataModule(RolloutDataModule):
     """Streams short chunks, keeps their steps in a ring, and draws transitions from it."""
 
     yields = "transitions"
+    relabels_rewards = False
+    """Whether the replay holds the env's own rewards, and gives some steps new ones when they are drawn."""
     _lead = 64
 
     def __init__(
@@ -68,20 +71,19 @@ class ReplayDataModule(RolloutDataModule):
         require_non_negative(warmup_steps=warmup_steps)
         self.capacity, self.warmup_steps = capacity, warmup_steps
         self.storage = storage
-        self.fields: Sequence[str] = TRANSITION
+        self.fields = list(TRANSITION)
+        """What the replay keeps of each step. The replay shares this list, which may grow during a run."""
         self._priority_exponent = 0.0
         self._folder = Path()
         self._stored = 0  # transitions that every rank has stored since its replay was empty
 
     def prepare_replay(self, user: ReplayUser) -> None:
         """Note what the replay must keep of each step, and how it must draw them."""
-        self.fields = user.replayed_fields
+        self.fields[:] = user.replayed_fields
         self._priority_exponent = user.priority_exponent
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
-        if self.trainer and isinstance(self.trainer.lightning_module, ReplayUser):  # before any callback's
-            self.prepare_replay(self.trainer.lightning_module)
         if self.trainer and self.storage == "memmap":
             self._folder = Path(self.trainer.strategy.broadcast(self.trainer.default_root_dir)).absolute()
             self._require_disk_space(self._replay_bytes * self.trainer.num_devices)
@@ -158,11 +160,6 @@ class ReplayDataModule(RolloutDataModule):
     def _store(self, chunk: TensorDict) -> None:
         self.replay.add(chunk)
 
-    @property
-    def trial_rewards(self) -> tuple[float, ...]:
-        """Rewards that are known, before the run, to be among those that will be replayed."""
-        return ()
-
     def new_observations(self, generator: torch.Generator) -> Tensor:
         """Return what the latest chunk added, as the learner will see it, for running statistics."""
         observations: Tensor = self._latest["observation"]
@@ -185,7 +182,7 @@ class ReplayDataModule(RolloutDataModule):
 class HindsightDataModule(ReplayDataModule):
     """Replays a goal env's episodes as if what they achieved had been the goal. `capacity` is per task."""
 
-    own_rewards = "hindsight takes its rewards from the env's compute_reward"
+    relabels_rewards = True
     fixed_settings = (*ReplayDataModule.fixed_settings, "env_kwargs", "capacity", "total_capacity")
 
     def __init__(
@@ -210,10 +207,6 @@ class HindsightDataModule(ReplayDataModule):
         """Only hindsight takes an env with further observation keys for a goal env."""
         spec = super().read_spaces(abilities)
         return dataclasses.replace(spec, goal_size=spec.goal_size or size_of_goals(self.factory.spaces[0]))
-
-    @property
-    def trial_rewards(self) -> tuple[float, ...]:
-        return self.factory.goal_rules.trial_rewards
 
     @property
     def _keeps_info(self) -> bool:
@@ -248,19 +241,30 @@ class HindsightDataModule(ReplayDataModule):
         require(self.slots, f"each task's share of the replay must hold {self.max_episode_steps} steps")
         super().check(ranks_on_this_machine)
 
+    @functools.cached_property
+    def _reward_check(self) -> RewardCheck:
+        return RewardCheck(self.factory.goal_rules)
+
     def _collect(self) -> TensorDict:
         chunk = super()._collect()
         self._env_reward = chunk["reward"].to("cpu", copy=True)
         return chunk
 
-    def accept(self, chunk: TensorDict) -> None:
-        if not torch.equal(chunk["reward"].cpu(), self._env_reward):
-            self.require_changeable_rewards("one of trainer.callbacks")
-        super().accept(chunk)
-
     def _store(self, chunk: TensorDict) -> None:
-        infos = self.collector.infos if isinstance(self.collector, Collector) else []
-        self.replay.add(chunk, np.stack(infos, 1) if infos else None)
+        """The replay gets the env's own reward. Callbacks change it after each relabelling."""
+        reported = self.collector.infos if isinstance(self.collector, Collector) else []
+        infos = np.stack(reported, 1) if reported else None
+
+        def goals(side: str, name: str) -> Array:
+            return self.spec.group(chunk[side], name).flatten(0, 1).numpy(force=True)
+
+        self._reward_check.compare(
+            self._env_reward.flatten().numpy(),
+            goals("next_observation", "achieved_goal"),
+            [goals("next_observation", "desired_goal"), goals("observation", "desired_goal")],
+            None if infos is None else infos.ravel(),
+        )
+        self.replay.add(chunk.exclude("reward").set("reward", self._env_reward), infos)
 
     def new_observations(self, generator: torch.Generator) -> Tensor:
         observations: Tensor = self.replay.sample_newest(generator)["observation"]

@@ -7,7 +7,7 @@ import contextlib
 import dis
 import inspect
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -18,6 +18,10 @@ from rollforge.envs.base import Array, EnvError
 from rollforge.envs.errors import FieldError, blaming
 
 _TRIAL_STEPS = 10
+_TOLERANCE = 1e-3
+"""How far two rewards may differ, as a share of the largest reward so far."""
+_EXCUSED_STEPS = 2
+_EXCUSED_SHARE = 1e-4
 
 
 class GoalRules(NamedTuple):
@@ -26,8 +30,39 @@ class GoalRules(NamedTuple):
     reward: Callable[..., Array]
     terminated: Callable[..., Array] | None = None
     read_info: bool = False
-    trial_rewards: tuple[float, ...] = ()
-    """Some of what the env pays, at a goal and away from it."""
+
+
+class RewardCheck:
+    """Holds `compute_reward` against what real steps were paid, so that relabelled steps are paid alike.
+
+    Goals are stored as float32, so a rare step may fall on the other side of a sparse reward's threshold.
+    """
+
+    def __init__(self, rules: GoalRules) -> None:
+        self._rules = rules
+        self._steps = 0
+        self._disagreements = 0
+        self._largest = 0.0
+
+    def compare(self, paid: Array, achieved: Array, goals: Sequence[Array], infos: Array | None) -> None:
+        """Stop the run unless each step was paid for one of `goals`: the one after it, or the one before."""
+        self._steps += len(paid)
+        self._largest = max(self._largest, float(np.abs(paid).max()))
+        rows = np.flatnonzero(np.isfinite(paid))
+        for desired in goals:
+            info = [infos[rows]] if self._rules.read_info and infos is not None else []
+            computed = self._rules.reward(achieved[rows], desired[rows], *info)
+            differs = ~(np.abs(computed - paid[rows]) <= _TOLERANCE * self._largest)
+            rows = rows[differs]
+            if not len(rows):
+                return
+        self._disagreements += len(rows)
+        if self._disagreements > _EXCUSED_STEPS + _EXCUSED_SHARE * self._steps:
+            raise EnvError(
+                f"a step paid {paid[rows[0]]:g}, where the env's compute_reward gives "
+                f"{computed[differs][0]:g} for the observed goals: if a wrapper changes the goals or the "
+                "reward, give that wrapper a compute_reward to match"
+            )
 
 
 def kept_info(info: Mapping[Any, Any]) -> dict[Any, Any]:
@@ -111,6 +146,4 @@ def rules_of(env: gym.Env[Any, Any]) -> GoalRules:
         if not isinstance(error.__cause__, NotImplementedError):  # as a base class leaves it
             raise
         ends = None
-    return GoalRules(
-        reward, ends, reward.reads_info or bool(ends and ends.reads_info), tuple(rewards.tolist())
-    )
+    return GoalRules(reward, ends, reward.reads_info or bool(ends and ends.reads_info))

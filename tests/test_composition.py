@@ -40,6 +40,7 @@ ALGORITHMS = {
     "DDPG": DDPG,
     "DDPG with hindsight": TINY["her"],
     "R2D2": TINY["r2d2"],
+    "NGU": TINY["ngu"],
     "PointNetPretraining": TINY["pointnet"],
     "BehaviorCloning": TINY["bc"],
 }
@@ -48,9 +49,8 @@ NO_REPLAY = dict.fromkeys(["world model", "imagination"], "needs a replay of tra
 REFUSED = {
     "PPO": NO_REPLAY,
     "R2D2": NO_REPLAY,
-    "DDPG with hindsight": CONTINUOUS
-    | dict.fromkeys(NO_REPLAY, "cannot learn from hindsight")
-    | dict.fromkeys(["reward", "teacher", "rnd"], "changes the reward, which has no effect"),
+    "NGU": NO_REPLAY,
+    "DDPG with hindsight": CONTINUOUS | dict.fromkeys(NO_REPLAY, "cannot learn from hindsight"),
     "PointNetPretraining": dict.fromkeys(CALLBACKS, "does not apply to pre-training"),
     "BehaviorCloning": dict.fromkeys(CALLBACKS, "does not apply to behaviour cloning"),
 }
@@ -70,7 +70,7 @@ def test_the_table_has_every_public_algorithm_and_callback():
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_a_pair_trains_or_is_refused_at_start_up(tmp_path, refusal, algorithm, callback):
     name, settings, metric = CALLBACKS[callback]
-    if algorithm == "R2D2":
+    if algorithm == "NGU":
         settings = {key: value for key, value in settings.items() if key != "reward_weight"}
     chosen = [{"class_path": f"rollforge.{name}", "init_args": settings}]
     if algorithm == "MBSAC" and name != "EnsembleWorldModel":

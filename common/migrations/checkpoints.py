@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from rollforge.common.migrations import rewards
 from rollforge.common.migrations.configs import lineage
 
 Stored = dict[str, Any]
@@ -44,10 +45,13 @@ _RENAMED_WEIGHTS: dict[str, dict[str, str]] = {}
 def _rename_weights(stored: Stored) -> None:
     """The optimisers' moments are stored under the names of their weights, and follow them."""
 
+    patterns = rewards.ddpg_names(stored)
+    for algorithm in algorithms_of(stored):
+        patterns |= _RENAMED_WEIGHTS.get(algorithm, {})
+
     def renamed(name: Any) -> Any:
-        for algorithm in algorithms_of(stored) if isinstance(name, str) else ():
-            for old, new in _RENAMED_WEIGHTS.get(algorithm, {}).items():
-                name = re.sub(old, new, name)
+        for old, new in patterns.items() if isinstance(name, str) else ():
+            name = re.sub(old, new, name)
         return name
 
     stored["state_dict"] = {renamed(name): weights for name, weights in stored["state_dict"].items()}
@@ -79,9 +83,15 @@ def _replay_to_one_ring(stored: Stored) -> None:
 
 
 _CHANGES_IN_FORMAT_4: list[tuple[str, Callable[[Stored], None]]] = [
+    ("state_dict", rewards.add_paid_range),
     ("state_dict", _rename_weights),
     ("replay", _replay_to_one_ring),
     ("state_dict", _one_return_scale),
+    ("state_dict", rewards.add_reward_pipeline),
+    ("state_dict", rewards.let_r2d2_read_rewards),
+    ("replay", rewards.add_env_rewards),
+    ("callbacks", rewards.reshape_reward_models),
+    ("reward_model", rewards.reshape_reward_models),
 ]
 """Each change is given the whole file, if that has the entry. A shard has only `replay`, a reward model only
 `reward_model`, and the `last.ckpt` of an early stage only `rollforge`."""

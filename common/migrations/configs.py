@@ -27,6 +27,7 @@ def is_stored(config: Settings) -> bool:
 
 
 def to_format_2(config: Settings) -> None:
+    _name_curious_r2d2_ngu(config)
     for entry, classes in entries_of(config):
         settings = arguments_of(entry)
         rename(settings, classes)
@@ -36,6 +37,15 @@ def to_format_2(config: Settings) -> None:
                 with contextlib.suppress(KeyError, TypeError):  # the parser reports a damaged config
                     tables.OLD_MEANINGS[name](settings)
         move_to_subclass(entry, classes)
+
+
+def _name_curious_r2d2_ngu(config: Settings) -> None:
+    """R2D2 read the bonus of curiosity callbacks even with a single arm. Now only NGU does."""
+    entries = list(entries_of(config))
+    is_curious = any("Curiosity" in classes for _, classes in entries)
+    for entry, _ in entries:
+        if is_curious and entry.get("class_path") == "rollforge.R2D2":
+            entry["class_path"] = "rollforge.NGU"
 
 
 def lineage(entry: Any) -> list[str]:

@@ -23,7 +23,11 @@ class Subclass(NamedTuple):
 RENAMED: dict[str, dict[str, str | Callable[[Any], Settings]]] = {}
 """Each old name has its new one, or a function from its value to the settings that replace it."""
 
-MOVED_TO_SUBCLASS: dict[str, Subclass] = {}
+MOVED_TO_SUBCLASS: dict[str, Subclass] = {
+    "R2D2": Subclass(
+        "NGU", {"arms": 1, "beta": 0.3, "explorer_gamma": 0.99, "relabel_ratio": 0.0, "eval_arm": "exploit"}
+    ),
+}
 """A config that uses one of the settings gets the subclass. Any other loses them."""
 
 # These three apply only to what a run has stored, after `RENAMED` and before `MOVED_TO_SUBCLASS`.
@@ -32,6 +36,8 @@ OLD_DEFAULTS: dict[str, Settings] = {
     "run": {"eval_max_steps": 10_000},
     "SAC": {"normalize_rewards": False},
     "XQC": {"normalize_observations": False},
+    "R2D2": {"normalize_observations": False, "normalize_rewards": False},
+    "DDPG": {"min_observation_std": 0.01, "normalize_rewards": False, "sees_achieved_goal": False},
     "RankedReward": {"sees_actions": False, "spread_penalty": 0.0},
 }
 """For each new setting and each changed default, the value that keeps an earlier run as it was."""

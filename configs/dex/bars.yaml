@@ -7,6 +7,9 @@ model:
     samples_per_step: 32
     gamma: 0.96
     reward_range: [-1, 0]
+    observation_limit: 200
+    min_observation_std: 0.01
+    sees_achieved_goal: false
     action_penalty: 1
     hidden_sizes: [256, 256, 256]
     goal_as_turn: true

@@ -6,6 +6,9 @@ model:
     batch_size: 256
     samples_per_step: 64
     reward_range: [-1, 0]
+    observation_limit: 200
+    min_observation_std: 0.01
+    sees_achieved_goal: false
     action_penalty: 1
     hidden_sizes: [256, 256, 256]
     goal_as_turn: true

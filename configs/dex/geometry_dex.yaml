@@ -10,6 +10,8 @@ model:
     gamma: 0.98
     target_rate: 0.05
     reward_range: [-1, 0]
+    min_observation_std: 0.01
+    sees_achieved_goal: false
     action_penalty: 1
     action_noise: 0.2
     random_action_ratio: 0.3

@@ -6,6 +6,9 @@ model:
     batch_size: 4
     updates_per_chunk: 40
     reward_range: [-1, 0]
+    observation_limit: 200
+    min_observation_std: 0.01
+    sees_achieved_goal: false
     action_penalty: 0.1
     hidden_sizes: [64, 64]
     point_cloud:

@@ -1,7 +1,7 @@
 # NGU in a corridor whose start is baited. `--model.beta 0` is its control.
 seed_everything: 1
 model:
-  class_path: rollforge.R2D2
+  class_path: rollforge.NGU
   init_args:
     learning_rate: 1e-3
     target_every: 25
@@ -18,6 +18,8 @@ model:
     arms: 2
     relabel_ratio: 1
     eval_arm: explore
+    normalize_observations: false
+    normalize_rewards: false
 data:
   class_path: rollforge.SequenceDataModule
   init_args:

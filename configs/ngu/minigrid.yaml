@@ -1,7 +1,7 @@
 # NGU in MiniGrid's four rooms, seen through the agent's 7 x 7 view. It needs the minigrid extra.
 seed_everything: 1
 model:
-  class_path: rollforge.R2D2
+  class_path: rollforge.NGU
   init_args:
     learning_rate: 1e-3
     adam_eps: 1e-6
@@ -18,6 +18,8 @@ model:
     arms: 2
     beta: 0.02
     relabel_ratio: 0.5
+    normalize_observations: false
+    normalize_rewards: false
 data:
   class_path: rollforge.SequenceDataModule
   init_args:

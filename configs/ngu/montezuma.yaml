@@ -1,7 +1,7 @@
 # NGU on Montezuma's Revenge. It is sized for a GPU, and has never been run on one.
 seed_everything: 1
 model:
-  class_path: rollforge.R2D2
+  class_path: rollforge.NGU
   init_args:
     learning_rate: 5e-4
     batch_size: 64
@@ -12,6 +12,12 @@ model:
     target_rate: 0.001
     arms: 8
     beta: 0.3
+    relabel_ratio: 0
+    target_every: 1
+    hidden_sizes: [512]
+    lstm_size: 512
+    normalize_observations: false
+    normalize_rewards: false
 data:
   class_path: rollforge.SequenceDataModule
   init_args:

@@ -1,7 +1,7 @@
 # NGU on Montezuma's Revenge, small enough for a CPU.
 seed_everything: 1
 model:
-  class_path: rollforge.R2D2
+  class_path: rollforge.NGU
   init_args:
     learning_rate: 3e-4
     adam_eps: 1e-6
@@ -22,6 +22,8 @@ model:
     least_pixel_spread: 4
     hidden_sizes: [128]
     lstm_size: 64
+    normalize_observations: false
+    normalize_rewards: false
 data:
   class_path: rollforge.SequenceDataModule
   init_args:

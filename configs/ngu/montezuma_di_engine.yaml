@@ -1,7 +1,7 @@
 # NGU on Montezuma's Revenge with the values of DI-engine's montezuma_ngu_config. It is sized for a GPU.
 seed_everything: 0
 model:
-  class_path: rollforge.R2D2
+  class_path: rollforge.NGU
   init_args:
     learning_rate: 5e-4
     batch_size: 64
@@ -23,6 +23,9 @@ model:
     conv_channels: [128, 128, 512]
     hidden_sizes: [512]
     lstm_size: 512
+    relabel_ratio: 0
+    normalize_observations: false
+    normalize_rewards: false
 data:
   class_path: rollforge.SequenceDataModule
   init_args:

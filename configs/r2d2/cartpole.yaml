@@ -16,6 +16,8 @@ model:
     epsilon_spread: 0
     final_epsilon: 0.05
     epsilon_steps: 20_000
+    normalize_observations: false
+    normalize_rewards: false
 data:
   class_path: rollforge.SequenceDataModule
   init_args:

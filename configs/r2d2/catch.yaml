@@ -16,6 +16,8 @@ model:
     n_step: 2
     epsilon: 0.6
     epsilon_spread: 3
+    normalize_observations: false
+    normalize_rewards: false
 data:
   class_path: rollforge.SequenceDataModule
   init_args:

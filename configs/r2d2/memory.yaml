@@ -13,6 +13,8 @@ model:
     updates_per_step: 0.03125
     gamma: 0.95
     epsilon_spread: 2
+    normalize_observations: false
+    normalize_rewards: false
 data:
   class_path: rollforge.SequenceDataModule
   init_args:

@@ -60,7 +60,7 @@ class HindsightBuffer:
     ) -> None:
         self._spec, self._slots, self._generator = spec, slots, generator
         self._strategy, self._relabel_ratio, self._rules = strategy, relabel_ratio, rules
-        self._fields = [name for name in fields if name != "next_observation"]
+        self._kept = fields
         self._steps, self._device = spec.max_episode_steps or 0, storage.device
         self._stored = Table(slots, storage)
         """Each field is [S, K, T, ...], and observations have one more step."""
@@ -81,6 +81,10 @@ class HindsightBuffer:
         """Each env's unfinished episode."""
         self.filled = np.zeros(spec.training_tasks, np.int64)
         self._newest: list[tuple[int, int]] = []
+
+    @property
+    def _fields(self) -> list[str]:
+        return [name for name in self._kept if name != "next_observation"]
 
     def __len__(self) -> int:
         return int(self._length.sum())

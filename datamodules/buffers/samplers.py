@@ -255,7 +255,7 @@ class SequenceSampler(PrioritizedSampler):
             "is_first": flags[2],
             "opens_episode": flags[2, :, burn_in].clone(),
         }
-        for name, values in ring.read(slots, [x for x in ring.fields if x not in SIDES]).items():
+        for name, values in ring.read(slots, [x for x in ring.fields if x not in (*SIDES, *batch)]).items():
             blank = flags.view(*flags.shape, *[1] * (values.ndim - 2))
             batch[name] = values[:, 1:].masked_fill(blank[1], 0)
             batch[f"previous_{name}"] = values[:, :-1].masked_fill(blank[2], 0)

@@ -1,5 +1,6 @@
 """`ranking.csv`, as people and spreadsheets save it."""
 
+import contextlib
 import difflib
 import math
 import re
@@ -25,7 +26,8 @@ _NAME_HEADERS = (
     "demo",
     "clip",
 )
-_RANK_HEADERS = ("rank", "score", "ranking", "rating", "return")
+_PLACE_HEADERS = ("rank", "ranking")
+_RANK_HEADERS = (*_PLACE_HEADERS, "score", "rating", "return")
 _TOO_WIDE = "more cells than the header has: quote a decimal comma"
 
 
@@ -33,9 +35,13 @@ def _clean(cell: str) -> str:
     return unicodedata.normalize("NFKC", cell).strip()
 
 
+def _title(cell: str) -> str:
+    return re.sub(r"[\s_-]|\([^()]*\)", "", _clean(cell).lower())
+
+
 def _columns(header: list[str]) -> tuple[list[int], list[int]]:
     """Return the columns that could hold the names, the likeliest first, and those that could hold ranks."""
-    titles = [re.sub(r"[\s_-]|\([^()]*\)", "", _clean(cell).lower()) for cell in header]
+    titles = [_title(cell) for cell in header]
     names = [titles.index(title) for title in _NAME_HEADERS if title in titles]
     return names, [column for column, title in enumerate(titles) if title in _RANK_HEADERS]
 
@@ -64,8 +70,27 @@ def _parse_ranks(cells: dict[int, str], path: Path) -> dict[int, float]:
     return numbers
 
 
-def _read_rows(path: Path) -> list[Row]:
-    """Return each row as its name, its rank, and whatever it has beyond the header's columns."""
+def _as_scores(numbers: dict[int, float], path: Path, is_complete: bool) -> dict[int, float]:
+    """Return scores for a column called `rank`, in which 1 is the best.
+
+    Numbers that no ranking has, such as negative ones, are scores already. Ties may share a mean place.
+    """
+    if any(x < 0 or x % 0.5 for x in numbers.values()):
+        return numbers
+    first = min(numbers.values(), default=1)
+    require(
+        first >= 1 and (first < 2 or not is_complete),
+        f"{path} has ranks that start at {first:g}, so it is unclear which end is the best: give the best "
+        "the rank 1, or call the column score if higher is better",
+    )
+    return {line: -place for line, place in numbers.items()}
+
+
+def _read_rows(path: Path) -> tuple[list[Row], bool]:
+    """Return each row as its name, its rank, and whatever it has beyond the header's columns.
+
+    The flag says whether the header calls those numbers places, and not scores.
+    """
     table = find_table(read_text(path, MAX_MEGABYTES), path, lambda cells: all(_columns(cells)))
     if table is None:
         raise RollforgeError(
@@ -79,15 +104,22 @@ def _read_rows(path: Path) -> list[Row]:
         "could each be the ranking: keep one",
     )
     rows = [(line, [*map(_clean, row), *[""] * (len(header) - len(row))]) for line, row in table.rows]
-    return [Row(line, [row[name_column], row[rank_columns[0]], *row[len(header) :]]) for line, row in rows]
+    chosen = [Row(line, [row[name_column], row[rank_columns[0]], *row[len(header) :]]) for line, row in rows]
+    return chosen, _title(header[rank_columns[0]]) in _PLACE_HEADERS
 
 
-def read_answers(path: Path, clips: Collection[str]) -> tuple[dict[str, float], list[str]]:
-    """Return the scores of a table that is still being filled in, and what is wrong with its other rows."""
-    known, problems = {name: [name] for name in clips}, []
+def read_answers(path: Path, clips: Collection[str]) -> tuple[dict[str, float | None], list[str]]:
+    """Return the scores of a table that is still being filled in, and what is wrong with its other rows.
+
+    A clip whose cell is empty has None. One without a row that can be read is left out.
+    """
+    known = {name: [name] for name in clips}
+    scores: dict[str, float | None] = {}
+    problems = []
     lines: dict[str, list[int]] = {}
     cells: dict[int, str] = {}
-    for line, (written, score, *beyond) in _read_rows(path):
+    rows, has_places = _read_rows(path)
+    for line, (written, score, *beyond) in rows:
         where = f"{path}, line {line}"
         try:
             if score:
@@ -96,9 +128,14 @@ def read_answers(path: Path, clips: Collection[str]) -> tuple[dict[str, float], 
                 _parse_ranks({line: score}, path)
                 lines.setdefault(name, []).append(line)
                 cells[line] = score
+            else:
+                with contextlib.suppress(RollforgeError):  # a row without a score may hold anything
+                    scores[_named(written.lower(), known, where)[0]] = None
         except RollforgeError as error:
             problems.append(str(error))
-    numbers, scores = _parse_ranks(cells, path), {}
+    numbers = _parse_ranks(cells, path)
+    if has_places:
+        numbers = _as_scores(numbers, path, is_complete=False)
     for name, (first, *later) in lines.items():
         if other := next((line for line in later if numbers[line] != numbers[first]), None):
             problems.append(f"{path}, line {other}: {name} has another score on line {first}")
@@ -110,14 +147,15 @@ def read_answers(path: Path, clips: Collection[str]) -> tuple[dict[str, float], 
 def read_ranking(
     path: Path, episodes: Collection[str], files: Mapping[str, list[str]] | None = None
 ) -> dict[str, float]:
-    """Return the rank of each of `episodes`, which the file names with or without `.npz`.
+    """Return the score of each of `episodes`, which the file names with or without `.npz`.
 
     A row may also name one of `files`, and so rank all the episodes that it holds.
     """
     known = {_clean(name): each for name, each in (dict(files or {}) | {x: [x] for x in episodes}).items()}
     lines: dict[str, int] = {}
     cells: dict[int, str] = {}
-    for line, (written, rank, *beyond) in _read_rows(path):
+    rows, has_places = _read_rows(path)
+    for line, (written, rank, *beyond) in rows:
         where = f"{path}, line {line}"
         require(not any(beyond), f"{where}: {_TOO_WIDE}")
         for name in _named(written, known, where):
@@ -126,6 +164,8 @@ def read_ranking(
     missing = [name for name in episodes if name not in lines]
     require(not missing, f"{path} has no row for {', '.join(missing[:3])}{', ...' * (len(missing) > 3)}")
     numbers = _parse_ranks(cells, path)
+    if has_places:
+        numbers = _as_scores(numbers, path, is_complete=True)
     return {name: numbers[line] for name, line in lines.items()}
 
 

@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from types import UnionType
 from typing import Any, ClassVar, Literal, Self
 
 import torch
@@ -23,10 +24,11 @@ from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
 from rollforge.modules.compile.cpu import has_compiler
 from rollforge.modules.compile.step import Compiled, Update, Updater
-from rollforge.modules.core.hooks import ChunkHook, PairingCheck, UpdateHook
+from rollforge.modules.core.hooks import CompanionModel, PairingCheck, UpdateHook
 from rollforge.modules.core.loading import require_live_objects, stored_data_module
 from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.core.policy import Acting
+from rollforge.modules.core.rewards import RewardPipeline
 from rollforge.modules.core.schedules import Schedule, crossed
 from rollforge.modules.networks.distributions import ActionScaler
 
@@ -57,7 +59,7 @@ class Algorithm(Acting):
     It is set up in this order:
     1. `attach`: `check`, and then `build`, on the CPU. Loading a policy stops here.
     2. `check_callbacks`. A run has written nothing so far.
-    3. `setup`, once the ranks and devices exist: generators, hooks and updaters.
+    3. `setup`, once the ranks and devices exist: generators, updaters and the callbacks' networks.
     4. Lightning loads the weights, moves them to the device, and calls `configure_optimizers`.
     """
 
@@ -69,8 +71,6 @@ class Algorithm(Acting):
     """Values for the data module's settings, where a config gives none."""
     default_callbacks: ClassVar[tuple[str, ...]] = ()
     """The import paths of the callbacks of a config that names none."""
-    weighs_bonus: ClassVar[bool] = False
-    """Whether it reads a chunk's `bonus` itself. Otherwise curiosity callbacks add it to the reward."""
     compiles_update: ClassVar[bool | Literal["gpu"]] = True
     """False leaves `update` eager, even where acting is compiled. `gpu` does so only on a CPU."""
 
@@ -88,6 +88,7 @@ class Algorithm(Acting):
         self.explorer = Compiled("policy", torch.no_grad()(self.explore), self.update_state, enabled=False)
         self.has_updated = False
         """Whether it has taken a gradient step in this process."""
+        self.reward_pipeline = RewardPipeline()
         self._built = False
 
     @classmethod
@@ -175,7 +176,7 @@ class Algorithm(Acting):
         """The share of the budget spent before the latest chunk, from 0 to 1."""
         return min(1.0, self.data.steps_before_chunk / self.total_steps) if self.total_steps else 0.0
 
-    def hooks(self, protocol: type) -> list[Any]:
+    def hooks(self, protocol: type | UnionType) -> list[Any]:
         """Return the callbacks that implement a protocol, in config order."""
         if protocol not in self._hooks:
             callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
@@ -199,7 +200,7 @@ class Algorithm(Acting):
         self.has_updated |= count > 0
 
     def attach(self, data: RolloutDataModule, training: bool = True) -> None:
-        """Build for a data module's env. Calling it again only checks."""
+        """Check a data module, and build for its env. An algorithm that is built keeps its networks."""
         self.check(data)
         if training:
             data.check(data.trainer.num_devices if data.trainer else 1)
@@ -229,7 +230,8 @@ class Algorithm(Acting):
 
     def setup(self, stage: str) -> None:
         require_supported_precision(self.trainer.precision)
-        self.attach(self.trainer.datamodule)  # type: ignore[attr-defined]
+        if not (self._built and self.data is data_of(self.trainer)):  # a run has attached it already
+            self.attach(data_of(self.trainer))
         self.check_callbacks(self.trainer.callbacks)  # type: ignore[attr-defined]
         super().setup(stage)
         self._hooks: dict[Any, list[Any]] = {}
@@ -240,6 +242,8 @@ class Algorithm(Acting):
         )
         self._updaters: list[Updater] = []
         self.updater = self.make_updater(self.update)
+        for companion in self.hooks(CompanionModel):
+            companion.attach(self, self.data.device)
 
     def make_updater(self, update: Update) -> Updater:
         """Return what runs a gradient step, and logs its metrics. Call it in `setup` for a second step."""
@@ -262,8 +266,7 @@ class Algorithm(Acting):
         set_epoch_length(self.trainer, math.ceil(steps_left / (self.data.chunk_size * ranks.world_size())))
 
     def training_step(self, chunk: TensorDict) -> None:
-        for chunk_hook in self.hooks(ChunkHook):
-            chunk_hook.on_chunk(self, chunk)
+        self.reward_pipeline.apply(self, chunk)
         self.data.accept(chunk)
         for update_hook in self.hooks(UpdateHook):
             update_hook.before_updates(self)

@@ -6,7 +6,7 @@ They are called in the order of `trainer.callbacks`.
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, runtime_checkable
+from typing import Any, ClassVar, Protocol, TypeAlias, runtime_checkable
 
 import torch
 from lightning.pytorch import Callback
@@ -19,31 +19,44 @@ from rollforge.common.seeds import generator_for
 from rollforge.envs.base import EnvSpec
 from rollforge.modules.core.optimizer import Adam, store_by_name
 
-if TYPE_CHECKING:
-    from rollforge.modules.core.algorithm import Algorithm
+AnyAlgorithm: TypeAlias = Any
+"""An `Algorithm`. That class calls these hooks, so this module cannot import it."""
 
 
 @runtime_checkable
 class PairingCheck(Protocol):
-    def check_pairing(self, algorithm: "Algorithm") -> None:
+    def check_pairing(self, algorithm: AnyAlgorithm) -> None:
         """Refuse an algorithm, or its data module or env, before the run has written anything."""
 
 
 @runtime_checkable
 class ChunkHook(Protocol):
-    def on_chunk(self, algorithm: "Algorithm", chunk: TensorDict) -> None:
+    def on_chunk(self, algorithm: AnyAlgorithm, chunk: TensorDict) -> None:
         """Change fresh experience, [B, T], in place, before it is stored or learned from."""
 
 
 @runtime_checkable
+class RewardHook(Protocol):
+    reward_fields: tuple[str, ...]
+    """The entries of a chunk that `on_reward` reads, beside those of a plain transition."""
+
+    def on_reward(self, steps: TensorDict) -> Tensor:
+        """Return a new reward for each step, fresh or replayed, and change nothing."""
+
+
+RewardStage = RewardHook | ChunkHook
+"""A callback that has a place in the reward pipeline."""
+
+
+@runtime_checkable
 class UpdateHook(Protocol):
-    def before_updates(self, algorithm: "Algorithm") -> None:
+    def before_updates(self, algorithm: AnyAlgorithm) -> None:
         """Run once per iteration, after the chunk is stored and before the gradient steps."""
 
 
 @runtime_checkable
 class SampleHook(Protocol):
-    def on_sample(self, algorithm: "Algorithm", batch: TensorDict) -> None:
+    def on_sample(self, algorithm: AnyAlgorithm, batch: TensorDict) -> None:
         """Change transitions drawn from a replay, [updates, batch size], in place. They are copies."""
 
 
@@ -61,6 +74,10 @@ class RevisedReward(Protocol):
 
     @property
     def reward_revision(self) -> int: ...
+
+    @property
+    def is_being_revised(self) -> bool:
+        """Whether a reward that was stored earlier in the run may differ from today's."""
 
 
 @runtime_checkable
@@ -86,16 +103,22 @@ class WorldModel(Protocol):
 class PolicyCompanion(Protocol):
     """A callback that adds to what the policy sees, and so is restored wherever the policy acts."""
 
-    policy_inputs: tuple[str, ...]
-    """The names of what it adds, which an exported policy takes as inputs."""
-
     @property
     def state_key(self) -> str: ...
 
-    def attach(self, algorithm: "Algorithm", device: torch.device) -> None:
+    def attach(self, algorithm: AnyAlgorithm, device: torch.device) -> None:
         """Make the networks, without a Trainer."""
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None: ...
+
+    def exported_state_size(self) -> int:
+        """Return how many numbers of an exported policy's `state` are this callback's."""
+
+    def exported_score(self, observation: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """Return what it adds for the observations just reached, [B], and its next state.
+
+        The state is 0 at an episode's start. This call is exported with the policy.
+        """
 
 
 @runtime_checkable
@@ -109,8 +132,11 @@ class NeedsMemory(Protocol):
 def network_needs(owner: object, sizes: Sequence[int], rows: int, members: int = 1) -> dict[str, int]:
     """Return the memory for training perceptrons of these layer sizes with Adam, on batches of `rows`."""
     name, weights = type(owner).__name__, sum(a * b for a, b in itertools.pairwise(sizes))
+    settings = f"the hidden_sizes of {name}"
+    if members > 1:
+        settings += " or its members"
     return {
-        f"the hidden_sizes of {name}" + " or its members" * (members > 1): 16 * members * weights,
+        settings: 16 * members * weights,
         f"the batch_size of {name}": 4 * members * rows * sum(sizes),
     }
 
@@ -121,8 +147,12 @@ class CompanionModel(Callback):
     fixed_settings: ClassVar[tuple[str, ...]] = ()
     """Settings that a resume cannot change."""
 
+    def attach(self, algorithm: AnyAlgorithm, device: torch.device) -> None:
+        """Make the network. The algorithm calls this once, in its `setup`."""
+        raise NotImplementedError
+
     def adopt(self, network: nn.Module, optimizer: Adam, purpose: str) -> None:
-        """Call this in `setup`."""
+        """Take charge of a new network and of its optimiser."""
         self._network, self.optimizer = network, optimizer
         store_by_name(optimizer, network)
         self.generator: torch.Generator = generator_for(purpose, ranks.rank())

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, ClassVar, Literal, TypeVar, cast
+from typing import Any, ClassVar, Literal, Protocol, TypeVar, cast
 
 import torch
 from tensordict import TensorDict
@@ -10,23 +10,24 @@ from torch import Tensor, nn
 
 from rollforge.common.devices import batch_on
 from rollforge.common.errors import RollforgeError, require, require_fraction, require_positive
+from rollforge.common.io.stored_file import header
 from rollforge.datamodules.buffers.samplers import PrioritizedSampler
 from rollforge.datamodules.off_policy import ReplayDataModule
 from rollforge.datamodules.protocols import TRANSITION, Arrays, Tensors, TransitionReplay
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
+from rollforge.envs.factories.base import EnvFactory
 from rollforge.envs.spaces.groups import Group
 from rollforge.modules.core.algorithm import Algorithm
 from rollforge.modules.core.hooks import SampleHook
+from rollforge.modules.core.rewards import ReplayRewardPipeline
+from rollforge.modules.core.stages import Stage
 from rollforge.modules.losses.returns import fold_window
+from rollforge.modules.networks.goals import GoalInputs, GoalView
 from rollforge.modules.networks.return_scale import ReturnScale
-from rollforge.modules.pointnet.inputs import GoalInputs
-from rollforge.modules.pointnet.network import PointNet
-from rollforge.modules.pointnet.settings import PointCloud
-from rollforge.modules.pointnet.stage import PointNetStage
 
 _BATCHES_PER_DRAW, _ROWS_PER_DRAW, _ENTRIES_PER_DRAW = 64, 65_536, 2**23
-_OBSERVED = {"observation", "next_observation"}
+_OBSERVED = ("observation", "next_observation")
 
 Network = TypeVar("Network", bound=nn.Module)
 
@@ -53,6 +54,14 @@ def move_target(target: nn.Module, online: nn.Module, rate: float) -> None:
             stale.copy_(fresh)
 
 
+class PretrainedInputs(Protocol):
+    """The settings of an input transform whose encoder is trained before the run."""
+
+    def make_inputs(self, view: GoalView, envs: EnvFactory) -> GoalInputs: ...
+
+    def stage(self, algorithm: nn.Module) -> Stage: ...
+
+
 class OffPolicyAlgorithm(Algorithm):
     """Turns env steps into replay batches, at any ratio. A subclass's `learn` loops over `batches()`."""
 
@@ -67,8 +76,9 @@ class OffPolicyAlgorithm(Algorithm):
     explores_in_eval_mode: ClassVar[bool] = True
     update_credit: Tensor
     """The fraction of an update that has been earned and not yet made."""
-    point_cloud: PointCloud | None = None
-    """A PointNet that is pre-trained before the run, and loaded wherever the networks have one."""
+    point_cloud: PretrainedInputs | None = None
+    """If a subclass sets it, `use_goal_inputs` adds its features."""
+    reward_pipeline: ReplayRewardPipeline
 
     def __init__(
         self,
@@ -94,26 +104,23 @@ class OffPolicyAlgorithm(Algorithm):
         self.register_buffer("update_credit", torch.zeros((), dtype=torch.float64))
         self._target_parts: list[nn.Module] = []
         self.goal_inputs: GoalInputs | None = None
+        self.reward_pipeline = ReplayRewardPipeline()
 
     def use_goal_inputs(self, spec: EnvSpec, goal_as_turn: bool) -> Sequence[Group]:
         """Return the groups that `network_inputs` and `batches` then give. Call it in `build`."""
         if not (goal_as_turn or self.point_cloud):
             return spec.groups
-        surfaces = self.data.factory.surfaces if self.point_cloud else None
-        self.goal_inputs = GoalInputs(spec, goal_as_turn, self.point_cloud, surfaces)
+        view = GoalView(spec, relative_rotation=goal_as_turn)
+        settings = self.point_cloud
+        self.goal_inputs = settings.make_inputs(view, self.data.factory) if settings else GoalInputs(view)
         return self.goal_inputs.groups
 
     def network_inputs(self, observation: Tensor, in_blocks: bool = False) -> Tensor:
         """Return what the networks read of observations. `in_blocks` bounds the memory of many rows."""
         return self.goal_inputs.forward(observation, in_blocks) if self.goal_inputs else observation
 
-    def earlier_stages(self) -> list[PointNetStage]:
-        return [PointNetStage(self.point_cloud, self.load_encoder)] if self.point_cloud else []
-
-    def load_encoder(self, state: dict[str, Any]) -> None:
-        for module in self.modules():
-            if isinstance(module, PointNet):
-                module.load_state_dict(state)
+    def earlier_stages(self) -> list[Stage]:
+        return [self.point_cloud.stage(self)] if self.point_cloud else []
 
     def make_target(self, network: Network, shared: Iterable[nn.Module] = ()) -> Network:
         """Return a frozen copy of a network, which trains in eval mode. It keeps the `shared` parts."""
@@ -144,7 +151,19 @@ class OffPolicyAlgorithm(Algorithm):
                 f"{type(self).__name__} learns from a replay of {wanted.yields}: "
                 f"set data.class_path to rollforge.{wanted.__name__}"
             )
-        data.prepare_replay(self)
+
+    def attach(self, data: RolloutDataModule, training: bool = True) -> None:
+        super().attach(data, training)
+        self.data.prepare_replay(self)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        header(checkpoint)["reward_pipeline"] = self.reward_pipeline.state_dict()
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        self.reward_pipeline.load_state_dict(header(checkpoint)["reward_pipeline"])
+        self.data.fields[:] = [*self.replayed_fields, *self.reward_pipeline.further_fields]
 
     def act_uniformly(self, inputs: Arrays) -> Arrays:
         """Return what `act` does, for uniform random actions. Further replayed fields are the policy's."""
@@ -198,10 +217,10 @@ class OffPolicyAlgorithm(Algorithm):
                 slots, fields["priority"] = fields.pop("slot"), torch.ones_like(fields["weight"])
             for index in range(shape[0]):
                 batch = {name: values[index] for name, values in fields.items()}
-                yield batch | {
-                    name: self.network_inputs(batch[name], in_blocks=True)
-                    for name in _OBSERVED & batch.keys()
-                }
+                if self.goal_inputs:
+                    observed = {name: batch[name] for name in _OBSERVED if name in batch}
+                    batch |= self.goal_inputs.for_update(observed, self.draw())
+                yield batch
             if prioritized is not None:
                 prioritized.prioritize(slots, fields["priority"])
 
@@ -221,13 +240,19 @@ class OffPolicyAlgorithm(Algorithm):
     def _transitions(self, shape: tuple[int, int]) -> dict[str, Tensor]:
         replay: TransitionReplay = self.data.replay
         if self.n_step == 1:
-            return dict(self.shown_to_hooks(replay.sample(shape, self.generator)).items())
-        windows = self.shown_to_hooks(replay.sample_windows(shape, self.n_step, self.generator).flatten(0, 1))
+            return dict(self.apply_sample_hooks(replay.sample(shape, self.generator)).items())
+        windows = self.apply_sample_hooks(
+            replay.sample_windows(shape, self.n_step, self.generator).flatten(0, 1)
+        )
         return fold_window(dict(windows.unflatten(0, (self.n_step, shape[0])).items()), self.gamma)
 
-    def shown_to_hooks(self, batch: TensorDict) -> TensorDict:
-        """Return a replayed batch on the device, as the `on_sample` callbacks have changed it."""
-        batch = batch_on(batch, self.device)
+    def with_current_rewards(self, steps: TensorDict) -> TensorDict:
+        """Return replayed steps on the device, with the reward that the pipeline gives them today."""
+        return self.reward_pipeline.recompute(self, batch_on(steps, self.device))
+
+    def apply_sample_hooks(self, batch: TensorDict) -> TensorDict:
+        """Return a replayed batch with today's rewards, as the `on_sample` callbacks have changed it."""
+        batch = self.with_current_rewards(batch)
         for hook in self.hooks(SampleHook):
             hook.on_sample(self, batch)
         return batch

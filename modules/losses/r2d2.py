@@ -1,6 +1,4 @@
-"""R2D2's targets and priorities (Kapturowski et al. 2019), and NGU's arms (Badia et al. 2020)."""
-
-import math
+"""R2D2's targets and priorities (Kapturowski et al. 2019)."""
 
 import torch
 from torch import Tensor
@@ -19,9 +17,9 @@ def unscale(rescaled: Tensor, eps: float) -> Tensor:
 
 
 def n_step_returns(
-    reward: Tensor, next_value: Tensor, terminated: Tensor, valid: Tensor, gamma: Tensor, n: int
+    reward: Tensor, next_value: Tensor, terminated: Tensor, valid: Tensor, gamma: Tensor | float, n: int
 ) -> Tensor:
-    """Return n rewards and then a value, for each step of [N, T] sequences. `gamma` is [N, 1].
+    """Return n rewards and then a value, for each step of [N, T] sequences. `gamma` may be [N, 1].
 
     Where the valid steps end, the sum is shorter. Only termination drops its bootstrap.
     """
@@ -36,15 +34,3 @@ def sequence_priority(error: Tensor, valid: Tensor) -> Tensor:
     """Return 0.9 * max + 0.1 * mean of the valid steps' absolute errors, [N, T] -> [N]."""
     size = torch.where(valid, error.abs(), 0.0)
     return 0.9 * size.amax(1) + 0.1 * size.sum(1) / valid.sum(1)
-
-
-def arm_betas(arms: int, highest: float) -> list[float]:
-    """Return each arm's weight of the bonus: 0, a sigmoid, and `highest`."""
-    between = [highest / (1 + math.exp(-10 * (2 * j - (arms - 2)) / (arms - 2))) for j in range(1, arms - 1)]
-    return [0.0, *between, highest][:arms]
-
-
-def arm_gammas(arms: int, first: float, last: float) -> list[float]:
-    """Return each arm's discount, with log(1 - gamma) evenly spaced."""
-    shares = [j / max(1, arms - 1) for j in range(arms)]
-    return [1 - (1 - first) ** (1 - share) * (1 - last) ** share for share in shares]

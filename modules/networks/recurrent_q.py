@@ -1,7 +1,5 @@
 """R2D2's Q network. `N` sequences of `T` steps."""
 
-from collections.abc import Mapping
-
 import torch
 from torch import Tensor
 
@@ -13,44 +11,31 @@ from rollforge.modules.networks.settings import NetworkSettings
 
 
 class RecurrentQNetwork(Network):
-    """A network whose memory also sees the previous step and the arm, and whose head is duelling."""
+    """A dueling Q network whose recurrent layer also gets `context_size` numbers about the previous step."""
 
     def __init__(
-        self, encoder: Encoder, settings: NetworkSettings, actions: int, arms: int, recurrent: bool
+        self, encoder: Encoder, settings: NetworkSettings, actions: int, context_size: int, recurrent: bool
     ) -> None:
-        super().__init__(encoder, settings, extra_size=actions + 2 + arms)
-        self._actions, self._arms, self._recurrent = actions, arms, recurrent
-        sizes, activation = [self.size, settings.memory_size or self.size], settings.activation or "relu"
-        self.value, self.advantage = MLP([*sizes, 1], activation), MLP([*sizes, actions], activation)
+        super().__init__(encoder, settings, extra_size=context_size)
+        self._recurrent = recurrent
+        sizes = [self.size, settings.memory_size or self.size]
+        activation = settings.activation or "relu"
+        self.value = MLP([*sizes, 1], activation)
+        self.advantage = MLP([*sizes, actions], activation)
 
-    def remember(self, steps: Mapping[str, Tensor], arm: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the memory's outputs, [N, T, size], and its last state.
-
-        Args:
-            steps: `observation`, `previous_action` (-1 for none), `previous_reward` and `previous_bonus`.
-            arm: [N].
-            state: The memory's state before the first step.
-        """
+    def rnn_forward(self, observation: Tensor, context: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the recurrent layer's outputs, [N, T, size], and its hidden state after the last step."""
         assert self.memory is not None
-        action = steps["previous_action"]
-        parts = [
-            self.encoder(steps["observation"]),
-            action[..., None] == torch.arange(self._actions, device=action.device),
-            steps["previous_reward"][..., None],
-            steps["previous_bonus"][..., None],
-            arm[:, None, None].expand(*action.shape, 1) == torch.arange(self._arms, device=arm.device),
-        ]
-        inputs = torch.cat(parts, dim=-1)
+        inputs = torch.cat([self.encoder(observation), context], dim=-1)
         if self._recurrent:
             return remember(self.memory, inputs, state, None)
-        blank = state.new_zeros(action.numel(), *state.shape[1:])  # every step starts afresh
-        return remember(self.memory, inputs.flatten(0, 1)[:, None], blank, None)[0].view(
-            *action.shape, -1
-        ), state
+        steps = inputs.flatten(0, 1)[:, None]  # every step starts afresh
+        outputs, _ = remember(self.memory, steps, state.new_zeros(steps.shape[0], *state.shape[1:]), None)
+        return outputs.view(*inputs.shape[:2], -1), state
 
-    def forward(self, steps: Mapping[str, Tensor], arm: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
-        """Return the rescaled Q-values, [N, T, actions], and the last state."""
-        features, state = self.remember(steps, arm, state)
+    def forward(self, observation: Tensor, context: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
+        """Return the rescaled Q-values, [N, T, actions], and the last hidden state."""
+        features, state = self.rnn_forward(observation, context, state)
         features = self.decode(features)
         advantage = self.advantage(features)
         return self.value(features) + advantage - advantage.mean(-1, keepdim=True), state

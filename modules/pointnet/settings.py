@@ -3,7 +3,14 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from torch import nn
+
 from rollforge.common.errors import require, require_positive
+from rollforge.envs.factories.base import EnvFactory
+from rollforge.modules.networks.goals import GoalView
+from rollforge.modules.pointnet.inputs import PointCloudInputs
+from rollforge.modules.pointnet.network import PointNet
+from rollforge.modules.pointnet.stage import PointNetStage
 
 
 @dataclass
@@ -34,3 +41,15 @@ class PointCloud:
     def __post_init__(self) -> None:
         require_positive(**{"point_cloud.feature_size": self.feature_size, "point_cloud.unit": self.unit})
         require(2 <= self.num_points <= 2048, f"num_points must be 2 to 2,048, but is {self.num_points}")
+
+    def make_inputs(self, view: GoalView, envs: EnvFactory, may_finetune: bool = False) -> PointCloudInputs:
+        """Return the input transform. With `finetune`, it leaves the encoding to the networks."""
+        surfaces = envs.surfaces
+        require(may_finetune or not self.finetune, "only DDPG can finetune its PointNet")
+        encoder = None if self.finetune else PointNet(self.feature_size).requires_grad_(False)
+        return PointCloudInputs(view, surfaces, encoder, self.num_points, self.unit, self.frame)
+
+    def stage(self, algorithm: nn.Module) -> PointNetStage:
+        """Return the stage that gives each of an algorithm's PointNets its pre-trained weights."""
+        sizes = {"num_points": self.num_points, "feature_size": self.feature_size, "unit": self.unit}
+        return PointNetStage(algorithm, sizes, self.encoder, self.pretraining)

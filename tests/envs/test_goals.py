@@ -1,8 +1,13 @@
+import contextlib
+
+import numpy as np
 import pytest
 import torch
 from running import TINY, assert_identical, fit, last, learned, summary
 
+from rollforge.envs.base import EnvError
 from rollforge.envs.factories.selection import factory_for
+from rollforge.envs.goals import GoalRules, RewardCheck
 
 LINE = f"{TINY['her']} --data.env_id goal_envs:Line-v0 --model.reward_range null --data.capacity 400"
 
@@ -52,14 +57,17 @@ def test_a_goal_env_that_can_be_open_only_once_trains(command):
     assert "Finished" in command("fit", TINY["her"], flags)
 
 
-def test_a_reward_range_that_the_env_contradicts_is_named(refusal, command):
-    message = refusal("fit", TINY["her"], "--data.env_id goal_envs:PaysOne-v0")
-    assert "a step pays 1, but model.reward_range is [-1, 0]" in message
-    flags = "--data ReplayDataModule --data.env_id toy_envs:Counter-v0 --run.total_steps 20"
-    assert "A step pays 1, but model.reward_range" in command("fit", TINY["her"], flags)
+@pytest.mark.parametrize(("wrong_steps", "stops"), [(2, False), (3, True)])
+def test_real_steps_are_held_against_compute_reward(wrong_steps, stops):
+    check = RewardCheck(GoalRules(lambda achieved, desired: -1.0 * (abs(achieved - desired)[:, 0] > 0.1)))
+    achieved, old_goal, new_goal = np.zeros((9, 1)), np.zeros((9, 1)), np.ones((9, 1))
+    check.compare(np.zeros(9), achieved, [new_goal, old_goal], None)  # the env moved its goal once it was met
+    paid = -1.0 * (np.arange(9) < wrong_steps)
+    with pytest.raises(EnvError, match="paid -1, where") if stops else contextlib.nullcontext():
+        check.compare(paid, achieved, [old_goal, old_goal], None)
 
 
 @pytest.mark.slow
-def test_a_goal_env_that_pays_one_is_solved_with_its_own_range(tmp_path):
-    fit(tmp_path, "--config her/reach --data.env_id goal_envs:PaysOne-v0 --model.reward_range [0,1]")
+def test_a_goal_env_that_pays_outside_the_reward_range_is_solved(tmp_path):
+    fit(tmp_path, "--config her/reach --data.env_id goal_envs:PaysOne-v0")
     assert summary(tmp_path)["eval_success"] >= 0.9

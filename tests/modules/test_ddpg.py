@@ -12,7 +12,8 @@ from torchrl.objectives import DDPGLoss
 from rollforge import DDPG, HindsightDataModule
 from rollforge.cli.settings import config_from
 from rollforge.envs.base import EnvSpec
-from rollforge.modules.networks.goal_networks import GoalNormalizer
+from rollforge.modules.networks.clipped_normalizer import ClippedNormalizer
+from rollforge.modules.networks.goals import GoalView
 from rollforge.modules.pointnet.network import PointNet, posed_clouds, rotation_matrix
 from rollforge.modules.pointnet.pretraining import rotation_error
 from rollforge.modules.pointnet.settings import PointCloud
@@ -26,18 +27,37 @@ def test_the_references_sizes_and_derived_values():
     model, data, *_ = config_from(["--config", "dex/geometry_dex", "--data.capacity", "100"]).build()
     model.attach(data)
     data.capacity = 1_000_000
-    assert (model.updates_in_chunk(data), model.rows_per_update, data.slots) == (44, 21_760, 1_176)
-    assert list(map(weights, (model.encoder, model.actor, model.critic))) == [76_608, 2_281_748, 2_671_105]
-    plain = DDPG(hidden_sizes=(768,) * 3)
+    assert (round(model.update_ratio() * data.chunk_size), model.rows_per_update, data.slots) == (
+        44,
+        21_760,
+        1_176,
+    )
+    assert list(map(weights, (model.goal_inputs.encoder, model.actor, model.critic))) == [
+        76_608,
+        2_281_748,
+        2_671_105,
+    ]
+    plain = DDPG(hidden_sizes=(768,) * 3, sees_achieved_goal=False)
     plain.build(data.spec)
     assert (weights(plain.actor), weights(plain.critic)) == (1_249_556, 1_250_305)
 
 
-def test_the_target_is_clipped_to_what_the_rewards_allow():
-    target = DDPG(reward_range=(-1, 0)).q_target(
-        torch.tensor([-1.0, -1, 0]), torch.tensor([-10.0, -60, 3]), torch.zeros(3, dtype=torch.bool)
-    )
-    assert target.tolist() == pytest.approx([-10.8, -50, 0])
+@pytest.mark.parametrize(("paid", "expected"), [([-1, 0], [-10.8, -50, 0]), ([-1, 2], [-10.3, -25, 2.94])])
+def test_the_target_is_clipped_to_what_the_rewards_allow_and_the_range_follows_them(paid, expected):
+    model = DDPG(reward_range=(-1, 0), hidden_sizes=(2,))
+    model.build(EnvSpec(1, 1, False, (-1,), (1,)))
+    model.paid_range.update(torch.tensor(paid).float())
+    steps = torch.tensor([-1.0, -1, 0]), torch.tensor([-10.0, -60, 3]), torch.zeros(3, dtype=torch.bool)
+    assert model.q_target(*steps, 0.98).tolist() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("flags", "reads"), [("", True), ("--model.sees_achieved_goal false", False)])
+def test_the_policy_reads_the_achieved_goal(flags, reads):
+    model, data, *_ = config_from(f"--config her/reach {flags}".split()).build()
+    model.attach(data)
+    observation = torch.zeros(2, data.spec.observation_size)
+    data.spec.group(observation, "achieved_goal")[1] = 1
+    assert torch.equal(*model.greedy(observation)) != reads
 
 
 def test_the_losses_agree_with_torchrl(tmp_path):
@@ -47,7 +67,9 @@ def test_the_losses_agree_with_torchrl(tmp_path):
     batch = model.data.replay.sample((32,), torch.Generator())
     actor = TensorDictModule(lambda x: model.greedy(x), ["observation"], ["action"])
     critic = TensorDictModule(
-        lambda x, a: model.critic(*model.inputs(x), a), ["observation", "action"], ["state_action_value"]
+        lambda x, a: model.q_value(model.critic, model.normalizer(x), a)[:, None],
+        ["observation", "action"],
+        ["state_action_value"],
     )
     theirs, ended = DDPGLoss(actor, critic, delay_value=False), batch["terminated"][:, None]
     theirs.make_value_estimator(gamma=model.gamma)
@@ -60,21 +82,21 @@ def test_the_losses_agree_with_torchrl(tmp_path):
 
 
 def test_the_normaliser_and_the_goals_sign():
-    normalizer = GoalNormalizer(EnvSpec(1, 1, False), 200, 5, False)
+    normalizer = ClippedNormalizer(1, None, 0, 5)
     normalizer.update(torch.tensor([[1.0], [2], [3]]))
     assert normalizer(torch.tensor([[4.0], [100]]))[:, 0].tolist() == pytest.approx([2.449, 5], abs=1e-3)
-    aligning = GoalNormalizer(EnvSpec(8, 1, False, goal_size=4), 200, 5, align=True)
-    shown = aligning.select(torch.tensor([1, 0, 0, 0, -0.6, 0, 0, 0.8]))
+    aligning = GoalView(EnvSpec(8, 1, False, goal_size=4), align_quaternions=True)
+    shown = aligning(torch.tensor([1, 0, 0, 0, -0.6, 0, 0, 0.8]))
     assert shown.tolist() == pytest.approx([0.6, 0, 0, -0.8])
 
 
 def test_a_goal_shown_as_a_turn_is_mujocos_turn_the_shorter_way():
-    normalizer = GoalNormalizer(EnvSpec(14, 1, False, goal_size=7), 200, 5, as_turn=True)
+    view = GoalView(EnvSpec(14, 1, False, goal_size=7), relative_rotation=True)
     for achieved, desired in np.random.default_rng(0).normal(size=(20, 2, 7)):
         inverse, turn = np.zeros((2, 4))
         mujoco.mju_negQuat(inverse, achieved[3:])
         mujoco.mju_mulQuat(turn, desired[3:], inverse)
-        shown = normalizer.select(torch.from_numpy(np.concatenate([achieved, desired])))
+        shown = view(torch.from_numpy(np.concatenate([achieved, desired])))
         assert shown.numpy() == pytest.approx(turn * np.sign(turn[0]))
 
 
@@ -124,7 +146,7 @@ def test_clouds_follow_both_orientations_and_their_order_does_not_matter():
     model.attach(HindsightDataModule(env_id="rollforge/Spin-v0", num_envs=1, chunk_steps=20))
     observation = torch.cat([turn[0], turn[0], turn[1], torch.zeros(1)]).repeat(2, 1)
     observation[1, 8:12] = turn[2]  # as relabelling does
-    first, second = model.inputs(observation)[1]
+    first, second = model.network_inputs(observation)[:, -128 * 12 :].view(2, 128, 12)
     assert torch.equal(first[:, :6], second[:, :6])
     assert not torch.allclose(first[:, 6:], second[:, 6:])
 
@@ -135,7 +157,8 @@ def test_a_frozen_encoder_never_changes_and_held_out_objects_are_only_evaluated(
     encoder = last(tmp_path / "a/pointnet")
     pretrained = load(encoder)["state_dict"]
     assert_identical(
-        model.encoder.state_dict(), {k[8:]: v for k, v in pretrained.items() if k[:8] == "encoder."}
+        model.goal_inputs.encoder.state_dict(),
+        {k[8:]: v for k, v in pretrained.items() if k[:8] == "encoder."},
     )
     assert len(pretrained["classifier.last.bias"]) == 2
     assert model.data.replay.sample((99,), torch.Generator())["observation"][:, -1].unique().tolist() == [
@@ -150,7 +173,10 @@ def test_a_frozen_encoder_never_changes_and_held_out_objects_are_only_evaluated(
     flags += ["--model.point_cloud.encoder", encoder]
     tuned = fit(tmp_path / "b", *flags).model
     assert not (tmp_path / "b/pointnet").exists()
-    first = [each.linears[0].weight for each in (model.encoder, tuned.actor.encoder, tuned.critic.encoder)]
+    first = [
+        each.linears[0].weight
+        for each in (model.goal_inputs.encoder, tuned.actor.encoder, tuned.critic.encoder)
+    ]
     assert 0 < (first[0] - first[1]).abs().max() < 0.02 and not torch.equal(first[1], first[2])
     assert "has 8 features" in refusal("fit", *flags, "--model.point_cloud.feature_size 9")
     leak = {"train": ["shape-001", "shape-002"], "test": ["tall-000"]}

@@ -1,9 +1,14 @@
+import itertools
+
+import gymnasium as gym
+import numpy as np
 import pytest
 import torch
-from running import TINY, TINY_R2D2, assert_identical, fit, last, learned, summary
-from tensordict import TensorDict
+from gymnasium.wrappers import TransformObservation, TransformReward
+from running import TINY, TINY_R2D2, assert_identical, fit, last, learned, load, summary
 
-from rollforge import R2D2, RND, SequenceDataModule
+import rollforge
+from rollforge import NGU, R2D2, RND, SequenceDataModule, load_policy
 from rollforge.common.io.metrics_file import read_metrics
 from rollforge.datamodules.collector import Collector
 
@@ -12,24 +17,21 @@ from rollforge.datamodules.collector import Collector
 def played():
     """An untrained agent, its replay's sequences, and the Q-values that it saw while acting."""
     data = SequenceDataModule(env_id="CartPole-v1", num_envs=2, capacity=400, burn_in=2, length=6, period=3)
-    agent, seen = R2D2(arms=2, lstm_size=8, hidden_sizes=(8,), epsilon=1.0, batch_size=4), {}
+    agent = NGU(lstm_size=8, hidden_sizes=(8,), epsilon=1.0, relabel_ratio=0, normalize_rewards=False)
+    agent.reads_reward.fill_(True)
+    seen = {}
     agent.attach(data)
     agent.configure_optimizers()
 
     def note(_, inputs, outputs):
-        pairs = zip(inputs[0]["observation"][:, 0], outputs[0][:, 0], strict=True)
+        pairs = zip(inputs[0][:, 0], outputs[0][:, 0], strict=True)
         seen.update({tuple(observation.tolist()): q.clone() for observation, q in pairs})
 
     with agent.network.register_forward_hook(note):
         chunk, episodes = Collector(data.make_envs(2), 0, [agent]).collect(agent, 60)
     assert len(episodes) > 2
-    data.accept(chunk.set("bonus", torch.zeros(2, 60)))
-    batch = dict(
-        agent.for_arms(
-            TensorDict(data.replay.read(data.replay.starts()), [len(data.replay.starts())])
-        ).items()
-    )
-    return agent, batch | {"weight": torch.ones(len(batch["arm"]))}, seen
+    data.accept(chunk.set("bonus", torch.zeros(2, 60)).set("env_reward", chunk["reward"]))
+    return agent, dict(agent.sample_sequences(0).items()), seen
 
 
 def step_on(agent, batch):
@@ -62,7 +64,7 @@ def test_padding_changes_neither_loss_nor_priority(played):
 def test_only_the_exploring_arm_learns_from_the_bonus(played):
     agent, batch, _ = played
     changed = step_on(agent, batch)[1] != step_on(agent, batch | {"bonus": batch["bonus"] + 1})[1]
-    assert changed.tolist() == (batch["arm"] == 1).tolist()
+    assert changed.tolist() == (batch["arm"][:, 0] == 1).tolist()
     assert changed.any() and not changed.all()
 
 
@@ -83,6 +85,58 @@ def test_the_value_goes_on_past_a_time_limit_but_not_past_termination(tmp_path, 
     flags += " --run.eval_every null --data.env_kwargs"
     fit(tmp_path, TINY["r2d2"], flags, {"blind": True, "terminate_at": terminate_at, "discrete": True})
     assert low < read_metrics(tmp_path / "metrics.csv")[-2]["q_value"] < high
+
+
+def test_a_loaded_and_an_exported_ngu_get_the_bonus_that_evaluation_gives(tmp_path, command):
+    model = fit(tmp_path, TINY["ngu"], "--run.total_steps 60 --model.eval_epsilon 0").model
+    command("export --out policy.pt2 --ckpt_path", last(tmp_path))
+    exported, loaded = torch.export.load("policy.pt2").module(), load_policy(last(tmp_path))
+    collector = Collector(model.data.make_envs(3), 0, model.data.step_hooks, training=False)
+    rows = [collector.step(model, explore=False)[0] for _ in range(8)]
+    assert len({row["bonus"][0] for row in rows}) > 4
+    state, reward = torch.zeros(1, *model.exported_inputs()["state"]), 0.0
+    for row, following in itertools.pairwise(rows):
+        assert loaded.act(row["observation"][0], reward) == row["action"][0]
+        _, state = exported(torch.from_numpy(row["observation"][:1]), torch.tensor([reward]), state)
+        hidden = following["state"][0].ravel()  # it has read every bonus so far
+        assert loaded._memory["state"].ravel() == pytest.approx(hidden, abs=1e-4)
+        assert state[0, : len(hidden)].numpy() == pytest.approx(hidden, abs=1e-4)
+        reward = float(row["reward"][0])
+
+
+@pytest.mark.parametrize(("algorithm", "env_id"), [("R2D2", "CartPole-v1"), ("DDPG", "Pendulum-v1")])
+def test_the_defaults_learn_the_same_weights_in_any_units(algorithm, env_id):
+    def weights(observation_unit, reward_unit):
+        def make_env():
+            env = TransformReward(gym.make(env_id), lambda reward: reward * reward_unit)
+            space = gym.spaces.Box(-np.inf, np.inf, env.observation_space.shape)
+            return TransformObservation(env, lambda observation: observation * observation_unit, space)
+
+        settings = {"model": f"rollforge.{algorithm}", "model.hidden_sizes": [8], "model.batch_size": 8}
+        settings |= {
+            "data.env_id": make_env,
+            "data.num_envs": 2,
+            "data.chunk_steps": 30,
+            "data.warmup_steps": 60,
+        }
+        settings |= {
+            "run.total_steps": 180,
+            "run.eval_episodes": 0,
+            "seed_everything": 1,
+            "data.capacity": 500,
+        }
+        if algorithm == "R2D2":  # the first chunk comes before any statistics
+            settings |= {
+                "model.epsilon": 1.0,
+                "data.burn_in": 0,
+                "data.length": 200,
+                "data.period": 200,
+                "data.capacity": 900,
+            }
+        stored = load(last(rollforge.fit(None, settings)))["state_dict"]
+        return {name: x for name, x in stored.items() if name.startswith(("network.", "actor.", "critic."))}
+
+    torch.testing.assert_close(weights(2.0**12, 2.0**-20), weights(1, 1), atol=1e-4, rtol=0)
 
 
 def test_ngu_on_atari_resumes_bit_for_bit(tmp_path):
@@ -132,7 +186,8 @@ def test_without_its_bonus_no_episode_leaves_the_bait(tmp_path):
         ("--data.capacity 100", "two sequences per env"),
         ("--data.capacity 1e13", "lower data.capacity"),
         ("--data ReplayDataModule", "rollforge.SequenceDataModule"),
-        ("--trainer.callbacks+ RND --trainer.callbacks.reward_weight 1", "set model.beta"),
+        ("--model.arms 2 --trainer.callbacks+ RND --trainer.callbacks.reward_weight 1", "set model.beta"),
+        ("--trainer.callbacks+ RND", "needs a reward_weight"),
         ("--trainer.callbacks+ EnsembleWorldModel", "R2D2 has none"),
     ],
 )
@@ -143,7 +198,7 @@ def test_a_refusal(refusal, flags, message):
 def test_a_small_least_spread_makes_a_faint_sprite_stand_out_to_each_network(tmp_path):
     pixels = {"standardize_pixels": True, "least_pixel_spread": 4}
     flags = [f"--model.{name} {value}" for name, value in pixels.items()]
-    curiosity = [{"class_path": "RND", "init_args": pixels | {"least_pixel_spread": 8}}]
+    curiosity = [{"class_path": "RND", "init_args": pixels | {"least_pixel_spread": 8, "reward_weight": 1}}]
     run = fit(
         tmp_path,
         "--config r2d2/catch --run.total_steps 20",
@@ -154,5 +209,5 @@ def test_a_small_least_spread_makes_a_faint_sprite_stand_out_to_each_network(tmp
     )
     rnd = next(each for each in run.trainer.callbacks if isinstance(each, RND))
     for normalizer, expected in ((run.model.pixels, 4), (rnd.pixels, 2)):
-        still = normalizer.scale < 1
+        still = normalizer.variance == 0
         assert normalizer(normalizer.shift + 16)[still].unique().tolist() == pytest.approx([expected])

@@ -1,6 +1,6 @@
 """What callbacks that reward novelty share. `B` envs; `N` sequences of `T` steps."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -10,13 +10,14 @@ from torch import Tensor, nn
 
 from rollforge.common import ranks
 from rollforge.common.devices import batch_on, upload
-from rollforge.common.errors import require, require_non_negative, require_positive
+from rollforge.common.errors import RollforgeError, require, require_non_negative, require_positive
 from rollforge.common.memory import Needs
 from rollforge.common.seeds import seeded_weights
+from rollforge.datamodules.off_policy import SequenceDataModule
 from rollforge.datamodules.protocols import Arrays, StepContext
 from rollforge.envs.base import Array, EnvSpec
 from rollforge.modules.compile.step import Compiled, Updater
-from rollforge.modules.core.algorithm import Algorithm, algorithm_of, data_of
+from rollforge.modules.core.algorithm import Algorithm, algorithm_of
 from rollforge.modules.core.hooks import CompanionModel, network_needs
 from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.networks.encoder import Encoder, pixel_normalizer
@@ -26,8 +27,19 @@ def mean_of(values: Tensor, valid: Tensor | None) -> Tensor:
     return values.mean() if valid is None else torch.where(valid, values, 0.0).sum() / valid.sum()
 
 
+@runtime_checkable
+class WeighsBonus(Protocol):
+    """An algorithm that reads a chunk's `bonus` itself, so that no callback adds it to the reward."""
+
+    def bonus_weight(self, arm: Tensor) -> Tensor: ...
+
+
 class Curiosity(CompanionModel):
-    """Scores each step while acting. A step's `bonus` is the product of all such callbacks' scores."""
+    """An intrinsic reward, which scores each step while the policy acts.
+
+    With a `reward_weight`, each such callback adds that much of its own score to the reward. Under NGU, a
+    step's `bonus` is the product of their scores.
+    """
 
     fixed_settings: ClassVar[tuple[str, ...]] = (
         "conv_channels",
@@ -36,7 +48,7 @@ class Curiosity(CompanionModel):
         "hidden_sizes",
         "embedding_size",
     )
-    policy_inputs = ("bonus",)
+    reward_settings: ClassVar[tuple[str, ...]] = ("reward_weight",)
 
     def __init__(
         self,
@@ -54,7 +66,7 @@ class Curiosity(CompanionModel):
     ) -> None:
         """
         Args:
-            reward_weight: Add this much of the bonus to the reward. PPO and SAC need it; R2D2 has beta.
+            reward_weight: Add this much of the bonus to the reward. Every algorithm but NGU needs it.
             conv_channels: Widths of the encoder's convolutions, if observations are images. [] has none.
             standardize_pixels: Scale each pixel by its running statistics, and not by 255.
             hidden_sizes: Its hidden linear layers.
@@ -75,11 +87,19 @@ class Curiosity(CompanionModel):
         require_positive(updates_per_step=updates_per_step, recent_steps=recent_steps)
         require_positive(least_pixel_spread=least_pixel_spread)
         require_non_negative(reward_weight=reward_weight)
-        self.reward_weight, self.learning_rate, self.last_steps = reward_weight, learning_rate, last_steps
-        self.conv_channels, self.standardize_pixels = conv_channels, standardize_pixels
+        self.reward_weight = reward_weight
+        self.conv_channels = conv_channels
+        self.standardize_pixels = standardize_pixels
         self.least_pixel_spread = least_pixel_spread
-        self.hidden_sizes, self.embedding_size = hidden_sizes, embedding_size
-        self.batch_size, self.updates_per_step, self.recent_steps = batch_size, updates_per_step, recent_steps
+        self.hidden_sizes = hidden_sizes
+        self.embedding_size = embedding_size
+        self.learning_rate = learning_rate
+        self.last_steps = last_steps
+        self.batch_size = batch_size
+        self.updates_per_step = updates_per_step
+        self.recent_steps = recent_steps
+        self._score_field = f"bonus_{type(self).__name__}"
+        self.reward_fields = (self._score_field,) if reward_weight else ()
 
     def build(self, spec: EnvSpec) -> nn.Module:
         """Return all networks and statistics. Those that require a gradient are trained."""
@@ -97,9 +117,15 @@ class Curiosity(CompanionModel):
         """Return the novelty of the states just reached, [B]. It may change nothing but `context`."""
         raise NotImplementedError
 
-    def examine(self, *args: Any, **tensors: Any) -> dict[str, Tensor]:
-        """The networks' part of `score`, which calls it through `examined`. It may be `Compiled`."""
+    def forward_bonus(self, *args: Any, **tensors: Any) -> dict[str, Tensor]:
+        """Run the networks for `score`, which calls this through `run_networks`. It may be `Compiled`."""
         raise NotImplementedError
+
+    def exported_state_size(self) -> int:
+        return 0
+
+    def exported_score(self, observation: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        raise RollforgeError(f"{type(self).__name__} has no method exported_score, which the export needs")
 
     def update(
         self, observation: Tensor, action: Tensor, next_observation: Tensor, valid: Tensor | None = None
@@ -115,69 +141,74 @@ class Curiosity(CompanionModel):
 
     def check_pairing(self, algorithm: Algorithm) -> None:
         name, other = type(self).__name__, type(algorithm).__name__
-        if algorithm.weighs_bonus:
+        if isinstance(algorithm, WeighsBonus):
             require(
                 self.reward_weight is None,
                 f"{name}'s reward_weight does not apply to {other}: set model.beta",
             )
         else:
             require(self.reward_weight is not None, f"with {other}, {name} needs a reward_weight")
-        if self.reward_weight:
-            algorithm.data.require_changeable_rewards(name)
 
     def attach(self, algorithm: Algorithm, device: torch.device) -> None:
-        self.check_pairing(algorithm)
         name = type(self).__name__
         self.pixels = pixel_normalizer(algorithm.spec, self.standardize_pixels, self.least_pixel_spread)
         with seeded_weights(name):
             network = self.build(algorithm.spec).to(device)
         self.adopt(network, Adam(network.parameters(), self.learning_rate), name)
-        self._device, self._on_sequences = device, bool(self.last_steps and algorithm.weighs_bonus)
+        self._device = device
+        self._on_sequences = bool(self.last_steps) and isinstance(algorithm.data, SequenceDataModule)
         self._updater = Updater(
             self.update, lambda: [*self.tensors(), *self.optimizer.tensors.values()], False
         )
-        self.examiner = Compiled(f"{name} score", self.examine, self.tensors, enabled=False)
-
-    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        algorithm_of(trainer).attach(data_of(trainer))
-        self.attach(algorithm_of(trainer), trainer.strategy.root_device)
+        self.compiled_bonus = Compiled(f"{name} score", self.forward_bonus, self.tensors, enabled=False)
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.examiner.enabled = algorithm_of(trainer).compiles
-        self._updater.step.enabled = self.examiner.enabled and self._device.type != "cpu"
+        self.compiled_bonus.enabled = algorithm_of(trainer).compiles
+        self._updater.step.enabled = self.compiled_bonus.enabled and self._device.type != "cpu"
 
     def tensor(self, values: Array | Tensor) -> Tensor:
         return upload(values, self._device)
 
-    def examined(self, context: StepContext, **arrays: Array | Tensor) -> Arrays:
-        examine = self.examiner if context.training else self.examine
-        results = examine(**{name: self.tensor(values) for name, values in arrays.items()})
+    def run_networks(self, context: StepContext, **arrays: Array | Tensor) -> Arrays:
+        forward = self.compiled_bonus if context.training else self.forward_bonus
+        results = forward(**{name: self.tensor(values) for name, values in arrays.items()})
         return {name: values.cpu().numpy() for name, values in results.items()}
 
     def on_env_step(self, context: StepContext) -> None:
         if not context.training and self.reward_weight is not None:
             return  # the policy does not see it
         with torch.no_grad():
-            score = self.score(context)
-        bonus = context.transition["bonus"] = (context.transition.get("bonus", 1.0) * score).astype(
-            np.float32
-        )
-        context.inputs["previous_bonus"] = np.where(context.inputs["is_first"], np.float32(0), bonus)
+            score = self.score(context).astype(np.float32)
+        step = context.transition
+        if self.reward_weight is None:
+            step["bonus"] = step.get("bonus", 1.0) * score
+            first = context.inputs["is_first"]
+            context.inputs["previous_bonus"] = np.where(first, np.float32(0), step["bonus"])
+        else:
+            step[self._score_field] = score
+            step["bonus"] = step.get("bonus", 0.0) + score
+
+    def on_train_batch_start(
+        self, trainer: Trainer, pl_module: LightningModule, batch: TensorDict, batch_idx: int
+    ) -> None:
+        require(batch["bonus"].isfinite().all(), f"the bonus of {type(self).__name__} became NaN or infinite")
+        means = {"reward/extrinsic": batch["reward"].mean(), "reward/intrinsic": batch["bonus"].mean()}
+        algorithm_of(trainer).record(means)
+
+    def on_reward(self, steps: TensorDict) -> Tensor:
+        reward: Tensor = steps["reward"]
+        return reward + self.reward_weight * steps[self._score_field] if self.reward_weight else reward
 
     def on_chunk(self, algorithm: Algorithm, chunk: TensorDict) -> None:
-        require(chunk["bonus"].isfinite().all(), f"the bonus of {type(self).__name__} became NaN or infinite")
-        means = {"reward/extrinsic": chunk["reward"].mean(), "reward/intrinsic": chunk["bonus"].mean()}
-        algorithm.record(means)
         if self.pixels:
             self.pixels.observe(chunk["observation"])
-        if self.reward_weight:
-            chunk["reward"] = chunk["reward"] + self.reward_weight * chunk["bonus"]
 
     def before_updates(self, algorithm: Algorithm) -> None:
         data, rate = algorithm.data, self.updates_per_step / ranks.world_size()
         if not self._on_sequences:
             for _ in range(int(data.env_steps * rate) - int(data.steps_before_chunk * rate)):
                 batch = data.sample_recent(self.batch_size, self.recent_steps, self.generator)
+                batch = batch.select("observation", "action", "next_observation")
                 self._updater(**dict(batch_on(batch, self._device).items()))
 
     def on_sample(self, algorithm: Algorithm, batch: TensorDict) -> None:

@@ -25,6 +25,8 @@ def count_visits(places: set[Place]) -> dict[str, int]:
 class Coverage(Callback):
     """Logs the distinct rooms, cells of 8 x 8 pixels, and exact positions visited in Montezuma's Revenge."""
 
+    reward_settings = ()
+
     def __init__(self) -> None:
         self.places: set[Place] = set()
 

@@ -17,11 +17,18 @@ from rollforge.modules.core.algorithm import Algorithm
 from rollforge.modules.networks.mlp import MLP
 
 
-def episodic_reward(distances: Array, mean_distance: float, kernel_eps: float) -> Array:
-    """Return 1 / sqrt(a soft count of visits), from squared distances [B, K] that are inf where missing."""
-    scaled = np.maximum(distances / max(mean_distance, 1e-8) - 0.008, 0)
-    similarity = np.sqrt((kernel_eps / (scaled + kernel_eps)).sum(-1)) + 0.001
-    return np.where(similarity > 8, 0, 1 / similarity)
+def distance_totals(distances: Tensor) -> Tensor:
+    """Return the sum and the count, [B, 2], of squared distances [B, K] that are inf where missing."""
+    found = distances < torch.inf
+    return torch.stack([torch.where(found, distances, 0.0).sum(1), found.float().sum(1)], dim=1)
+
+
+def episodic_reward(distances: Tensor, totals: Tensor, kernel_eps: float) -> Tensor:
+    """Return 1 / sqrt(a soft count of visits). Distances count in units of the mean that `totals` give."""
+    mean = totals[:, :1] / totals[:, 1:].clamp(min=1)
+    scaled = (distances / mean.clamp(min=1e-8) - 0.008).clamp(min=0)
+    similarity = (kernel_eps / (scaled + kernel_eps)).sum(-1).sqrt() + 0.001
+    return torch.where(similarity > 8, 0.0, 1 / similarity)
 
 
 def nearest(memory: Arrays, embedding: Array, count: int) -> Array:
@@ -33,8 +40,8 @@ def nearest(memory: Arrays, embedding: Array, count: int) -> Array:
     return np.sort(np.partition(distances, count - 1)[:, :count] if stored.shape[1] > count else distances)
 
 
-def remember(memory: Arrays, envs: Array, embedding: Array, capacity: int) -> None:
-    """Add to some envs' rings, which grow as episodes do."""
+def add_embeddings(memory: Arrays, envs: Array, embedding: Array, capacity: int) -> None:
+    """Add embeddings to the episodic memories of some envs. Those are rings, which grow as episodes do."""
     slots, stored = memory["embedded"][envs] % capacity, memory["embeddings"]
     if slots.max() >= stored.shape[1]:
         memory["embeddings"] = np.concatenate([stored, np.zeros_like(stored)], axis=1)[:, :capacity]
@@ -76,10 +83,14 @@ class EpisodicNovelty(Curiosity):
         require(
             rescale_last_reward or last_reward_weight == 1, "last_reward_weight needs rescale_last_reward"
         )
-        require(not rescale_last_reward or self.reward_weight is None, "rescale_last_reward needs R2D2")
-        self.neighbours, self.memory_size, self.kernel_eps = neighbours, memory_size, kernel_eps
-        self.classifier_size, self.weight_penalty = classifier_size, weight_penalty
-        self.rescale_last_reward, self.last_reward_weight = rescale_last_reward, last_reward_weight
+        require(not rescale_last_reward or self.reward_weight is None, "rescale_last_reward needs NGU")
+        self.neighbours = neighbours
+        self.memory_size = memory_size
+        self.kernel_eps = kernel_eps
+        self.classifier_size = classifier_size
+        self.weight_penalty = weight_penalty
+        self.rescale_last_reward = rescale_last_reward
+        self.last_reward_weight = last_reward_weight
 
     def check_pairing(self, algorithm: Algorithm) -> None:
         require(
@@ -94,12 +105,13 @@ class EpisodicNovelty(Curiosity):
             name for name, x in self.encoder.state_dict().items() if x.dtype == torch.float32
         ]
         self._uploaded_for: Array | None = None
+        self._exported_slots = min(self.memory_size, spec.max_episode_steps or self.memory_size)
         self.classifier = MLP([2 * self.embedding_size, self.classifier_size, spec.action_size], "relu")
         self.parts = nn.ModuleDict({"encoder": self.encoder, "classifier": self.classifier})
         self.parts.register_buffer("distances", torch.zeros(2, dtype=torch.float64))  # their sum and count
         return self.parts
 
-    def examine(self, observation: Tensor, **weights: Tensor) -> dict[str, Tensor]:
+    def forward_bonus(self, observation: Tensor, **weights: Tensor) -> dict[str, Tensor]:
         """Embed with the weights that each env's episode began with, so its distances stay comparable."""
         embed = torch.vmap(lambda own, x: torch.func.functional_call(self.encoder, own, x))
         return {"embedding": embed(weights, observation)}
@@ -116,7 +128,7 @@ class EpisodicNovelty(Curiosity):
                 memory.setdefault(f"encoder.{name}", blank)[first] = weights[name].cpu().numpy()
             memory["embedded"][first] = 0
             start = self.encoder(self.tensor(observation[first])).cpu().numpy()
-            remember(memory, np.flatnonzero(first), start, self.memory_size)
+            add_embeddings(memory, np.flatnonzero(first), start, self.memory_size)
 
     def _episode_weights(self, memory: Arrays, first: Array) -> dict[str, Tensor]:
         """Return the weights in `memory` on the device. They are uploaded only for a memory that is new."""
@@ -134,13 +146,32 @@ class EpisodicNovelty(Curiosity):
         step, memory = context.transition, context.memory
         self._begin_episodes(memory, step["is_first"], step["observation"])
         weights = self._episode_weights(memory, step["is_first"])
-        embedding = self.examined(context, observation=step["next_observation"], **weights)["embedding"]
-        distances = nearest(memory, embedding, self.neighbours)
-        remember(memory, np.arange(len(embedding)), embedding, self.memory_size)
-        found = ~np.isinf(distances)
-        step["neighbours"] = np.stack([distances.sum(1, dtype=float, where=found), found.sum(1)], axis=1)
-        total, count = self.parts.get_buffer("distances").cpu().numpy() + step["neighbours"].sum(0)
-        return episodic_reward(distances, total / count, self.kernel_eps)
+        embedding = self.run_networks(context, observation=step["next_observation"], **weights)["embedding"]
+        distances = torch.from_numpy(nearest(memory, embedding, self.neighbours))
+        add_embeddings(memory, np.arange(len(embedding)), embedding, self.memory_size)
+        totals = distance_totals(distances)
+        step["neighbours"] = totals.double().numpy()
+        return self._novelty(distances, totals).numpy()
+
+    def _novelty(self, distances: Tensor, totals: Tensor) -> Tensor:
+        """Score each env by itself, so that its actions do not depend on which envs play beside it."""
+        earlier = self.parts.get_buffer("distances").to(totals)
+        return episodic_reward(distances, earlier + totals, self.kernel_eps)
+
+    def exported_state_size(self) -> int:
+        return 1 + self._exported_slots * self.embedding_size
+
+    def exported_score(self, observation: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """The state is the number of embeddings so far, and then the ring that holds them."""
+        count = state[:, :1].long()
+        stored = state[:, 1:].unflatten(1, (self._exported_slots, self.embedding_size))
+        embedding = self.encoder(observation)[:, None]
+        slots = torch.arange(self._exported_slots)
+        distances = torch.where(slots < count, (stored - embedding).square().sum(-1), torch.inf)
+        distances = distances.topk(min(self.neighbours, self._exported_slots), largest=False).values
+        stored = torch.where((slots == count % self._exported_slots)[..., None], embedding, stored)
+        next_state = torch.cat([count + 1.0, stored.flatten(1)], dim=1)
+        return self._novelty(distances, distance_totals(distances)), next_state
 
     def on_chunk(self, algorithm: Algorithm, chunk: TensorDict) -> None:
         super().on_chunk(algorithm, chunk)

@@ -26,21 +26,24 @@ class RND(Curiosity):
     ) -> None:
         """
         Args:
-            form: `bonus` is the error over its running spread. `multiplier`, for NGU, is 1 plus the
-                standardised error, kept between 1 and 5. `excess` is the standardised error, kept between
-                0 and 8, so that familiar states pay nothing.
-            statistics_steps: Env steps over which the error's mean and spread are taken. Null takes all, and
-                then the large errors of the start hide all others for much of a short run.
+            form: `bonus` is the error over its running standard deviation. `multiplier`, for NGU, is 1 plus
+                the standardised error, kept between 1 and 5. `excess` is the standardised error, kept
+                between 0 and 8, so that familiar states pay nothing.
+            statistics_steps: Env steps over which the error's mean and variance are taken. Null takes all,
+                and then the large errors of the start hide all others for much of a short run.
             weight_penalty: Weight of the predictor's squared norm in its loss. It keeps the error of a
                 rare state high, where a small predictor would in time fit every state that it has seen.
         """
         super().__init__(**kwargs)
         require_positive(statistics_steps=statistics_steps)
         require_non_negative(weight_penalty=weight_penalty)
-        self.form, self.statistics_steps, self.weight_penalty = form, statistics_steps, weight_penalty
+        self.form = form
+        self.statistics_steps = statistics_steps
+        self.weight_penalty = weight_penalty
 
     def build(self, spec: EnvSpec) -> nn.Module:
-        self.predictor, self.target = self.make_encoder(spec), self.make_encoder(spec).requires_grad_(False)
+        self.predictor = self.make_encoder(spec)
+        self.target = self.make_encoder(spec).requires_grad_(False)
         self.target.init_orthogonal()  # with the default weights, its output would hardly depend on the state
         self.errors = RunningMoments()
         return nn.ModuleDict({"predictor": self.predictor, "target": self.target, "errors": self.errors})
@@ -48,7 +51,7 @@ class RND(Curiosity):
     def error(self, observation: Tensor) -> Tensor:
         return (self.predictor.forward(observation) - self.target.forward(observation)).square().sum(-1)
 
-    def examine(self, observation: Tensor) -> dict[str, Tensor]:
+    def forward_bonus(self, observation: Tensor) -> dict[str, Tensor]:
         error = self.error(observation)
         excess = (error - self.errors.shift) / self.errors.scale
         known = self.errors.count >= 1  # in the first chunk, nothing says what a large error is
@@ -61,9 +64,12 @@ class RND(Curiosity):
         return {"error": torch.minimum(error, cap), "score": known * excess.clamp(0, 8)}
 
     def score(self, context: StepContext) -> Array:
-        results = self.examined(context, observation=context.transition["next_observation"])
+        results = self.run_networks(context, observation=context.transition["next_observation"])
         context.transition["rnd_error"] = results["error"]
         return results["score"]
+
+    def exported_score(self, observation: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        return self.forward_bonus(observation)["score"], state
 
     def on_chunk(self, algorithm: Algorithm, chunk: TensorDict) -> None:
         super().on_chunk(algorithm, chunk)

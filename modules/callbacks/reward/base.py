@@ -3,10 +3,10 @@
 import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
-from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch import Trainer
 from tensordict import TensorDict
 from torch import Tensor
 
@@ -14,15 +14,18 @@ from rollforge.common.errors import log, require
 from rollforge.common.io import stored_file
 from rollforge.common.seeds import seed_for, seeded_weights
 from rollforge.datamodules.demonstrations.episode import Demonstration
+from rollforge.envs.base import EnvSpec
 from rollforge.modules.callbacks.reward import exploitation
 from rollforge.modules.callbacks.reward import report as reward_report
 from rollforge.modules.callbacks.reward.clips import Clip
 from rollforge.modules.callbacks.reward.exploitation import Ranked
 from rollforge.modules.callbacks.reward.model import Offset, RewardNetwork, action_features
-from rollforge.modules.callbacks.reward.playing import play_aside
+from rollforge.modules.callbacks.reward.playing import rollout_in_fresh_envs
 from rollforge.modules.core.algorithm import Algorithm, algorithm_of
 from rollforge.modules.core.hooks import CompanionModel
 from rollforge.modules.core.optimizer import Adam
+from rollforge.modules.networks.encoder import chosen_groups
+from rollforge.modules.networks.settings import NetworkSettings
 
 _UNSEEN_NOISE_LEVELS = (0.0, 0.1, 0.2, 0.4)
 _JUDGED_EPISODES, _WATCHED_STEPS = 10, 5_000
@@ -31,30 +34,41 @@ _JUDGED_EPISODES, _WATCHED_STEPS = 10, 5_000
 class LearnedRewardModel(CompanionModel):
     """Holds the reward network. A subclass fits it, and then sets `assessment`."""
 
-    def __init__(self, offset: Offset, learning_rate: float) -> None:
-        self.offset, self.learning_rate = offset, learning_rate
+    reward_settings: ClassVar[tuple[str, ...]] = ()
+    """No setting makes a replay stale: those that shape the reward are fixed, or have it computed again."""
+    reward_fields: tuple[str, ...] = ()
+    spec: EnvSpec
+    """The env's spec, as the algorithm reads it. A stage sets it, if one comes before `attach`."""
+
+    def __init__(self, offset: Offset, learning_rate: float, network: NetworkSettings) -> None:
+        self.offset = offset
+        self.learning_rate = learning_rate
+        self.network_settings = network
         self.assessment: dict[str, Any] = {}
-        """Plain data: what `reward_report.assess` returns, and the `ranked` episodes' earnings.
+        """Plain data: what `reward_report.assess` returns, and the `ranked` episodes' mean rewards.
 
         `blank` marks a network that has learned nothing, and `has_zero` one whose zero rankings have set.
         """
         self._device = torch.device("cpu")
-        self._watched, self._watched_steps, self._has_warned = torch.zeros(()), 0, False
+        self._watched = torch.zeros(())
+        self._watched_steps = 0
+        self._has_warned = False
 
     def _build(self, shape: dict[str, Any]) -> None:
         with seeded_weights("reward model"):
-            self.network = RewardNetwork(**shape).to(self._device)
+            self.network = RewardNetwork(self.spec.groups, **shape, settings=self.network_settings)
+        self.network.to(self._device)
         self.adopt(self.network, Adam(self.network.parameters(), self.learning_rate), "reward model")
 
     def check_pairing(self, algorithm: Algorithm) -> None:
-        require(not algorithm.spec.has_images, "RankedReward does not take image observations")
-        algorithm.data.require_changeable_rewards("RankedReward")
-        self._spec, self._to_env = algorithm.spec, algorithm.to_env
+        chosen_groups(algorithm.spec.groups, self.network_settings)
 
-    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+    def attach(self, algorithm: Algorithm, device: torch.device) -> None:
         """Take the reward that rank 0 has learned or loaded. A resume brings its own."""
-        self._device = trainer.strategy.root_device
-        state = trainer.strategy.broadcast(self._own_state() if self.assessment else None)
+        self.spec = algorithm.spec
+        self._to_env = algorithm.to_env
+        self._device = device
+        state = algorithm.trainer.strategy.broadcast(self._own_state() if self.assessment else None)
         if state:
             self.load_state_dict(state | {"generators": []})
 
@@ -65,30 +79,39 @@ class LearnedRewardModel(CompanionModel):
         state = stored_file.load(path, "reward model").get("reward_model")
         require(state, f"{path} is not a reward model: a run saves its own as reward/model.pt")
         assert state is not None
-        size, actions = state["shape"]["observation_size"], state["shape"].get("action_size")
+        actions = state["shape"]["action_size"]
+        size = len(state["network"]["inputs.shift"]) - actions
         require(
             size == observation_size,
             f"{path} takes observations of size {size}, but the env's have size {observation_size}",
         )
         require(
-            not actions or actions == self._spec.action_size,
-            f"{path} takes actions of size {actions}, but the env's have size {self._spec.action_size}",
+            not actions or actions == self.spec.action_size,
+            f"{path} takes actions of size {actions}, but the env's have size {self.spec.action_size}",
+        )
+        self._build(state["shape"])
+        sizes = [
+            {name: x.shape for name, x in each.items()}
+            for each in (state["network"], self.network.state_dict())
+        ]
+        require(
+            sizes[0] == sizes[1], f"{path} has other encoders: give the network setting that it was made with"
         )
         self.load_state_dict(state)
 
     def _inputs(self, transitions: Mapping[str, Tensor]) -> Tensor:
-        observation = transitions["observation"].to(self._device)
+        observation = transitions["observation"].to(self._device, torch.float32)
         if not self.network.action_size:
             return observation
         action = self._to_env.of_tensor(transitions["action"].to(self._device))
-        return torch.cat([observation, action_features(action, self._spec)], dim=-1)
+        return torch.cat([observation, action_features(action, self.spec)], dim=-1)
 
     def _recorded_inputs(self, steps: Demonstration | Clip) -> Tensor:
         """Return the network's inputs on the host, [T, I], for steps with actions in the env's units."""
-        observations = torch.from_numpy(steps.observations)
+        observations = torch.from_numpy(steps.observations).float()
         if not self.network.action_size:
             return observations
-        return torch.cat([observations, action_features(torch.tensor(steps.actions), self._spec)], dim=-1)
+        return torch.cat([observations, action_features(torch.tensor(steps.actions), self.spec)], dim=-1)
 
     def _as_inputs(self, episodes: list[Demonstration]) -> list[Demonstration]:
         """Return the episodes with the network's inputs in place of their observations."""
@@ -107,8 +130,11 @@ class LearnedRewardModel(CompanionModel):
     def learned_reward(self, transitions: Mapping[str, Tensor]) -> Tensor:
         return self._reward_of(self._inputs(transitions))
 
+    def on_reward(self, steps: TensorDict) -> Tensor:
+        return self.learned_reward(steps)
+
     def on_chunk(self, algorithm: Algorithm, chunk: TensorDict) -> None:
-        chunk["reward"] = reward = self.learned_reward(chunk)
+        reward = chunk["reward"]
         negative_share = (reward < 0).float().mean()
         algorithm.record({"reward_model/mean": reward.mean(), "reward_model/negative_share": negative_share})
         if not (self._has_warned or self.expects_rankings):  # rankings that are still to come may cure it
@@ -116,14 +142,13 @@ class LearnedRewardModel(CompanionModel):
 
     def _watch(self, rewards: Tensor) -> None:
         """Judge stretches of training as if each were one episode, given the members' rewards, [N, E]."""
-        self._watched, self._watched_steps = (
-            self._watched + rewards.sum(0),
-            self._watched_steps + len(rewards),
-        )
+        self._watched = self._watched + rewards.sum(0)
+        self._watched_steps += len(rewards)
         if self._watched_steps >= _WATCHED_STEPS:
             verdict = self._judge(self._watched[None].cpu() / self._watched_steps)
             self._has_warned = bool(verdict["reward_exploited"])
-            self._watched, self._watched_steps = torch.zeros(()), 0
+            self._watched = torch.zeros(())
+            self._watched_steps = 0
 
     @property
     def expects_rankings(self) -> bool:
@@ -146,14 +171,18 @@ class LearnedRewardModel(CompanionModel):
         algorithm = algorithm_of(trainer)
         played = [
             self._as_inputs(
-                play_aside(algorithm, 3 if noise else _JUDGED_EPISODES, seed_for("unseen", i), noise)
+                rollout_in_fresh_envs(
+                    algorithm, 3 if noise else _JUDGED_EPISODES, seed_for("unseen", i), noise
+                )
             )
             for i, noise in enumerate(_UNSEEN_NOISE_LEVELS)
         ]
         points = reward_report.return_points(self._reward_on_cpu, [x for group in played for x in group])
         if points or self.assessment["train"]:
             reward_report.plot(folder / "reward.png", self.assessment, points)
-        earned = exploitation.earnings(self.network, [torch.from_numpy(x.observations) for x in played[0]])
+        earned = exploitation.mean_reward_per_step(
+            self.network, [torch.from_numpy(x.observations) for x in played[0]]
+        )
         return {**self.assessment["figures"], **self._judge(earned)}
 
     def _own_state(self) -> dict[str, Any]:

@@ -1,12 +1,12 @@
 """The callback that replaces the env's reward with one learned from rankings."""
 
+import copy
 import dataclasses
 from pathlib import Path
 from typing import Any, Literal
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
-from tensordict import TensorDict
 from torch import Tensor
 
 from rollforge.common.errors import RollforgeError, log, require, require_non_negative, require_positive
@@ -18,10 +18,10 @@ from rollforge.envs.base import EnvSpec
 from rollforge.modules.callbacks.reward import report as reward_report
 from rollforge.modules.callbacks.reward.base import LearnedRewardModel
 from rollforge.modules.callbacks.reward.clips import Clip
-from rollforge.modules.callbacks.reward.exploitation import ranked_earnings
+from rollforge.modules.callbacks.reward.exploitation import ranked_statistics
 from rollforge.modules.callbacks.reward.fit import PairLearner, RewardFit, learn_from_labels
 from rollforge.modules.callbacks.reward.model import Offset
-from rollforge.modules.callbacks.reward.queries import Queries, Questioner
+from rollforge.modules.callbacks.reward.queries import PreferenceQuerier, Queries
 from rollforge.modules.callbacks.reward.rounds import LabelledClips, padded
 from rollforge.modules.callbacks.reward.snippets import Snippets
 from rollforge.modules.callbacks.reward.stage import RewardStages
@@ -30,6 +30,7 @@ from rollforge.modules.compile.cpu import has_compiler
 from rollforge.modules.core.algorithm import UPDATES_WORTH_COMPILING, Algorithm, algorithm_of
 from rollforge.modules.core.hooks import network_needs
 from rollforge.modules.networks.mlp import Activation
+from rollforge.modules.networks.settings import NetworkSettings
 
 _MEMBERS, _SPREAD_PENALTY = 3, 1.0
 
@@ -59,6 +60,8 @@ class RankedReward(LearnedRewardModel):
         "pairs_per_step",
         "sees_actions",
         "spread_penalty",
+        "network",
+        "conv_channels",
     )
 
     def __init__(
@@ -83,6 +86,8 @@ class RankedReward(LearnedRewardModel):
         spread_penalty: float | Literal["auto"] = "auto",
         teacher: Teacher | None = None,
         queries: Queries | None = None,
+        network: NetworkSettings | None = None,
+        conv_channels: tuple[int, ...] = (16, 16, 16),
     ) -> None:
         """
         Args:
@@ -113,6 +118,8 @@ class RankedReward(LearnedRewardModel):
             teacher: Who ranks the policy's own clips during the run: PersonTeacher, TrueReturnTeacher, or
                 a class of your own.
             queries: How much the teacher is asked, and when, where that is not the default.
+            network: The reward network's inputs, encoders and body, where they are not the defaults.
+            conv_channels: Widths of the convolutions of each image.
         """
         require_positive(hidden_sizes=hidden_sizes, members=members, learning_rate=learning_rate, pairs=pairs)
         require_positive(
@@ -131,22 +138,38 @@ class RankedReward(LearnedRewardModel):
             not pairs_per_step or (demonstrations and not reuse),
             "only a reward that this run learns from demonstrations has pairs: set pairs_per_step to 0",
         )
+        require_positive(conv_channels=conv_channels)
+        network = network or NetworkSettings()
+        require(not network.has_memory, "a learned reward is one of single steps, so it has no memory")
+        hidden_sizes = hidden_sizes if network.hidden_sizes is None else network.hidden_sizes
         if spread_penalty == "auto":
             spread_penalty = _SPREAD_PENALTY if hidden_sizes else 0.0
         require_non_negative(spread_penalty=spread_penalty)
-        super().__init__(offset, learning_rate)
-        self.source, self.reuse, self.sees_actions = demonstrations, reuse, sees_actions
-        self.hidden_sizes, self.activation, self.spread_penalty = hidden_sizes, activation, spread_penalty
+        super().__init__(offset, learning_rate, network)
+        self.source = demonstrations
+        self.activation = network.activation or activation
         self.members = _MEMBERS if members == 1 and (spread_penalty or teacher) else members
-        self.normalize_observations, self.pairs_per_step = normalize_observations, pairs_per_step
-        self.weight_penalty, self.pairs, self.batch_size = weight_penalty, pairs, batch_size
-        self.snippet_lengths, self.snippet_stride = snippet_lengths, snippet_stride
-        self.ordered_starts, self.holdout_ratio = ordered_starts, holdout_ratio
-        self.questioner = Questioner(teacher, queries or Queries())
+        self.reuse = reuse
+        self.hidden_sizes = hidden_sizes
+        self.conv_channels = conv_channels
+        self.sees_actions = sees_actions
+        self.spread_penalty = spread_penalty
+        self.normalize_observations = normalize_observations
+        self.weight_penalty = weight_penalty
+        self.pairs = pairs
+        self.pairs_per_step = pairs_per_step
+        self.batch_size = batch_size
+        self.snippet_lengths = snippet_lengths
+        self.snippet_stride = snippet_stride
+        self.ordered_starts = ordered_starts
+        self.holdout_ratio = holdout_ratio
+        self.querier = PreferenceQuerier(teacher, queries or Queries())
         self._goes_on_learning = bool(pairs_per_step or teacher)
         self._train: list[Demonstration] = []
         """These episodes and the held-out ones have the network's inputs as their observations."""
         self._held_out: list[Demonstration] = []
+        self._before_labels: dict[str, Any] | None = None
+        """The network and its assessment before the teacher's first score."""
 
     def memory_needs(self, spec: EnvSpec) -> Needs:
         if self.reuse:
@@ -158,13 +181,11 @@ class RankedReward(LearnedRewardModel):
     def earlier_stages(self) -> list[RewardStages]:
         return [RewardStages(self)] if self.source or self.reuse else []
 
-    def _build_new(self, observation_size: int, has_actions: bool) -> None:
-        sees_actions = has_actions and self._wants_actions
-        shape = {
-            name: getattr(self, name) for name in ("hidden_sizes", "activation", "members", "spread_penalty")
-        }
-        action_size = self._spec.action_size if sees_actions else 0
-        self._build(shape | {"observation_size": observation_size, "action_size": action_size})
+    def _build_new(self, has_actions: bool) -> None:
+        names = ("hidden_sizes", "activation", "members", "spread_penalty", "conv_channels")
+        shape = {name: getattr(self, name) for name in names}
+        action_size = self.spec.action_size if has_actions and self._wants_actions else 0
+        self._build(shape | {"action_size": action_size, "inputs": self.network_settings.inputs})
 
     @property
     def _wants_actions(self) -> bool:
@@ -183,7 +204,7 @@ class RankedReward(LearnedRewardModel):
         """Return the episodes to learn from, worst first, or refuse them."""
         episodes = usable(demonstrations, observation_size, self.snippet_lengths[0])
         try:
-            return with_checked_actions(episodes, self._spec) if self._wants_actions else episodes
+            return with_checked_actions(episodes, self.spec) if self._wants_actions else episodes
         except RollforgeError as error:
             require(self.sees_actions == "auto", f"sees_actions is true, but {error}")
             log.info(f"The reward sees no actions, since {error}.")
@@ -192,12 +213,12 @@ class RankedReward(LearnedRewardModel):
     def learn(self, demonstrations: list[Demonstration], trainer: Trainer, may_compile: bool) -> None:
         """Fit the reward to episodes from `choose`, with a Trainer of its own."""
         has_actions = all(each.actions is not None for each in demonstrations)
-        self._build_new(demonstrations[0].observations.shape[1], has_actions)
+        self._build_new(has_actions)
         self._train, self._held_out = split(self._as_inputs(demonstrations), self.holdout_ratio)
         batches = -(-self.pairs // self.batch_size)
         learner = self._make_learner(may_compile and batches >= UPDATES_WORTH_COMPILING and has_compiler())
         if self.normalize_observations:
-            self.network.inputs.fit(learner.snippets.observations)
+            self.network.fit_inputs(learner.snippets.observations)
         trainer.fit(
             RewardFit(learner, learner.snippets.draw(batches * self.batch_size, generator_for("pairs")))
         )
@@ -206,49 +227,62 @@ class RankedReward(LearnedRewardModel):
 
     def _calibrate(self) -> None:
         """Standardise the reward on all that has been ranked, and note what that earns."""
-        clips = LabelledClips(self.questioner.rounds, self._recorded_inputs).clips
+        clips = LabelledClips(self.querier.rounds, self._recorded_inputs).clips
         train, held_out = (
             [torch.from_numpy(x.observations) for x in xs] for xs in (self._train, self._held_out)
         )
         self.network.calibrate(torch.cat(train + clips).to(self._device))
-        self.assessment["ranked"] = list(ranked_earnings(self.network, train + held_out + clips))
+        self.assessment["ranked"] = list(ranked_statistics(self.network, train + held_out + clips))
 
     def _assess(self) -> None:
         comparable = len({each.rank for each in self._held_out}) > 1
         snippets = self._snippets(self._held_out) if comparable else None
         self.assessment |= reward_report.assess(self._reward_on_cpu, self._train, self._held_out, snippets)
 
-    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        self._spec, self._to_env = algorithm_of(trainer).spec, algorithm_of(trainer).to_env
+    def attach(self, algorithm: Algorithm, device: torch.device) -> None:
+        self.spec = algorithm.spec
         if not (self.source or self.reuse or self.assessment):
-            self._build_new(self._spec.observation_size, has_actions=True)
+            self._build_new(has_actions=True)
             self.assessment["blank"] = True
             self._assess()
-        super().setup(trainer, pl_module, stage)
+        super().attach(algorithm, device)
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         require(self.assessment, "RankedReward has learned nothing yet: its stages run in the fit command")
         if self.pairs_per_step:
             self._learner = self._make_learner(compiled=False)
 
-    def on_chunk(self, algorithm: Algorithm, chunk: TensorDict) -> None:
-        if news := self.questioner.step(algorithm, self._member_returns):
-            self._learn_from_labels(algorithm, news * self.questioner.queries.updates_per_label)
-        if self.questioner.teacher:
-            algorithm.record({"reward_model/labels": self.questioner.answered})
-        super().on_chunk(algorithm, chunk)
+    def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
+        algorithm = algorithm_of(trainer)
+        scored = self.querier.scored_clips()
+        if news := self.querier.step(algorithm, self._member_returns):
+            if scored - self.querier.scored_clips():
+                self._forget_labels()
+                news = self.querier.answered
+            self._learn_from_labels(algorithm, news * self.querier.queries.updates_per_label)
+        if self.querier.teacher:
+            algorithm.record({"reward_model/labels": self.querier.answered})
 
     @torch.no_grad()
     def _member_returns(self, clips: list[Clip]) -> Tensor:
         inputs, inside = padded([*map(self._recorded_inputs, clips)])
         return (self.network.scores(inputs.to(self._device)).cpu() * inside).sum(-1)
 
+    def _forget_labels(self) -> None:
+        """Go back to the reward before any score, since a withdrawn one would live on in the weights."""
+        if self._before_labels:
+            self.network.load_state_dict(self._before_labels["network"])
+            self.optimizer.load_state_dict(self._before_labels["optimizer"])
+            self.assessment = self._before_labels["assessment"] | {"revision": self.reward_revision + 1}
+
     def _learn_from_labels(self, algorithm: Algorithm, steps: int) -> None:
-        if not (labelled := LabelledClips(self.questioner.rounds, self._recorded_inputs)):
+        if not (labelled := LabelledClips(self.querier.rounds, self._recorded_inputs)):
             return
+        if self._before_labels is None:
+            self._before_labels = copy.deepcopy(self.model_state() | {"assessment": self.assessment})
         if self.assessment.pop("blank", False) and self.normalize_observations:
-            seen = [self._recorded_inputs(x) for each in self.questioner.rounds for x in each.clips.values()]
-            self.network.inputs.fit(torch.cat(seen).to(self._device))
+            seen = [self._recorded_inputs(x) for each in self.querier.rounds for x in each.clips.values()]
+            self.network.fit_inputs(torch.cat(seen).to(self._device))
         snippets = self._snippets(self._train) if self._train else None
         metrics = learn_from_labels(
             self.network, self.optimizer, self.weight_penalty, labelled, snippets, steps, self.generator
@@ -264,9 +298,9 @@ class RankedReward(LearnedRewardModel):
             algorithm.record(self._learner.learn(pairs), batches)
             self._calibrate()
 
-    def on_sample(self, algorithm: Algorithm, batch: TensorDict) -> None:
-        if self._goes_on_learning or self.reward_revision:  # the replay's rewards are an older model's
-            batch["reward"] = self.learned_reward(batch)
+    @property
+    def is_being_revised(self) -> bool:
+        return self._goes_on_learning or self.reward_revision > 0
 
     @property
     def reward_revision(self) -> int:
@@ -274,18 +308,18 @@ class RankedReward(LearnedRewardModel):
 
     @property
     def expects_rankings(self) -> bool:
-        return self.questioner.is_being_answered
+        return self.querier.is_being_answered
 
     @property
     def remedy(self) -> str:
-        return self.questioner.remedy
+        return self.querier.remedy
 
     def report(self, trainer: Trainer, folder: Path) -> dict[str, Any]:
         if self._goes_on_learning and self._train:
             self._assess()
-        if self.questioner.answered:
+        if self.querier.answered:
             self.save(folder / "reward" / "model.pt")
-        return super().report(trainer, folder) | self.questioner.report()
+        return super().report(trainer, folder) | self.querier.report()
 
     def _own_state(self) -> dict[str, Any]:
         """The episodes are kept only while the reward goes on learning from them."""
@@ -293,11 +327,15 @@ class RankedReward(LearnedRewardModel):
         return super()._own_state() | {"episodes": episodes if self._goes_on_learning else [[], []]}
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"rounds": self.questioner.state_dict()}
+        return super().state_dict() | {
+            "rounds": self.querier.state_dict(),
+            "before_labels": self._before_labels,
+        }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict)
-        self.questioner.load_state_dict(state_dict.get("rounds", []))
+        self.querier.load_state_dict(state_dict.get("rounds", []))
+        self._before_labels = copy.deepcopy(state_dict.get("before_labels"))
         self._train, self._held_out = (
             [*map(Demonstration.from_state_dict, part)] for part in state_dict["episodes"]
         )

@@ -20,7 +20,7 @@ _CLIPS_PER_STEP, _PAIRS_BESIDE_CLIPS = 48, 16
 
 
 def _decay(network: RewardNetwork, penalty: float) -> Tensor | float:
-    return penalty / 2 * sum(weight.square().sum() for weight in network.ensemble.weights) if penalty else 0.0
+    return penalty / 2 * network.squared_weights() if penalty else 0.0
 
 
 def _finite_metrics(updater: Updater) -> dict[str, float]:
@@ -41,8 +41,11 @@ class PairLearner:
         penalty: float,
         compiled: bool,
     ) -> None:
-        self.network, self.optimizer, self.snippets = network, optimizer, snippets
-        self.batch_size, self._penalty = batch_size, penalty
+        self.network = network
+        self.optimizer = optimizer
+        self.snippets = snippets
+        self.batch_size = batch_size
+        self._penalty = penalty
         self._updater = Updater(
             self._update,
             lambda: itertools.chain(network.parameters(), network.buffers(), optimizer.tensors.values()),
@@ -111,7 +114,8 @@ class RewardFit(LightningModule):
     def __init__(self, learner: PairLearner, pairs: Pairs) -> None:
         super().__init__()
         self.automatic_optimization = False
-        self._learner, self._pairs = learner, pairs
+        self._learner = learner
+        self._pairs = pairs
         self._block = math.ceil(_PAIRS_PER_BLOCK / learner.batch_size) * learner.batch_size
 
     def configure_optimizers(self) -> Adam:

@@ -1,5 +1,6 @@
 """A learned reward of the observation and the action. `E` members."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Literal
 
@@ -7,38 +8,78 @@ import torch
 from torch import Tensor, nn
 
 from rollforge.envs.base import EnvSpec
-from rollforge.modules.networks.ensemble import EnsembleMLP
+from rollforge.envs.spaces.groups import Group, places
+from rollforge.modules.networks.builder import build_network
 from rollforge.modules.networks.mlp import Activation
 from rollforge.modules.networks.normalizer import Standardizer
+from rollforge.modules.networks.settings import NetworkSettings
 
 Offset = Literal["raw", "sigmoid", "centred"] | float
 
 
 class RewardNetwork(nn.Module):
-    """Its `I` inputs are an observation, and then the `action_size` features of an action."""
+    """An ensemble whose `I` inputs are an observation, and then the `action_size` features of an action.
+
+    The members share the encoders of the observation's `groups`. Without `conv_channels`, an image is read as
+    a plain vector. `settings` has the user's own modules, which no file can store.
+    """
 
     def __init__(
         self,
-        observation_size: int,
+        groups: Sequence[Group],
         hidden_sizes: Sequence[int],
         activation: Activation,
         members: int,
         action_size: int = 0,
         spread_penalty: float = 0.0,
+        conv_channels: Sequence[int] | None = None,
+        inputs: list[str] | None = None,
+        settings: NetworkSettings | None = None,
     ) -> None:
         super().__init__()
+        self.observation_size = sum(group.size for group in groups)
         self.shape = {
-            "observation_size": observation_size,
             "hidden_sizes": list(hidden_sizes),
             "activation": activation,
             "members": members,
             "action_size": action_size,
             "spread_penalty": spread_penalty,
+            "conv_channels": None if conv_channels is None else list(conv_channels),
+            "inputs": inputs,
         }
-        """The arguments that rebuild it."""
-        self.action_size, self._spread_penalty = action_size, spread_penalty
-        self.inputs, self.outputs = Standardizer(observation_size + action_size), Standardizer(members)
-        self.ensemble = EnsembleMLP(members, [observation_size + action_size, *hidden_sizes, 1], activation)
+        """The arguments that rebuild it for the same groups."""
+        self.action_size = action_size
+        self._spread_penalty = spread_penalty
+        if conv_channels is None:
+            groups = [Group(group.name, group.shape) for group in groups]
+        self._images = [places(groups)[group.name] for group in groups if group.is_image]
+        self.inputs = Standardizer(self.observation_size + action_size)
+        self.outputs = Standardizer(members)
+        settings = dataclasses.replace(
+            settings or NetworkSettings(), inputs=inputs, hidden_sizes=None, activation=None
+        )
+        self.ensemble = build_network(
+            groups,
+            settings,
+            1,
+            hidden_sizes,
+            activation,
+            extra_size=action_size,
+            members=members,
+            conv_channels=conv_channels or (),
+        )
+
+    def fit_inputs(self, rows: Tensor) -> None:
+        """Standardise the inputs on these rows, [N, I]. Images are left to their encoders."""
+        self.inputs.fit(rows)
+        for place in self._images:
+            self.inputs.shift[place] = 0.0
+            self.inputs.scale[place] = 1.0
+
+    def squared_weights(self) -> Tensor:
+        """Return the squared norm of the weights, without the biases."""
+        weights = [values for name, values in self.ensemble.named_parameters() if "weight" in name]
+        return torch.stack([each.square().sum() for each in weights]).sum()
 
     def scores(self, inputs: Tensor) -> Tensor:
         """Return each member's output, [E, ...], for inputs [..., I]."""
@@ -55,7 +96,7 @@ class RewardNetwork(nn.Module):
         """Return each member's reward, [..., E], in the units that `calibrate` has measured."""
         return self.outputs.forward(self.scores(inputs.to(self.inputs.shift.device)).movedim(0, -1))
 
-    def _mean_and_spread(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+    def _mean_and_std(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         members = self.standardised(inputs)
         mean = members.mean(-1)
         return mean, (members - mean[..., None]).square().mean(-1).sqrt()
@@ -66,9 +107,9 @@ class RewardNetwork(nn.Module):
         if offset == "raw":
             raw = self.scores(inputs).movedim(0, -1).mean(-1)
             if self._spread_penalty:
-                raw -= self._spread_penalty * self.outputs.scale.mean() * self._mean_and_spread(inputs)[1]
+                raw -= self._spread_penalty * self.outputs.scale.mean() * self._mean_and_std(inputs)[1]
             return raw
-        mean, spread = self._mean_and_spread(inputs)
+        mean, spread = self._mean_and_std(inputs)
         centred = mean - self._spread_penalty * spread
         if offset == "sigmoid":
             return centred.sigmoid()

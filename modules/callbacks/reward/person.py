@@ -97,8 +97,8 @@ class PersonTeacher(Teacher):
                 self._stamps[path] = []
         for problem in problems[:3]:
             log.info(f"{problem}. Mend it and save again: no score is lost.")
-        if scores:
-            log.info(f"{path} has scores for {len(scores)} of {len(question.clips)} clips.")
+        if given := sum(score is not None for score in scores.values()):
+            log.info(f"{path} has scores for {given} of {len(question.clips)} clips.")
         elif is_new and not problems:  # just asked, or still open after a resume
             log.info(
                 f"{len(question.clips)} clips wait in {question.folder}. Give each a score in its {RANKING}, "

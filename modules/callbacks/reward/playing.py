@@ -7,7 +7,9 @@ from rollforge.datamodules.demonstrations.recording import record
 from rollforge.modules.core.algorithm import Algorithm
 
 
-def play_aside(algorithm: Algorithm, count: int, seed: int, noise: float = 0.0) -> list[Demonstration]:
+def rollout_in_fresh_envs(
+    algorithm: Algorithm, count: int, seed: int, noise: float = 0.0
+) -> list[Demonstration]:
     """Record episodes with sampled actions, in envs of their own, and leave the run's generators alone."""
     state, compiled = algorithm.generator.get_state(), algorithm.explorer.enabled
     algorithm.generator.manual_seed(seed)

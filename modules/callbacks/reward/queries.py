@@ -13,7 +13,7 @@ from rollforge.common import ranks
 from rollforge.common.errors import log, require, require_positive
 from rollforge.common.seeds import generator_for, seed_for
 from rollforge.modules.callbacks.reward.clips import Clip, cut_into_clips
-from rollforge.modules.callbacks.reward.playing import play_aside
+from rollforge.modules.callbacks.reward.playing import rollout_in_fresh_envs
 from rollforge.modules.callbacks.reward.rounds import (
     Round,
     read_clips,
@@ -58,13 +58,13 @@ class Queries:
         require(min(self.labels, self.per_round) > 1, "queries.labels and per_round must be at least 2")
 
 
-def most_disputed(returns: Tensor, count: int) -> list[int]:
+def highest_disagreement(returns: Tensor, count: int) -> list[int]:
     """Return the clips on whose place the members differ most, given their returns, [members, clips]."""
     standing = (returns - returns.mean(1, keepdim=True)) / (returns.std(1, keepdim=True) + 1e-8)
     return standing.std(0).argsort(descending=True, stable=True)[:count].tolist()
 
 
-class Questioner:
+class PreferenceQuerier:
     """Asks for rankings, and keeps the answers both in its state and in the run folder.
 
     The folder may be ahead of a checkpoint. A resumed run takes such a round from there when its turn
@@ -72,9 +72,11 @@ class Questioner:
     """
 
     def __init__(self, teacher: Teacher | None, queries: Queries) -> None:
-        self.teacher, self.queries = teacher, queries
+        self.teacher = teacher
+        self.queries = queries
         self.rounds: list[Round] = []
-        self.folder, self._is_open = Path(FOLDER), False
+        self.folder = Path(FOLDER)
+        self._is_open = False
 
     @property
     def asked(self) -> int:
@@ -82,7 +84,11 @@ class Questioner:
 
     @property
     def answered(self) -> int:
-        return sum(len(each.scores) for each in self.rounds)
+        return len(self.scored_clips())
+
+    def scored_clips(self) -> set[tuple[int, str]]:
+        """Return the round and the name of each clip that has a score."""
+        return {(index, name) for index, each in enumerate(self.rounds) for name in each.scores}
 
     @property
     def is_being_answered(self) -> bool:
@@ -162,7 +168,8 @@ class Questioner:
         stored = read_labels(question.folder) if opening else {}
         if stored is None:
             write_clips(question.folder, asked)
-        changed += asked.take(stored or {})
+        elif opening:  # the folder is never behind the checkpoint, so what it lacks has been withdrawn
+            changed += asked.take(dict.fromkeys(asked.scores) | dict(stored))
         if stored is None and not asked.scores:
             changed += asked.take(self.teacher.ask(question))
         changed += asked.take(self.teacher.poll(question))
@@ -182,7 +189,7 @@ class Questioner:
         spares = _shuffled(self.rounds[-1].spares if self.rounds else [], generator)
         older = max(1, count // 4)
         chosen, spares = spares[:older], spares[older:]
-        disputed = most_disputed(member_returns(fresh), count - len(chosen))
+        disputed = highest_disagreement(member_returns(fresh), count - len(chosen))
         chosen += [fresh[index] for index in disputed]
         rest = _shuffled([clip for index, clip in enumerate(fresh) if index not in disputed], generator)
         if self.rounds:
@@ -196,7 +203,7 @@ class Questioner:
         clips: list[Clip] = []
         seed, played = seed_for("query episodes", len(self.rounds)), 0
         while len(clips) < count:
-            episodes = play_aside(algorithm, min(count, algorithm.data.num_eval_envs), seed)
+            episodes = rollout_in_fresh_envs(algorithm, min(count, algorithm.data.num_eval_envs), seed)
             for env, episode in enumerate(episodes):
                 clips += cut_into_clips(episode, self.queries.clip_steps, seed + env, env)
             seed, played = seed + len(episodes), played + sum(map(len, episodes))

@@ -34,13 +34,17 @@ class Round:
     scores: dict[str, float] = field(default_factory=dict)
 
     def take(self, scores: Scores) -> int:
-        """Add scores to those that it has, and return how many are new or have changed."""
+        """Add scores to those that it has, and return how many are new, have changed or are withdrawn."""
         for name, score in scores.items():
             require(name in self.clips, f"the teacher scored {name!r}, which is not one of the clips")
-            finite = isinstance(score, Real) and math.isfinite(score)
-            require(finite, f"the teacher's score for {name} is {score!r}, and not a finite number")
-        changed = {name: float(score) for name, score in scores.items() if self.scores.get(name) != score}
-        self.scores |= changed
+            is_valid = score is None or (isinstance(score, Real) and math.isfinite(score))
+            require(is_valid, f"the teacher's score for {name} is {score!r}, and not a finite number")
+        changed = {name: score for name, score in scores.items() if self.scores.get(name) != score}
+        for name, score in changed.items():
+            if score is None:
+                del self.scores[name]
+            else:
+                self.scores[name] = float(score)
         return len(changed)
 
     def state_dict(self) -> dict[str, Any]:

@@ -3,28 +3,50 @@
 import shutil
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any, ClassVar, Protocol
+
+from lightning.pytorch import Trainer
 
 from rollforge.common.errors import log, require
 from rollforge.datamodules.demonstrations.episode import Demonstration
 from rollforge.datamodules.demonstrations.source import DemonstrationSource
+from rollforge.envs.base import EnvSpec
 from rollforge.modules.core.demonstrator import DemonstrationStages
 from rollforge.modules.core.stages import StageHost
 
-if TYPE_CHECKING:
-    from rollforge.modules.callbacks.reward.callback import RankedReward
+
+class RewardLearner(Protocol):
+    """What the stages need of the callback that offers them."""
+
+    source: DemonstrationSource | None
+    reuse: str | None
+    pairs: int
+    snippet_lengths: tuple[int, int]
+    spec: EnvSpec
+    assessment: dict[str, Any]
+    fixed_settings: ClassVar[tuple[str, ...]]
+
+    def choose(self, demonstrations: list[Demonstration], observation_size: int) -> list[Demonstration]: ...
+
+    def learn(self, demonstrations: list[Demonstration], trainer: Trainer, may_compile: bool) -> None: ...
+
+    def save(self, path: Path) -> None: ...
+
+    def load(self, path: Path, observation_size: int) -> None: ...
 
 
 class RewardStages(DemonstrationStages):
     """Gets demonstrations, and learns a reward from them."""
 
-    def __init__(self, reward: "RankedReward") -> None:
+    def __init__(self, reward: RewardLearner) -> None:
         super().__init__(reward.source, self._choose)
         self._reward = reward
         self._episodes: list[Demonstration] = []
 
     def prepare(self, host: StageHost) -> None:
-        self._host, reward = host, self._reward
+        self._host = host
+        reward = self._reward
+        reward.spec = host.data.spec
         self._size, self._model_path = host.data.spec.observation_size, host.folder / "reward" / "model.pt"
         if self._model_path.exists():
             spent = [name for name in host.changes() if name in reward.fixed_settings]

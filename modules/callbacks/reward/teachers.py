@@ -11,8 +11,8 @@ from rollforge.common.errors import require, require_fraction, require_non_negat
 from rollforge.envs.factories.base import EnvFactory
 from rollforge.modules.callbacks.reward.clips import Clip
 
-Scores = Mapping[str, float]
-"""By the clip's name. Higher is better, and only the order within one question counts."""
+Scores = Mapping[str, float | None]
+"""By the clip's name. Higher is better, and only the order within a question counts. None is no score."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,8 @@ class TrueReturnTeacher(Teacher):
         """
         require_fraction(mistakes=mistakes)
         require_non_negative(tie_within=tie_within)
-        self.mistakes, self.tie_within = mistakes, tie_within
+        self.mistakes = mistakes
+        self.tie_within = tie_within
 
     def ask(self, question: Question) -> Scores:
         rewards = [clip.rewards for clip in question.clips.values() if clip.rewards is not None]

@@ -24,7 +24,7 @@ from rollforge.modules.callbacks.world_model.imagination import (
     rollout_errors,
 )
 from rollforge.modules.compile.step import Updater
-from rollforge.modules.core.algorithm import Algorithm, algorithm_of, data_of
+from rollforge.modules.core.algorithm import Algorithm
 from rollforge.modules.core.hooks import CompanionModel, network_needs
 from rollforge.modules.core.off_policy import OffPolicyAlgorithm
 from rollforge.modules.core.optimizer import Adam
@@ -41,9 +41,9 @@ class Rows(NamedTuple):
     terminated: Tensor
 
 
-def is_held_out(slots: int, ratio: float, device: torch.device | None = None) -> Tensor:
+def is_held_out(slots: Tensor, ratio: float) -> Tensor:
     """Mark a share of the replay's slots, evenly. A row never moves, so it is never trained on."""
-    return (torch.arange(slots, dtype=torch.float64, device=device) * _GOLDEN_RATIO).frac() < ratio
+    return (slots.double() * _GOLDEN_RATIO).frac() < ratio
 
 
 class EnsembleWorldModel(CompanionModel):
@@ -102,15 +102,21 @@ class EnsembleWorldModel(CompanionModel):
             0 < holdout_ratio <= 0.5, f"holdout_ratio must be above 0 and at most 0.5, but is {holdout_ratio}"
         )
         require(0 <= horizon_steps[0] <= horizon_steps[1], f"horizon_steps must rise, but is {horizon_steps}")
-        self.members, self.elites, self.hidden_sizes = members, elites, hidden_sizes
-        self.learning_rate, self.batch_size, self.weight_decay = learning_rate, batch_size, weight_decay
-        self.normalize_targets, self.fit_every, self.holdout_ratio = (
-            normalize_targets,
-            fit_every,
-            holdout_ratio,
-        )
-        self.patience, self.max_epochs, self.max_epoch_batches = patience, max_epochs, max_epoch_batches
-        self.horizons, self.horizon_steps, self.imagination = horizons, horizon_steps, imagination
+        self.members = members
+        self.elites = elites
+        self.hidden_sizes = hidden_sizes
+        self.learning_rate = learning_rate
+        self.batch_size = batch_size
+        self.weight_decay = weight_decay
+        self.normalize_targets = normalize_targets
+        self.fit_every = fit_every
+        self.holdout_ratio = holdout_ratio
+        self.patience = patience
+        self.max_epochs = max_epochs
+        self.max_epoch_batches = max_epoch_batches
+        self.horizons = horizons
+        self.horizon_steps = horizon_steps
+        self.imagination = imagination
         self.mean_loss = mean_loss
         self._next_fit = 0
         self._imagined = ImaginedReplay()
@@ -121,9 +127,9 @@ class EnsembleWorldModel(CompanionModel):
             raise RollforgeError(
                 f"a world model needs a replay of transitions, and {name} has none: use SAC or MBSAC"
             )
-        self._algorithm, data = algorithm, algorithm.data
+        data = algorithm.data
         require(
-            not data.own_rewards,
+            not data.relabels_rewards,
             "a world model cannot learn from hindsight: set data.class_path to rollforge.ReplayDataModule",
         )
         require(not data.spec.has_images, "a world model does not take image observations")
@@ -145,12 +151,12 @@ class EnsembleWorldModel(CompanionModel):
             needs["imagination.rollouts or imagination.retain"] = 4 * row * self.imagination.rollouts
         return needs
 
-    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        algorithm_of(trainer).attach(data_of(trainer))
-        self.check_pairing(algorithm_of(trainer))
-        data, self._device = self._algorithm.data, trainer.strategy.root_device
+    def attach(self, algorithm: OffPolicyAlgorithm, device: torch.device) -> None:
+        self._algorithm = algorithm
+        self._device = device
+        data = algorithm.data
         require(
-            data.warmup_steps >= 2 * trainer.world_size,
+            data.warmup_steps >= 2 * ranks.world_size(),
             "each rank needs data to fit: raise data.warmup_steps",
         )
         with seeded_weights("world model"):
@@ -197,16 +203,19 @@ class EnsembleWorldModel(CompanionModel):
         algorithm.record({"world_model/horizon": self.horizon})
 
     def real_rows(self) -> Rows:
-        """Return the whole replay as a regression problem."""
-        real = batch_on(self._algorithm.data.replay[:], self._device)
+        """Return the whole replay as a regression problem, with the rewards that the learner gets today."""
+        real = self._algorithm.with_current_rewards(self._algorithm.data.replay[:])
         change = real["next_observation"] - real["observation"]
         inputs = torch.cat([real["observation"], real["action"]], dim=-1)
         return Rows(inputs, torch.cat([real["reward"][:, None], change], dim=-1), real["terminated"])
 
+    def _held_out_rows(self) -> Tensor:
+        return is_held_out(self._algorithm.data.replay.slots(), self.holdout_ratio).to(self._device)
+
     def _split(self) -> tuple[Rows, Rows]:
         """Refit the standardisers, and return the standardised training and hold-out rows."""
         dynamics, rows = self.dynamics, self.real_rows()
-        held_out = is_held_out(len(rows.inputs), self.holdout_ratio, self._device)
+        held_out = self._held_out_rows()
         dynamics.inputs.fit(rows.inputs[~held_out])
         if self.normalize_targets:
             dynamics.targets.fit(rows.targets[~held_out])
@@ -277,7 +286,7 @@ class EnsembleWorldModel(CompanionModel):
     def _score_rollouts(self) -> None:
         """Log how far the model drifts from real episodes, starting at held-out rows."""
         real = batch_on(self._algorithm.data.replay[:], self._device)
-        starts = is_held_out(len(real), self.holdout_ratio, self._device).nonzero()[:, 0]
+        starts = self._held_out_rows().nonzero()[:, 0]
         starts = starts[:: math.ceil(len(starts) / _SCORED_ROLLOUTS)]
         scale = self.dynamics.inputs.scale[: real["observation"].shape[-1]]
         step = functools.partial(self.step, draw=scale.new_zeros(()))  # so that logging draws nothing

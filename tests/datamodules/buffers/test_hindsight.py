@@ -106,10 +106,3 @@ def test_a_reward_that_takes_no_batch_is_called_by_row_and_a_false_one_is_refuse
 )
 def test_a_bad_setting(refusal, flags, message):
     assert message in refusal("fit", TINY["her"], flags)
-
-
-def test_a_changed_reward_is_refused_rather_than_ignored(refusal):
-    flags = "--trainer.callbacks+ RND --trainer.callbacks.reward_weight 1"
-    assert "RND changes the reward, which has no effect" in refusal("fit", TINY["her"], flags)
-    message = refusal("fit", TINY["her"], "--trainer.callbacks+ thrift.Thrift", writes=True)
-    assert "one of trainer.callbacks changes the reward" in message

@@ -37,6 +37,8 @@ def test_is_read_as_people_save_it(tmp_path, text, encoding):
         ("episode,score\none,1\ntwoo,2", "no episode 'twoo': did you mean two"),
         ("episode,score\none,1\none,2", "already ranked on line 2"),
         ("episode,score\none,1", "no row for two"),
+        ("episode,rank\none,0\ntwo,1", "start at 0, so it is unclear which end is the best"),
+        ("episode,rank\none,20\ntwo,10", "call the column score if higher is better"),
         ("episode,rank,score\none,1,9\ntwo,2,5", "rank and score could each be the ranking"),
     ],
 )
@@ -44,6 +46,14 @@ def test_is_refused_with_the_cause(tmp_path, text, message):
     (tmp_path / "ranking.csv").write_text(text)
     with pytest.raises(RollforgeError, match=message):
         read_ranking(tmp_path / "ranking.csv", ["one", "two"])
+
+
+@pytest.mark.parametrize("title", ["rank", " Ranking (1 = best)"])
+def test_the_first_rank_is_the_best(tmp_path, title):
+    path = tmp_path / "ranking.csv"
+    path.write_text(f"name,{title}\na,4\nb,1\nc,2.5\nd,2.5")
+    for scores in (read_ranking(path, "abcd"), read_answers(path, "abcd")[0]):
+        assert scores["b"] > scores["c"] == scores["d"] > scores["a"]
 
 
 def test_a_name_may_have_lost_its_zeros_in_a_spreadsheet(tmp_path):
@@ -64,7 +74,7 @@ def test_a_table_that_is_being_filled_in_gives_its_good_rows_and_names_the_other
     ]
     (tmp_path / "ranking.csv").write_text("\n".join(rows))
     scores, problems = read_answers(tmp_path / "ranking.csv", [f"clip-{i}" for i in range(1, 6)])
-    assert scores == {"clip-1": 3}
+    assert scores == {"clip-1": 3, "clip-2": None}
     assert [problem.split("line ")[1][0] for problem in problems] == ["4", "5", "6", "8"]
 
 
@@ -74,4 +84,5 @@ def test_a_table_that_is_cut_anywhere_gives_no_clip_anothers_score(tmp_path):
     for size in range(len("clip,score"), len(text)):
         (tmp_path / "ranking.csv").write_text(text[:size])
         scores, problems = read_answers(tmp_path / "ranking.csv", whole)
+        scores = {name: score for name, score in scores.items() if score is not None}
         assert not problems and scores.items() <= whole.items() and len(scores) >= size // 11 - 1

@@ -1,18 +1,16 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 import torch
 from running import TINY, fit, summary
 from tensordict import TensorDict
 
-from rollforge import R2D2, RND, EpisodicNovelty, SequenceDataModule
+from rollforge import NGU, RND, EpisodicNovelty, SequenceDataModule
 from rollforge.datamodules.protocols import StepContext
 from rollforge.modules.callbacks.curiosity.episodic import episodic_reward
 
 
 def attached(callback):
-    agent = R2D2(lstm_size=4)
+    agent = NGU(lstm_size=4)
     agent.attach(SequenceDataModule(env_id="CartPole-v1"))
     callback.attach(agent, torch.device("cpu"))
     return callback
@@ -29,8 +27,10 @@ def score(callback, memory, observation, next_observation, first):
     [(1, 0, 0.999001), (4, 0, 0.49975), (10, 0, 0.316128), (10, 2, 30.5358), (1, 2, 90.58)],
 )
 def test_the_episodic_reward(count, distance, expected):
-    distances = np.array([[distance] * count + [np.inf] * (10 - count)])
-    assert episodic_reward(distances, 2.0, 1e-4) == pytest.approx([expected], rel=1e-4)
+    distances = torch.tensor([[distance] * count + [np.inf] * (10 - count)]).float()
+    assert episodic_reward(distances, torch.tensor([[6.0, 3]]), 1e-4).tolist() == pytest.approx(
+        [expected], rel=1e-4
+    )
 
 
 @pytest.mark.parametrize("size", [30_000, 24])
@@ -115,12 +115,10 @@ def test_only_with_the_episodic_bonus_does_ppo_cross_the_corridor(tmp_path, weig
 
 
 def test_rnds_statistics_can_forget_the_errors_of_the_start():
-    means, quiet = [], SimpleNamespace(record=lambda _: None)
+    means = []
     for steps in (None, 100):
         rnd = attached(RND(statistics_steps=steps))
         for error in [50.0] + [1.0] * 9:
-            rnd.on_chunk(
-                quiet, {name: torch.full((4, 25), error) for name in ("rnd_error", "bonus", "reward")}
-            )
+            rnd.on_chunk(None, {"rnd_error": torch.full((4, 25), error)})
         means.append(rnd.errors.mean.item())
     assert means == pytest.approx([5.9, 1 + 49 / 2**9], rel=1e-4)

@@ -25,8 +25,8 @@ def world_model(run):
 
 @given(st.integers(50, 5000), st.integers(1, 5000), st.floats(0.05, 0.5))
 def test_a_held_out_row_stays_held_out_as_the_replay_grows(size, growth, ratio):
-    marks = is_held_out(size, ratio)
-    assert torch.equal(is_held_out(size + growth, ratio)[:size], marks)
+    marks = is_held_out(torch.arange(size), ratio)
+    assert torch.equal(is_held_out(torch.arange(size + growth), ratio)[:size], marks)
     assert marks.sum().item() == pytest.approx(size * ratio, abs=4)
 
 

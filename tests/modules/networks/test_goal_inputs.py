@@ -1,14 +1,22 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 from running import TINY, TINY_CLOUD, TINY_OBJECTS, assert_identical, fit, last, load
 
 from rollforge.envs.base import EnvSpec
-from rollforge.modules.pointnet.inputs import GoalInputs, clouds_of
+from rollforge.modules.networks.goals import GoalView
 from rollforge.modules.pointnet.network import PointNet, posed_clouds, rotation_matrix
 from rollforge.modules.pointnet.settings import PointCloud
 
 SPIN = f"--data.env_id rollforge/Spin-v0 {TINY_OBJECTS} {TINY_CLOUD} --model.goal_as_turn true"
 SPIN += " --data.num_envs 2"
+
+
+def inputs_of(spec, surfaces, **settings):
+    return PointCloud(**settings).make_inputs(
+        GoalView(spec, True), SimpleNamespace(surfaces=surfaces.numpy())
+    )
 
 
 def test_a_unit_keeps_the_objects_sizes():
@@ -21,7 +29,7 @@ def test_a_unit_keeps_the_objects_sizes():
 
 def test_the_inputs_are_the_state_the_turn_and_the_features_of_the_rows_own_object():
     spec, surfaces = EnvSpec(11, 1, False, goal_size=4, tasks=("a", "b")), torch.randn(2, 32, 6)
-    inputs = GoalInputs(spec, True, PointCloud(num_points=8, feature_size=5, unit=2), surfaces.numpy())
+    inputs = inputs_of(spec, surfaces, num_points=8, feature_size=5, unit=2)
     assert [(x.name, x.size) for x in inputs.groups] == [
         ("observation", 2),
         ("desired_goal", 4),
@@ -68,6 +76,8 @@ def test_in_the_goals_frame_a_cloud_is_the_worlds_cloud_seen_from_the_goal():
     spec, surfaces = EnvSpec(11, 1, False, goal_size=4, tasks=("a",)), torch.randn(1, 8, 6)
     current, goal = torch.nn.functional.normalize(torch.randn(2, 5, 4), dim=-1)
     rows = torch.cat([torch.zeros(5, 2), current, goal, torch.zeros(5, 1)], 1)
-    world, own = (clouds_of(spec, rows, surfaces, PointCloud(unit=1, frame=x)) for x in ("world", "goal"))
+    world, own = (
+        inputs_of(spec, surfaces, unit=1, frame=x).clouds(rows, slice(8)) for x in ("world", "goal")
+    )
     torch.testing.assert_close(own.view(5, -1, 3), world.view(5, -1, 3) @ rotation_matrix(goal))
     torch.testing.assert_close(own[..., 9:], surfaces[..., 3:].expand(5, -1, -1))

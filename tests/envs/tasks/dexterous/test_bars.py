@@ -7,7 +7,7 @@ import trimesh
 from rollforge.envs.factories.selection import factory_for
 from rollforge.envs.tasks.dexterous.bars import long_axis
 from rollforge.envs.tasks.dexterous.rotation import yaw_quaternion
-from rollforge.modules.pointnet.inputs import GoalInputs, turn_between
+from rollforge.modules.networks.goals import GoalView, quat_difference
 
 OPTIONS = {"train": 2, "test": 2}
 
@@ -43,9 +43,9 @@ def test_the_long_axis_of_a_users_own_mesh(angle):
 def test_the_two_kinds_must_turn_opposite_ways_and_look_alike_without_their_shape(bars):
     envs, observation = bars
     rows = torch.from_numpy(observation)
-    needed = turn_between(*(envs.spec.group(rows, x)[:, -4:] for x in ("achieved_goal", "desired_goal")))
+    needed = quat_difference(*(envs.spec.group(rows, x)[:, -4:] for x in ("achieved_goal", "desired_goal")))
     assert needed[:, 3].sign().tolist() == [-1, 1] * 4
-    inputs = GoalInputs(envs.spec, True, None, None)
+    inputs = GoalView(envs.spec, relative_rotation=True)
     assert (inputs(rows)[:, -1].abs() < 0.08).all()
     hidden = rows.clone()
     for name in ("achieved_goal", "task"):

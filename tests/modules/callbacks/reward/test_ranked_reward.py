@@ -90,7 +90,7 @@ def test_a_reward_that_goes_on_learning_is_recomputed_on_sampling_and_resumes_ex
     run = fit(tmp_path / "whole", *flags)
     batch = run.data.replay[:20].clone()
     stale = batch["reward"].clone()
-    reward_of(run).on_sample(run.model, batch)
+    batch = run.model.apply_sample_hooks(batch)
     assert torch.equal(batch["reward"], reward_of(run).learned_reward(batch))
     assert not torch.allclose(batch["reward"], stale)
 

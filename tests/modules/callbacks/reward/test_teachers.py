@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from rollforge import RollforgeError, TrueReturnTeacher
 from rollforge.datamodules.demonstrations.episode import Demonstration
 from rollforge.modules.callbacks.reward.clips import Clip, cut_into_clips
-from rollforge.modules.callbacks.reward.queries import most_disputed
+from rollforge.modules.callbacks.reward.queries import highest_disagreement
 from rollforge.modules.callbacks.reward.rounds import LabelledClips, Round
 from rollforge.modules.callbacks.reward.teachers import Question
 
@@ -60,7 +60,10 @@ def test_clips_tile_an_episode_and_a_short_one_marks_its_termination(length, ste
 
 def test_disagreement_is_about_order_and_not_about_a_members_scale_or_zero():
     first = torch.tensor([0.0, 1, 2, 3, 4, 5])
-    assert sorted(most_disputed(torch.stack([first, 100 * first[[0, 4, 2, 3, 1, 5]] + 7]), 2)) == [1, 4]
+    assert sorted(highest_disagreement(torch.stack([first, 100 * first[[0, 4, 2, 3, 1, 5]] + 7]), 2)) == [
+        1,
+        4,
+    ]
 
 
 def test_only_scored_clips_of_one_round_are_compared():
