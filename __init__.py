@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from rollforge.modules.r2d2 import R2D2 as R2D2
     from rollforge.modules.sac import SAC as SAC
     from rollforge.modules.xqc import XQC as XQC
+    from rollforge.results.history import load_curves as load_curves
     from rollforge.training.api import evaluate as evaluate
     from rollforge.training.api import fit as fit
     from rollforge.training.api import load_policy as load_policy
@@ -84,6 +85,7 @@ _HOMES = _CLASSES | {
     "Worlds": "envs.mujoco.worlds",
     "evaluate": "training.api",
     "fit": "training.api",
+    "load_curves": "results.history",
     "load_policy": "training.api",
     "term": "envs.mujoco.task",
 }

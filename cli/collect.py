@@ -5,6 +5,7 @@ from pathlib import Path
 
 from rollforge.cli.flags import count, user_path
 from rollforge.cli.settings import SettingsParser, config_for
+from rollforge.common.digits import significant
 from rollforge.common.errors import require_fraction
 from rollforge.common.seeds import seed_for
 from rollforge.datamodules.demonstrations.files import write_folder
@@ -26,7 +27,9 @@ def collect_episodes(config: Config, folder: Path, count: int, noise: float) -> 
         episodes = record(model.data, model, count, seed, name, noise)
     write_folder(folder, episodes, ranked=False, codec=model.data.factory.codec)
     returns = [each.true_return for each in episodes if each.true_return is not None]
-    spread = f", with returns from {min(returns):,.1f} to {max(returns):,.1f}" if returns else ""
+    spread = (
+        f", with returns from {significant(min(returns))} to {significant(max(returns))}" if returns else ""
+    )
     print(f"Wrote {len(episodes)} episodes to {folder}{spread}.")
 
 

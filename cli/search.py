@@ -1,6 +1,7 @@
 """The `search` command: look for the best settings within ranges."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 from rollforge.cli.flags import count, whole_number
 from rollforge.cli.many_runs import ManyRunsParser
@@ -17,6 +18,12 @@ def _parser() -> ManyRunsParser:
         metavar="KEY=RANGE",
         help="a setting with its range: log:1e-5:1e-2, linear:0:1, int:1:20, logint:32:1024, or choices a,b",
     )
+    parser.add_argument(
+        "--metric",
+        metavar="COLUMN",
+        help="the column of metrics.csv that scores a trial (default: eval_return)",
+    )
+    parser.add_argument("--mode", type=Literal["max", "min"], default="max", help="which score is the best")
     parser.add_argument("--trials", type=count, default=20, help="in all, earlier ones included")
     parser.add_argument(
         "--seeds",
@@ -58,5 +65,7 @@ def search(arguments: Sequence[str]) -> int:
         options.fresh_seeds,
         options.sampler_seed,
         options.prune,
+        options.metric,
+        options.mode,
     )
     return work(plan) if options.worker else Search(plan, launcher).complete()

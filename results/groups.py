@@ -1,22 +1,43 @@
-"""Grouping runs by what differs between their configs."""
+"""Grouping runs by what differs between their configs, and naming the groups."""
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from rollforge.common.errors import require
 from rollforge.common.io import yaml_text
+from rollforge.envs.base import Array
 from rollforge.results.runs import RunRecord
 
 
 @dataclass
 class Group:
-    """Runs that differ only in their seed."""
+    """Runs that differ only in their seed. Groups of several envs that share a label are one method."""
 
     env_id: str
     label: str
-    runs: list[RunRecord]
+    started: list[RunRecord]
+    """All of its runs, with or without a score."""
+
+    @property
+    def runs(self) -> list[RunRecord]:
+        """The runs that have a score."""
+        return [run for run in self.started if not run.fault]
+
+    @property
+    def scores(self) -> Array:
+        return np.array([run.score for run in self.runs], dtype=float)
+
+
+def count_of_runs(*groups: Group) -> str:
+    """Say how many runs have a score, so that the survivors never pass for all."""
+    scored = sum(len(group.runs) for group in groups)
+    started = sum(len(group.started) for group in groups)
+    return str(scored) if scored == started else f"{scored} of {started}"
 
 
 def _comparable(value: Any) -> str:
@@ -60,18 +81,38 @@ def _distinct_labels(variants: list[dict[str, Any]]) -> Iterator[str]:
         shared[label] = shared.get(label, set(settings)) & settings.keys()
     for label, settings in zip(labels, variants, strict=True):
         own = [_shown(key, value) for key, value in settings.items() if key not in shared[label]]
-        yield ", ".join(filter(None, [label, *own])) or str(settings.get("model", ""))
+        yield ", ".join(filter(None, [label, *own]))
 
 
-def group_runs(runs: list[RunRecord]) -> list[Group]:
-    """Return groups in the order given, but with each env's together."""
-    by_env: dict[str, dict[frozenset[tuple[str, str]], list[RunRecord]]] = defaultdict(dict)
+def _named_groups(env_id: str, variants: list[list[RunRecord]]) -> Iterator[Group]:
+    """Label each variant by the user's label or its algorithm, and then by what else sets it apart."""
+    algorithms = {str(peers[0].settings.get("model", "")) for peers in variants}
+    needs_names = len(algorithms) > 1 or any(peers[0].label for peers in variants)
+    by_name: dict[str, list[list[RunRecord]]] = defaultdict(list)
+    for peers in variants:
+        name = peers[0].label or str(peers[0].settings.get("model", ""))
+        by_name[name if needs_names else ""].append(peers)
+    for name, namesakes in by_name.items():
+        differences = _distinct_labels([peers[0].settings for peers in namesakes])
+        for difference, peers in zip(differences, namesakes, strict=True):
+            label = ", ".join(filter(None, [name, difference])) or str(peers[0].settings.get("model", ""))
+            yield Group(env_id, label, sorted(peers, key=lambda run: run.seed))
+
+
+def group_runs(runs: list[RunRecord], order: Sequence[str] = ()) -> list[Group]:
+    """Return each env's groups together: those whose labels are in `order`, and then the others as given."""
+    by_env: dict[str, dict[object, list[RunRecord]]] = defaultdict(dict)
     for run in runs:
-        identity = frozenset((key, _comparable(value)) for key, value in run.settings.items())
+        identity = run.label, frozenset((key, _comparable(value)) for key, value in run.settings.items())
         by_env[run.settings["data.env_id"]].setdefault(identity, []).append(run)
-    groups = []
-    for env_id, variants in by_env.items():
-        labels = _distinct_labels([peers[0].settings for peers in variants.values()])
-        for label, peers in zip(labels, variants.values(), strict=True):
-            groups.append(Group(env_id, label, sorted(peers, key=lambda run: run.seed)))
-    return groups
+    groups = [
+        each for env_id, variants in by_env.items() for each in _named_groups(env_id, [*variants.values()])
+    ]
+    labels = list(dict.fromkeys(group.label for group in groups))
+    for label in order:
+        require(
+            label in labels, f"--order names {label!r}, but the labels are {', '.join(map(repr, labels))}"
+        )
+    envs = list(by_env)
+    places = {label: place for place, label in enumerate(dict.fromkeys(order))}
+    return sorted(groups, key=lambda group: (envs.index(group.env_id), places.get(group.label, len(places))))

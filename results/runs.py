@@ -1,12 +1,15 @@
 """Finding run folders, and reading their settings, curves and scores."""
 
+import difflib
 import json
 import math
+import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rollforge.common.digits import significant
 from rollforge.common.errors import RollforgeError, require
 from rollforge.common.io import yaml_text
 from rollforge.common.io.files import read_text
@@ -15,12 +18,13 @@ from rollforge.common.migrations.formats import migrate
 
 _BOOKKEEPING = {"format", "seed_everything", "model.compile", "data.num_workers"}
 _BOOKKEEPING |= {"trainer.enable_progress_bar"}
-_BOOKKEEPING |= {f"run.{name}" for name in ("dir", "threads", "save_replay", "videos")}
+_BOOKKEEPING |= {f"run.{name}" for name in ("dir", "threads", "save_replay", "videos", "eval_max_steps")}
 _BOOKKEEPING |= {f"run.{name}_every" for name in ("log", "eval", "checkpoint", "keep")}
 
 
 SEARCH_FILE, FRESH = "search.json", "fresh"
 """What marks a search's folder, and its subfolder for the runs on fresh seeds."""
+DEFAULT_METRIC = "eval_return"
 
 
 @dataclass
@@ -29,9 +33,24 @@ class RunRecord:
     seed: int
     settings: dict[str, Any]
     """By flag name, without those that do not change what is learned."""
-    curve: dict[int, float]
-    env_steps: int
-    score: float
+    rows: list[dict[str, float]]
+    env_steps: int = 0
+    score: float = math.nan
+    fault: str = ""
+    """In a word, why it has no score."""
+    label: str = ""
+    """What the user calls it."""
+
+    def curve(self, metric: str, x: str = "env_steps") -> dict[float, float]:
+        """Return the metric's finite values, by their place on the axis `x`."""
+        rows = [row for row in self.rows if x in row and math.isfinite(row.get(metric, math.nan))]
+        return dict(sorted((row[x], row[metric]) for row in rows))
+
+
+class _NoScoreError(RollforgeError):
+    def __init__(self, fault: str, message: str) -> None:
+        super().__init__(message)
+        self.fault = fault
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -40,6 +59,10 @@ def read_json(path: Path) -> dict[str, Any]:
     except (ValueError, TypeError, RecursionError) as error:
         raise RollforgeError(f"{path} is damaged ({error})") from error
     return migrate("run folder", stored, path)
+
+
+def metric_of_search(folder: Path) -> str:
+    return str(read_json(folder / SEARCH_FILE).get("metric") or DEFAULT_METRIC)
 
 
 def _folders(path: Path) -> Iterator[Path]:
@@ -77,7 +100,7 @@ def learning_settings(config: Any) -> dict[str, Any]:
     return {key: value for key, value in _flatten(config) if key not in _BOOKKEEPING}
 
 
-def _read(folder: Path, metric: str) -> RunRecord:
+def _read_config(folder: Path) -> RunRecord:
     require((folder / "config.yaml").exists(), "missing: there is no run here")
     text = read_text(folder / "config.yaml", yaml_text.MAX_MEGABYTES)
     config = yaml_text.parse(text, "its config.yaml")
@@ -87,43 +110,100 @@ def _read(folder: Path, metric: str) -> RunRecord:
     require(
         seed.isdecimal() and isinstance(settings.get("data.env_id"), str), "its config.yaml is not a run's"
     )
-    rows = read_metrics(folder / "metrics.csv")
-    reached = int(rows[-1]["env_steps"]) if rows else 0
-    require((folder / "summary.json").exists(), f"unfinished, at env step {reached:,}")
-    summary = read_json(folder / "summary.json")
-    curve = {int(row["env_steps"]): row[metric] for row in rows if metric in row}
-    score = summary.get(metric, curve[max(curve)] if curve else None)
+    return RunRecord(folder, int(seed), learning_settings(config), [])
+
+
+def _require_finished(run: RunRecord) -> None:
+    """A sweep keeps each run's output beside its folder, whose last line tells a failure from a stop."""
+    if (run.folder / "summary.json").exists():
+        return
+    output = run.folder.parent / f"{run.folder.name}.log"
+    last = output.read_text(errors="replace").strip().rpartition("\n")[2] if output.is_file() else ""
+    where = f"at env step {run.env_steps:,}"
+    if last.startswith("error: "):
+        fault = "diverged" if "diverged" in last else "failed"
+        raise _NoScoreError(fault, f"unfinished, {where}: {last.removeprefix('error: ')}")
+    raise _NoScoreError("unfinished", f"unfinished, {where}")
+
+
+def _read_score(run: RunRecord, metric: str) -> None:
+    run.rows = read_metrics(run.folder / "metrics.csv")
+    run.env_steps = int(run.rows[-1]["env_steps"]) if run.rows else 0
+    _require_finished(run)
+    path = run.folder / "summary.json"
+    summary = read_json(path)
+    steps = summary.get("env_steps", run.env_steps)
+    require(isinstance(steps, int | float) and 0 <= steps < math.inf, f"{path} is damaged")
+    run.env_steps = int(steps)
+    score = summary.get(metric)
+    if score is None:
+        score = next((row[metric] for row in reversed(run.rows) if metric in row), None)
     if not isinstance(score, int | float):
-        raise RollforgeError(f"it has no {metric}")
-    steps = summary.get("env_steps", reached)
-    require(isinstance(steps, int | float) and 0 <= steps < math.inf, f"{folder / 'summary.json'} is damaged")
-    return RunRecord(folder, int(seed), learning_settings(config), curve, int(steps), score)
+        columns = sorted({name for row in run.rows for name in row})
+        hint = "".join(f" (did you mean {x}?)" for x in difflib.get_close_matches(metric, columns, n=1))
+        raise _NoScoreError("no score", f"it has no {metric}{hint}")
+    if not math.isfinite(score):
+        raise _NoScoreError(significant(score), f"its final {metric} is {significant(score)}")
+    run.score = score
+
+
+def final_score(folder: Path, metric: str) -> float:
+    """Return the last value of a finished run's metric, or refuse a run that has no finite one."""
+    run = RunRecord(folder, 0, {}, [])
+    _read_score(run, metric)
+    return run.score
 
 
 class Found(NamedTuple):
     runs: list[RunRecord]
-    """Those that have finished."""
+    """Those whose settings are known, with or without a score."""
     searches: list[Path]
     problems: dict[Path, str]
-    """Why each of the other runs is left out."""
+    """Why a run has no score, or a folder cannot be read."""
 
 
-def find_results(paths: Sequence[Path], metric: str) -> Found:
-    found, seen = Found([], [], {}), set()
-    for path in paths:
+def _add_run(found: Found, folder: Path, metric: str, label: str) -> None:
+    run = replace(_read_config(folder), label=label)
+    found.runs.append(run)
+    try:
+        _read_score(run, metric)
+    except (RollforgeError, OSError) as error:
+        run.fault = error.fault if isinstance(error, _NoScoreError) else "damaged"
+        raise
+
+
+def _add_missing_seeds(found: Found) -> None:
+    """A sweep's run that has no readable config still belongs with the other seeds in its folder."""
+    known = {run.folder for run in found.runs}
+    peers = {run.folder.parent: run for run in found.runs if run.folder.name == f"seed{run.seed}"}
+    for folder in found.problems.keys() - known:
+        if (seed := re.fullmatch(r"seed(\d+)", folder.name)) and folder.parent in peers:
+            peer = peers[folder.parent]
+            fault = "damaged" if (folder / "config.yaml").exists() else "missing"
+            found.runs.append(
+                RunRecord(folder, int(seed[1]), peer.settings, [], fault=fault, label=peer.label)
+            )
+
+
+def find_results(paths: Sequence[Path], metric: str, labels: Sequence[str] = ()) -> Found:
+    """Read the runs and searches at or under `paths`. Each path may have one of `labels`."""
+    found = Found([], [], {})
+    seen = set()
+    for path, label in zip(paths, labels or [""] * len(paths), strict=True):
         try:
             folders = list(_folders(path)) or [path]
         except (RollforgeError, OSError) as error:
-            folders, found.problems[path] = [], str(error)
-        for folder in folders:
-            if folder.resolve() not in seen:
-                seen.add(folder.resolve())
-                try:
-                    if (folder / SEARCH_FILE).exists():
-                        read_json(folder / SEARCH_FILE)  # for its version
-                        found.searches.append(folder)
-                    else:
-                        found.runs.append(_read(folder, metric))
-                except (RollforgeError, OSError) as error:
-                    found.problems[folder] = str(error)
+            found.problems[path] = str(error)
+            continue
+        for folder in (each for each in folders if each.resolve() not in seen):
+            seen.add(folder.resolve())
+            try:
+                if (folder / SEARCH_FILE).exists():
+                    read_json(folder / SEARCH_FILE)  # for its version
+                    found.searches.append(folder)
+                else:
+                    _add_run(found, folder, metric, label)
+            except (RollforgeError, OSError) as error:
+                found.problems[folder] = str(error)
+    _add_missing_seeds(found)
     return found

@@ -11,10 +11,9 @@ from matplotlib.ticker import MaxNLocator
 from optuna.distributions import CategoricalDistribution, IntDistribution
 from optuna.trial import FrozenTrial
 
-from rollforge.common.io.files import replacing
-from rollforge.results.curves import plain
+from rollforge.results.figures import plain
 from rollforge.results.study import FEWEST_FOR_IMPORTANCE, Trials, describe, last_score, outcome
-from rollforge.results.tables import as_text, number, table
+from rollforge.results.tables import Table, as_markdown, as_text, number
 
 _BEST_SHOWN = 5
 _COLUMNS = 3
@@ -33,13 +32,13 @@ def _scatter(axes: Axes, trials: Trials, places: dict[int, float]) -> None:
         transform = axes.get_xaxis_transform() if kind == "failed" else axes.transData
         if shown:
             axes.plot([places[x.number] for x in shown], heights, ls="", ms=5, transform=transform, **style)
-    axes.set_ylabel("eval_return")
     axes.grid(alpha=0.3)
 
 
 def _draw_history(axes: Axes, trials: Trials) -> None:
     _scatter(axes, trials, {trial.number: trial.number for trial in trials.all})
-    best = np.fmax.accumulate([math.nan if trial.value is None else trial.value for trial in trials.all])
+    better = np.fmin if trials.minimize else np.fmax
+    best = better.accumulate([math.nan if trial.value is None else trial.value for trial in trials.all])
     axes.step(range(len(best)), best, where="post", color="C1", label="best so far", zorder=1)
     axes.set(title="History", xlabel="trial")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -71,7 +70,9 @@ def _draw_setting(axes: Axes, trials: Trials, key: str) -> None:
     axes.set_xlabel(plain(key))
 
 
-def _plot(path: Path, trials: Trials, shares: dict[str, float]) -> None:
+def search_figure(trials: Trials, metric: str) -> Figure:
+    """Optuna's own charts leave out pruned and failed trials, which show where the bad settings are."""
+    shares = trials.importances
     keys = list(dict.fromkeys([*shares, *(key for trial in trials.all for key in trial.params)]))
     rows = math.ceil(len(keys) / _COLUMNS)
     figure = Figure(figsize=(11, 3.6 + 2.6 * rows), layout="constrained")
@@ -79,28 +80,28 @@ def _plot(path: Path, trials: Trials, shares: dict[str, float]) -> None:
     top, bottom = (figure.add_subfigure(grid[row]) for row in range(2))
     history, importances = top.subplots(1, 2, width_ratios=[2.4, 1])
     _draw_history(history, trials)
+    history.set_ylabel(plain(metric))
     _draw_importances(importances, shares)
     for index, key in enumerate(keys, start=1):
-        _draw_setting(bottom.add_subplot(rows, _COLUMNS, index), trials, key)
+        _draw_setting(bottom.add_subplot(rows, _COLUMNS, index, ylabel=plain(metric)), trials, key)
     top.legend(*history.get_legend_handles_labels(), loc="outside lower center", ncols=4, fontsize=9)
-    with replacing(path) as file:
-        figure.savefig(file, format="png", dpi=100)
+    return figure
 
 
 def _row(trial: FrozenTrial) -> list[str]:
-    return [str(trial.number), number(last_score(trial)), *map(as_text, describe(trial).values())]
+    return [str(trial.number), number(last_score(trial)), *describe(trial).values()]
 
 
-def report_search(folder: Path, trials: Trials, picture: Path) -> str:
-    """Draw a search in `picture`, and return its Markdown."""
-    shares = trials.importances()
-    _plot(picture, trials, shares)
+def search_markdown(folder: Path, trials: Trials, metric: str, picture: Path) -> str:
+    shares = trials.importances
     lines = [f"## The search in {as_text(folder)}", "", f"![The search]({picture.name})", "", trials.tally()]
     if best := [trial for trial in trials.ranked() if outcome(trial) == "complete"][:_BEST_SHOWN]:
-        lines += ["", "These trials scored highest, which is partly luck. Judge the best by its fresh seeds."]
-        lines += table(["trial", "eval_return", *map(as_text, best[0].params)], [*map(_row, best)])
-    lines += table(["setting", "importance"], [[as_text(key), f"{x:.0%}"] for key, x in shares.items()])
+        lines += ["", "These trials scored best, which is partly luck. Judge the best by its fresh seeds."]
+        lines += as_markdown(Table(["trial", metric, *best[0].params], [*map(_row, best)]))
+    lines += as_markdown(Table(["setting", "importance"], [[key, f"{x:.0%}"] for key, x in shares.items()]))
     failed = [
         f"- Trial {x.number} failed: {as_text(x.user_attrs['failure'])}" for x in trials.having("failed")
     ]
-    return "\n".join([*lines, *[""] * bool(failed), *failed]) + "\n"
+    if failed:
+        lines += ["", *failed]
+    return "\n".join(lines) + "\n"

@@ -1,6 +1,6 @@
 """Statistics over seeds. Each takes scores on the last axis."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -19,6 +19,16 @@ def interquartile_mean(scores: Array) -> Array:
     return mean(np.sort(scores)[..., count // 4 : count - count // 4])
 
 
+def pooled_interquartile_mean(*tasks: Array) -> Array:
+    """Return the interquartile mean of all tasks' runs. `bootstrap` then stratifies by task."""
+    return interquartile_mean(np.concatenate(tasks, axis=-1))
+
+
+def profile(thresholds: Array, *tasks: Array) -> Array:
+    """Return the share of runs that score above each threshold, averaged over the tasks."""
+    return np.asarray(sum((scores[..., None] > thresholds).mean(-2) for scores in tasks) / len(tasks))
+
+
 def mean_difference(scores: Array, baseline: Array) -> Array:
     return np.asarray(mean(scores) - mean(baseline))
 
@@ -28,10 +38,21 @@ def variance_ratio(scores: Array, baseline: Array) -> Array:
         return np.asarray(scores.var(-1, ddof=1) / baseline.var(-1, ddof=1))
 
 
+def _resampled(samples: Sequence[Array]) -> list[Array]:
+    generator = np.random.default_rng(0)
+    return [generator.choice(np.sort(x), (RESAMPLES, len(x))) for x in samples]
+
+
+def profile_band(thresholds: Array, *tasks: Array) -> Array:
+    """Return the 95% interval of `profile`, resampling each task apart, as [2, thresholds]."""
+    return np.asarray(
+        np.quantile(profile(thresholds, *_resampled(tasks)), [0.025, 0.975], 0, method="nearest")
+    )
+
+
 def bootstrap(statistic: Callable[..., Array], *samples: Array) -> tuple[float, float]:
     """Return the 95% percentile interval, resampling each of the samples apart. It is repeatable."""
-    generator = np.random.default_rng(0)
-    values = statistic(*(generator.choice(np.sort(x), (RESAMPLES, len(x))) for x in samples))
+    values = statistic(*_resampled(samples))
     values = values[~np.isnan(values)]
     if not len(values):
         return np.nan, np.nan

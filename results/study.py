@@ -1,7 +1,9 @@
 """A search's Optuna study: opening its journal, and what its trials show."""
 
+import functools
 import math
 import os
+import statistics
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,28 +50,43 @@ def describe(trial: FrozenTrial) -> dict[str, str]:
     return {key: f"{x:.4g}" if isinstance(x, float) else str(x) for key, x in trial.params.items()}
 
 
-def _merit(trial: FrozenTrial) -> tuple[float, float]:
-    """Complete trials come first, then pruned ones by how far they got, and then those that failed."""
-    reached = {"complete": math.inf, "failed": -1}.get(outcome(trial), trial.last_step or 0)
-    return reached, last_score(trial) if reached >= 0 and math.isfinite(last_score(trial)) else -math.inf
-
-
 @dataclass
 class Trials:
     all: list[FrozenTrial]
+    minimize: bool = False
+    """Whether a lower score is the better one."""
 
     @classmethod
     def read(cls, folder: Path) -> "Trials":
         storage = open_storage(folder)
         require(storage.get_all_studies(), f"{folder / JOURNAL} is damaged: it holds no study")
-        return cls(optuna.load_study(study_name=STUDY_NAME, storage=storage).trials)
+        return cls.of(optuna.load_study(study_name=STUDY_NAME, storage=storage))
+
+    @classmethod
+    def of(cls, study: optuna.Study) -> "Trials":
+        return cls(study.get_trials(deepcopy=False), study.direction == optuna.study.StudyDirection.MINIMIZE)
+
+    def _merit(self, trial: FrozenTrial) -> tuple[float, float]:
+        """Complete trials come first, then pruned ones by how far they got, and then those that failed."""
+        reached = {"complete": math.inf, "failed": -1}.get(outcome(trial), trial.last_step or 0)
+        score = -last_score(trial) if self.minimize else last_score(trial)
+        return reached, score if reached >= 0 and math.isfinite(score) else -math.inf
+
+    def is_below_median(self, step: int, score: float, fewest: int) -> bool:
+        """Whether a score is worse than the complete trials' median at a step, once `fewest` have one."""
+        others = [
+            x.intermediate_values[step] for x in self.having("complete") if step in x.intermediate_values
+        ]
+        if len(others) < fewest:
+            return False
+        return score > statistics.median(others) if self.minimize else score < statistics.median(others)
 
     def having(self, kind: str) -> list[FrozenTrial]:
         return [trial for trial in self.all if outcome(trial) == kind]
 
     def ranked(self) -> list[FrozenTrial]:
         """Return the trials that have ended, the best first."""
-        return sorted((each for each in self.all if each.state.is_finished()), key=_merit, reverse=True)
+        return sorted((each for each in self.all if each.state.is_finished()), key=self._merit, reverse=True)
 
     @property
     def best(self) -> FrozenTrial | None:
@@ -86,6 +103,7 @@ class Trials:
             f"Pruning saved {saved:,}, or {saved / max(1, taken + saved):.0%} of what they would have taken."
         )
 
+    @functools.cached_property
     def importances(self) -> dict[str, float]:
         """Return each setting's share, by PED-ANOVA: how far the best trials differ from all in it.
 

@@ -1,15 +1,28 @@
-"""A report's Markdown."""
+"""A report's tables, and its Markdown."""
 
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
-
+from rollforge.common.digits import significant
 from rollforge.envs.base import Array
 from rollforge.results import statistics
-from rollforge.results.groups import Group
+from rollforge.results.across_tasks import AcrossTasks
+from rollforge.results.groups import Group, count_of_runs
+from rollforge.results.runs import RunRecord
+
+_ENV_SETTINGS = ("data.env_kwargs", "data.eval_env_kwargs", "data.wrappers")
+
+
+class Table(NamedTuple):
+    """Cells of plain text, which each format escapes in its own way."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    text_columns: int = 0
+    """How many columns hold names. Numbers follow them."""
 
 
 def as_text(text: object) -> str:
@@ -17,11 +30,18 @@ def as_text(text: object) -> str:
     return re.sub(r"([\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", " ".join(str(text).split()))
 
 
+def as_markdown(table: Table) -> list[str]:
+    rows = [table.header, ["---"] * len(table.header), *table.rows]
+    return ["", *(f"| {' | '.join(map(as_text, row))} |" for row in rows)] if table.rows else []
+
+
 def number(value: float) -> str:
-    return "-" if math.isnan(value) else f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    return "-" if math.isnan(value) else significant(value, digits=3)
 
 
 def _estimate(statistic: Callable[..., Array], *samples: Array) -> str:
+    if not min(map(len, samples)):
+        return "-"
     point = number(float(statistic(*samples)))
     if min(map(len, samples)) < 2:
         return point
@@ -29,62 +49,118 @@ def _estimate(statistic: Callable[..., Array], *samples: Array) -> str:
     return f"{point} ({low} to {high})"
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
-    return ["", *(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))] if rows else []
+def _steps(group: Group) -> str:
+    steps = sorted({run.env_steps for run in group.runs})
+    return " to ".join(f"{each:,}" for each in dict.fromkeys(steps[:1] + steps[-1:])) or "-"
 
 
-def _scores(group: Group) -> Array:
-    return np.array([run.score for run in group.runs], dtype=float)
-
-
-def _row(group: Group) -> list[str]:
-    scores, steps = _scores(group), sorted({run.env_steps for run in group.runs})
-    return [
-        as_text(group.env_id),
-        as_text(group.label),
-        str(len(scores)),
-        f"{steps[0]:,}" + f" to {steps[-1]:,}" * (len(steps) > 1),
-        _estimate(statistics.mean, scores),
-        _estimate(statistics.interquartile_mean, scores),
-        "; ".join(f"{as_text(run.seed)}: {number(run.score)}" for run in group.runs),
+def scores_table(groups: list[Group]) -> Table:
+    rows = [
+        [
+            group.env_id,
+            group.label,
+            count_of_runs(group),
+            _steps(group),
+            _estimate(statistics.mean, group.scores),
+            _estimate(statistics.interquartile_mean, group.scores),
+        ]
+        for group in groups
     ]
+    return Table(["env", "settings", "runs", "env steps", "mean", "interquartile mean"], rows, 2)
 
 
-def _comparisons(groups: list[Group]) -> Iterator[list[str]]:
+def across_tasks_table(across: AcrossTasks) -> Table:
+    rows = [
+        [
+            method.label,
+            count_of_runs(*method.groups),
+            _estimate(statistics.pooled_interquartile_mean, *method.scores),
+        ]
+        for method in across.methods
+    ]
+    return Table(["across tasks", "runs", "interquartile mean"], rows, 1)
+
+
+def _with_seeds(table: Table, groups: list[Group]) -> Table:
+    seeds = ["; ".join(f"{run.seed}: {run.fault or number(run.score)}" for run in x.started) for x in groups]
+    rows = [[*row, cell] for row, cell in zip(table.rows, seeds, strict=True)]
+    return Table([*table.header, "by seed"], rows)
+
+
+def _pairs(groups: list[Group]) -> Iterator[tuple[Group, Group]]:
+    """Yield each group with the first one of its env."""
     firsts: dict[str, Group] = {}
     for group in groups:
         first = firsts.setdefault(group.env_id, group)
-        if group is not first and min(len(group.runs), len(first.runs)) > 1:
-            pair = _scores(group), _scores(first)
-            names = map(as_text, (group.env_id, group.label, first.label))
-            yield [
-                *names,
-                _estimate(statistics.mean_difference, *pair),
-                _estimate(statistics.variance_ratio, *pair),
-            ]
+        if group is not first:
+            yield group, first
 
 
-def _notes(groups: list[Group], problems: dict[Path, str]) -> Iterator[str]:
+def _comparisons(groups: list[Group]) -> Table:
+    rows = [
+        [
+            group.env_id,
+            *(x.label if x.runs == x.started else f"{x.label} ({count_of_runs(x)})" for x in (group, first)),
+            _estimate(statistics.mean_difference, group.scores, first.scores),
+            _estimate(statistics.variance_ratio, group.scores, first.scores),
+        ]
+        for group, first in _pairs(groups)
+        if min(len(group.runs), len(first.runs)) > 1
+    ]
+    return Table(["env", "settings", "against", "difference of means", "variance ratio"], rows)
+
+
+def _env_settings(run: RunRecord) -> dict[str, object]:
+    return {key: x for key, x in run.settings.items() if key.startswith(_ENV_SETTINGS) and x is not None}
+
+
+def _notes(groups: list[Group], problems: dict[Path, str], metric: str) -> Iterator[str]:
     for folder, problem in problems.items():
-        yield f"Left out {as_text(folder)}: {as_text(problem)}."
+        yield f"Left out {folder}: {problem}."
     for group in groups:
-        name = f"{as_text(group.env_id)}, {as_text(group.label)}"
+        name = f"{group.env_id}, {group.label}"
         if len({run.env_steps for run in group.runs}) > 1:
-            lengths = "; ".join(f"{as_text(run.folder)} has {run.env_steps:,}" for run in group.runs)
+            lengths = "; ".join(f"{run.folder} has {run.env_steps:,}" for run in group.runs)
             yield f"The runs of {name} are of unequal length, so the shortest ends their curve: {lengths}."
         if len({run.seed for run in group.runs}) < len(group.runs):
             yield f"The runs of {name} repeat a seed, so their intervals are too narrow."
+        if any(run.rows and run.rows[-1].get("eval_cut") for run in group.runs):
+            yield f"The last evaluations of {name} cut episodes that had not ended."
         for run in group.runs:
-            if not run.curve:
-                yield f"{as_text(run.folder)} has no curve in its metrics.csv."
+            if not run.curve(metric):
+                yield f"{run.folder} has no curve in its metrics.csv."
+    unlike = [
+        x.env_id
+        for x, first in _pairs(groups)
+        if _env_settings(x.started[0]) != _env_settings(first.started[0])
+    ]
+    for env_id in dict.fromkeys(unlike) if "return" in metric else ():
+        yield f"The groups of {env_id} differ in the env's settings, so their rewards may differ too."
 
 
-def markdown(groups: list[Group], problems: dict[Path, str], metric: str) -> str:
-    lines = [f"The final {as_text(metric)} of each run. In brackets: 95% bootstrap intervals over the runs."]
-    header = ["env", "settings", "runs", "env steps", "mean", "interquartile mean", "by seed"]
-    lines += table(header, [_row(group) for group in groups])
-    lines += table(
-        ["env", "settings", "against", "difference of means", "variance ratio"], [*_comparisons(groups)]
+def _across_tasks(across: AcrossTasks) -> list[str]:
+    ranges = "; ".join(
+        f"{env} from {number(low)} to {number(high)}" for env, (low, high) in across.ranges.items()
     )
-    notes = [f"- {note}" for note in _notes(groups, problems)]
-    return "\n".join([*lines, *[""] * bool(notes), *notes]) + "\n"
+    lines = ["", f"Across tasks, scores are scaled so that these run from 0 to 1: {as_text(ranges)}."]
+    if across.methods:
+        lines += ["The intervals resample each task's runs apart."]
+        lines += [*as_markdown(across_tasks_table(across)), "", "![Across tasks](across_tasks.png)"]
+    if across.incomplete:
+        labels = as_text("; ".join(across.incomplete))
+        lines += [
+            "",
+            f"These lack a score on some task: {labels}. One label of --labels joins runs as a method.",
+        ]
+    return lines
+
+
+def markdown(groups: list[Group], across: AcrossTasks | None, problems: dict[Path, str], metric: str) -> str:
+    lines = [f"The final {as_text(metric)} of each run. In brackets: 95% bootstrap intervals over the runs."]
+    lines += as_markdown(_with_seeds(scores_table(groups), groups))
+    lines += as_markdown(_comparisons(groups))
+    if across:
+        lines += _across_tasks(across)
+    if notes := [f"- {as_text(note)}" for note in _notes(groups, problems, metric)]:
+        lines += ["", *notes]
+    return "\n".join(lines) + "\n"

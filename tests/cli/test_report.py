@@ -1,10 +1,14 @@
 import json
+from pathlib import Path
+from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 import yaml
 from matplotlib.image import imread
 
-from rollforge.results.curves import common_curve
+import rollforge
+from rollforge.results.figures import common_curve, smoothed
 from rollforge.results.groups import group_runs
 from rollforge.results.runs import find_results
 
@@ -19,7 +23,7 @@ def write_run(folder, seed, curve, finished=True, env_id="Hopper-v5", **model):
     }
     (folder / "config.yaml").write_text(yaml.safe_dump(config))
     (folder / "metrics.csv").write_text(
-        "env_steps,eval_return\n" + "".join(f"{k},{v}\n" for k, v in curve.items())
+        "env_steps,eval_return,wall_seconds\n" + "".join(f"{k},{v},{k * seed}\n" for k, v in curve.items())
     )
     if finished:
         results = {"format": 1, "env_steps": max(curve), "eval_return": curve[max(curve)]}
@@ -51,7 +55,9 @@ def test_unfinished_unequal_damaged_and_missing_runs_are_named(tmp_path, command
     (tmp_path / "all/broken/summary.json").write_text("{")
     (tmp_path / "all/sweep.json").write_text('{"format": 1, "jobs": ["long", "waiting"]}')
     output = command("report all nowhere")
-    assert "| 2 | 100 to 200 | 6 (4 to 8) |" in output
+    assert (
+        "| 2 of 4 | 100 to 200 | 6 (4 to 8) |" in output and "1: 8; 2: 4; 3: unfinished; 4: damaged" in output
+    )
     for note in (
         "going: unfinished, at env step 70",
         "nowhere: missing",
@@ -60,13 +66,21 @@ def test_unfinished_unequal_damaged_and_missing_runs_are_named(tmp_path, command
     ):
         assert note in output
     assert "unequal length" in output
-    steps, values = common_curve(group_runs(find_results([tmp_path], "eval_return")[0])[0])
+    (group,) = group_runs(find_results([tmp_path], "eval_return").runs)
+    seconds, values = common_curve(group, "eval_return", "wall_seconds")
+    assert (seconds.tolist(), values.tolist()) == ([0, 100, 200], [[0, 0], [4, 1], [8, 4]])
+    steps, values = common_curve(group, "eval_return")
     assert (steps.tolist(), values.tolist()) == ([0, 50, 100], [[0, 0], [2, 1], [4, 4]])
 
 
 def test_a_users_text_stays_text(tmp_path, command):
     write_run(tmp_path / "a", 1, {0: 1}, env_id="<b>a|b</b> $\\nope{$ [x](y)")
     assert r"| \<b\>a\|b\</b\> \$\\nope{\$ \[x\](y) |" in command("report a")
+    label = r"*[5%] a_b & $\input{x}$ --<i>"
+    command("report a --format svg --labels", Path(label))
+    cell = r"{*}{[}5\%{]} a\_b \& \$\textbackslash{}input\{x\}\$ {-}-\textless{}i\textgreater{}"
+    assert f" & {cell} & 1 & " in Path("runs/report/table.tex").read_text()
+    assert f"{label} (n = 1)" in ElementTree.parse("runs/report/curves.svg").getroot().itertext()
 
 
 @pytest.mark.parametrize(
@@ -76,11 +90,21 @@ def test_a_users_text_stays_text(tmp_path, command):
         ("nowhere", "missing"),
         ("a --metric nope", "has no nope"),
         ("a --out .", "another --out"),
+        ("a --out paper", "has a table.tex"),
+        ("a --metric eval_retrun", "did you mean eval_return"),
+        ("a --labels x y", "one label for each of the 1 folders"),
+        ("a --order x", "the labels are 'rollforge.PPO'"),
+        ("a --smooth 2", "must be odd"),
+        ("a --format gif", "gif"),
+        ("a --normalize Hopper-v5=1", "ENV=LOW:HIGH"),
+        ("a --normalize Ant-v5=0:1", "lacks Hopper-v5"),
     ],
 )
 def test_a_refusal(tmp_path, refusal, flags, message):
     write_run(tmp_path / "a", 1, {0: 1})
     (tmp_path / "report.md").write_text("my notes")
+    (tmp_path / "paper").mkdir()
+    (tmp_path / "paper/table.tex").write_text("my table")
     assert message in refusal("report", flags)
 
 
@@ -104,3 +128,55 @@ def test_a_setting_that_only_some_runs_have_names_them_and_many_groups_share_a_p
         write_run(tmp_path / f"all/{number}", 1, {0: 0, 9: number}, **{f"extra{number}": 2})
     output = command("report all")
     assert "| rollforge.PPO | 1 |" in output and "| model.extra7=2 | 1 |" in output
+
+
+def test_seeds_without_a_score_are_counted_wherever_their_group_is_shown(tmp_path, command):
+    write_run(tmp_path / "s/a/seed1", 1, {0: 0, 9: -0.004})
+    write_run(tmp_path / "s/a/seed2", 2, {0: 0, 5: 1}, finished=False)
+    (tmp_path / "s/a/seed2.log").write_text("Run folder: x\nerror: training diverged by env step 6\n")
+    write_run(tmp_path / "s/a/seed3", 3, {0: 0, 9: float("nan")})
+    write_run(tmp_path / "s/b/seed1", 1, {0: 0}, finished=False, gamma=0.5)
+    (tmp_path / "s/sweep.json").write_text('{"format": 1, "jobs": ["a/seed4"]}')
+    output = command("report s --out r --format svg")
+    assert "| 1 of 4 | 9 | -0.004 | -0.004 | 1: -0.004; 2: diverged; 3: NaN; 4: missing |" in output
+    assert "| model.gamma=0.5 | 0 of 1 | - | - | - | 1: unfinished |" in output
+    assert "& 1 of 4 & 9 & $-$0.004 &" in Path("r/table.tex").read_text()
+    assert "(n = 1 of 4)" in Path("r/curves.svg").read_text()
+
+
+def test_labelled_folders_are_methods_across_tasks(tmp_path, command):
+    for method, gain in (("old", 0), ("new", 4)):
+        for env_id, unit in (("A-v0", 1), ("B-v0", 100)):
+            for seed in (1, 2):
+                curve = {0: 0, 9: unit * (seed + gain)}
+                write_run(
+                    tmp_path / method / env_id / str(seed), seed, curve, env_id=env_id, clip=unit + gain
+                )
+    report = "report new old --labels Ours Theirs --order Theirs --out r"
+    output = command(report, "--normalize A-v0=0:10 B-v0=0:1000 --format pdf")
+    assert "| Theirs | 4 | 0.15 (0.1 to 0.2) |\n| Ours | 4 | 0.55 (0.5 to 0.6) |" in output
+    assert "| B-v0 | Ours | Theirs | 400 (" in output
+    assert "Ours & 4 & 0.55 (0.5 to 0.6)" in Path("r/table.tex").read_text()
+    assert Path("r/across_tasks.pdf").read_bytes().startswith(b"%PDF")
+    output = command("report new old/A-v0 --labels Ours Theirs --out r")
+    assert (
+        "A-v0 from 1 to 6; B-v0 from 500 to 600" in output and "lack a score on some task: Theirs" in output
+    )
+
+
+def test_smoothing_is_centred_and_keeps_both_ends():
+    assert smoothed(np.array([0.0, 9, 0, 3, 3, 6]), 3).tolist() == [0, 3, 4, 2, 4, 6]
+
+
+def test_the_curves_of_a_sweep_are_rows_with_what_sets_each_run_apart(tmp_path):
+    write_run(tmp_path / "s/a", 1, {0: 0, 9: 5}, sizes=[8])
+    write_run(tmp_path / "s/b", 2, {0: 1}, finished=False, sizes=[4])
+    rows = rollforge.load_curves("s")
+    assert [(row["seed"], row["env_steps"], row["eval_return"]) for row in rows] == [
+        (1, 0, 0),
+        (1, 9, 5),
+        (2, 0, 1),
+    ]
+    assert (rows[2]["run"], rows[2]["label"], rows[2]["model.sizes"]) == ("s/b", "model.sizes=[4]", "[4]")
+    with pytest.raises(rollforge.RollforgeError, match="nowhere: missing"):
+        rollforge.load_curves("nowhere")

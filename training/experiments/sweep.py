@@ -8,6 +8,7 @@ import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from rollforge.common.digits import significant
 from rollforge.common.errors import RollforgeError, log, require
 from rollforge.common.io.files import write_text
 from rollforge.common.migrations.formats import current_version
@@ -122,7 +123,7 @@ class Sweep:
         if event.kind == "done" and summary.exists():
             self._done += 1
             score = read_json(summary)["eval_return"]
-            detail = "no eval_return" if score is None else f"eval_return {score:,.1f}"
+            detail = "no eval_return" if score is None else f"eval_return {significant(score)}"
             event = event._replace(detail=f"{detail} ({self._done} of {len(self._names)})")
         elif event.has_ended:
             event = event._replace(kind="failed") if event.kind == "done" else event

@@ -8,10 +8,11 @@ from pathlib import Path
 
 from optuna.trial import FrozenTrial
 
+from rollforge.common.digits import significant
 from rollforge.common.errors import RollforgeError, log, require
 from rollforge.common.io import yaml_text
 from rollforge.common.io.files import write_text
-from rollforge.results.runs import FRESH, read_json
+from rollforge.results.runs import FRESH, final_score
 from rollforge.results.study import describe, outcome
 from rollforge.training.experiments.jobs.launcher import Job, Launcher
 from rollforge.training.experiments.search.plan import Plan
@@ -23,25 +24,30 @@ _MOST_CRASHES = 2
 """A trial whose worker has died this often, as it would for lack of memory, counts as bad."""
 
 
-def _line(trial: FrozenTrial) -> str:
+def _line(trial: FrozenTrial, metric: str) -> str:
     kind, notes = outcome(trial), trial.user_attrs
     result = {
-        "complete": f"eval_return {trial.value or 0:,.1f}",
+        "complete": f"{metric} {significant(trial.value)}",
         "pruned": f"after {notes.get('env_steps', 0):,} env steps",
     }.get(kind, notes.get("failure"))
     values = " ".join(f"{key}={value}" for key, value in describe(trial).items())
     return f"{kind:<8} trial {trial.number}: {result} ({values})"
 
 
-def _final_score(folder: Path) -> float | None:
-    score: float | None = read_json(folder / "summary.json")["eval_return"]
-    return score
+def _final_score(folder: Path, metric: str) -> float | None:
+    try:
+        return final_score(folder, metric)
+    except RollforgeError:
+        return None
 
 
 def _summed_up(scores: list[float | None]) -> str:
     known = [score for score in scores if score is not None]
-    each = ", ".join("failed" if score is None else f"{score:,.1f}" for score in scores)
-    return f"mean {statistics.fmean(known):,.1f} ({each})" if known else "every run failed"
+    if not known:
+        return "every run failed"
+    each = ", ".join("failed" if score is None else significant(score) for score in scores)
+    survivors = f" of {len(known)} of {len(scores)} runs" if len(known) < len(scores) else ""
+    return f"mean {significant(statistics.fmean(known))}{survivors} ({each})"
 
 
 class Search:
@@ -59,7 +65,7 @@ class Search:
         for trial in self._study.trials.all:
             if trial.state.is_finished() and trial.number not in self._announced:
                 self._announced.add(trial.number)
-                log.info(_line(trial))
+                log.info(_line(trial, self._plan.column))
 
     def _workers(self) -> list[Job]:
         """Return the workers that are at work already, and as many others as there are trials for."""
@@ -120,8 +126,8 @@ class Search:
             return False
         log.info(f"On the fresh seeds {' '.join(map(str, plan.fresh_seeds))}:")
         for group, title in (("start", "the starting point"), (winner, f"trial {best.number}")):
-            names = [f"{group}/seed{seed}" for seed in plan.fresh_seeds]
-            scores = [None if x in sweep.failed else _final_score(plan.folder / FRESH / x) for x in names]
+            folders = [plan.folder / FRESH / group / f"seed{seed}" for seed in plan.fresh_seeds]
+            scores = [_final_score(folder, plan.column) for folder in folders]
             log.info(f"  {title}: {_summed_up(scores)}")
         return not any(name.startswith(winner) for name in sweep.failed)
 
@@ -137,7 +143,7 @@ class Search:
             trials, scored = self._study.trials, False
             if trials.best:
                 path = self._write_best(trials.best)
-                log.info(f"{trials.tally()}\nThe best, in {path}:\n{_line(trials.best)}")
+                log.info(f"{trials.tally()}\nThe best, in {path}:\n{_line(trials.best, plan.column)}")
                 scored = not self._launcher.signal and self._score_afresh(trials.best)
         if self._launcher.signal:
             log.info(self._launcher.farewell())

@@ -54,11 +54,15 @@ class Study:
         folder: The search's folder.
         space: What the trials draw from.
         seed: With one worker, the same seed gives the same trials, however often it is stopped.
-        prune: Whether to stop a trial whose best evaluation is below the complete trials' median.
+        prune: Whether to stop a trial that falls behind the complete trials' median.
+        minimize: Whether a lower score is the better one.
     """
 
-    def __init__(self, folder: Path, space: Space, seed: int, prune: bool = True) -> None:
+    def __init__(
+        self, folder: Path, space: Space, seed: int, prune: bool = True, minimize: bool = False
+    ) -> None:
         self.folder, self._space, self._seed = folder, space, seed
+        self._prune = prune
         # It ends with its process, unlike Optuna's own lock, which a kill leaves behind.
         self._lock = FileLock(folder / f".{JOURNAL}.lock", fallback_to_soft=False)
         _require_locks(self._lock)
@@ -69,7 +73,7 @@ class Study:
             self._study = optuna.create_study(
                 storage=self._storage,
                 study_name=STUDY_NAME,
-                direction="maximize",
+                direction="minimize" if minimize else "maximize",
                 pruner=pruner,
                 load_if_exists=True,
             )
@@ -82,7 +86,11 @@ class Study:
 
     @property
     def trials(self) -> Trials:
-        return Trials(self._study.get_trials(deepcopy=False))
+        return Trials.of(self._study)
+
+    def falls_behind(self, step: int, score: float) -> bool:
+        """Whether this one score is reason to prune. Optuna's pruner would go by a trial's best so far."""
+        return self._prune and self.trials.is_below_median(step, score, UNPRUNED_TRIALS)
 
     def folder_of(self, number: int) -> Path:
         return self.folder / "trials" / f"{number:03}"

@@ -2,7 +2,6 @@
 
 import contextlib
 import gc
-import math
 import signal
 import statistics
 import traceback
@@ -13,8 +12,9 @@ import optuna
 from lightning.pytorch import Callback, Trainer
 
 from rollforge.common.errors import RollforgeError, Stopped, log, require
+from rollforge.common.io.metrics_file import read_metrics
 from rollforge.modules.core.algorithm import data_of
-from rollforge.results.runs import SEARCH_FILE, read_json
+from rollforge.results.runs import SEARCH_FILE, final_score
 from rollforge.training.callbacks.checkpoints import Checkpoints
 from rollforge.training.console import prepare_console
 from rollforge.training.experiments.search.plan import Plan
@@ -28,32 +28,43 @@ _AFTER_SEEDS = 10**9
 """Optuna's steps count the first run's evaluations, and from here on the finished runs."""
 
 
-def _judge(trial: optuna.Trial, step: int, score: float, may_prune: bool = True) -> None:
+class _UnknownMetricError(RollforgeError):
+    """The search's metric is at fault, and not a trial's settings."""
+
+
+def _note_score(trial: optuna.Trial, step: int, score: float) -> None:
     if step not in trial.study.get_trials(deepcopy=False)[trial.number].intermediate_values:  # or resumed
         trial.report(score, step)
-    if may_prune and trial.should_prune():
-        raise optuna.TrialPruned
 
 
 class _Watch(Callback):
     """Counts a run's steps, and has its evaluations judged if it is the trial's first."""
 
-    def __init__(self, run: Run, trial: optuna.Trial | None) -> None:
-        self._evaluation, self._trial, self._total = run.evaluation, trial, run.config.run.total_steps or 0
+    def __init__(self, run: Run, trial: optuna.Trial | None, metric: str) -> None:
+        self._run = run
+        self._trial = trial
+        self._metric = metric
         self.env_steps = run.resumed_at or 0
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
         self.env_steps = steps = data_of(trainer).env_steps
-        latest, every = self._evaluation.latest, self._evaluation.every
-        if self._trial and every and latest.get("env_steps") == steps and not trainer.should_stop:
-            _judge(self._trial, steps // every, latest["eval_return"], steps >= WARM_UP * self._total)
+        every = self._run.evaluation.every
+        has_evaluated = self._run.evaluation.latest.get("env_steps") == steps
+        score = self._run.metrics.latest.get(self._metric)
+        if self._trial and every and has_evaluated and score is not None and not trainer.should_stop:
+            _note_score(self._trial, steps // every, score)
+            if steps >= WARM_UP * (self._run.config.run.total_steps or 0) and self._trial.should_prune():
+                raise optuna.TrialPruned
 
 
 class _Attempt:
     """One trial's runs, which continue from their checkpoints if it was cut short before."""
 
-    def __init__(self, plan: Plan, trial: optuna.Trial, folder: Path) -> None:
-        self._plan, self._trial, self._folder = plan, trial, folder
+    def __init__(self, plan: Plan, study: Study, trial: optuna.Trial) -> None:
+        self._plan = plan
+        self._study = study
+        self._trial = trial
+        self._folder = study.folder_of(trial.number)
         self._watches: list[_Watch] = []
         self._budget = 0
         self.stop: Stopped | None = None
@@ -63,7 +74,7 @@ class _Attempt:
         folder = self._folder / f"seed{seed}"
         run = Run(config_of(in_folder(self._plan.settings_with(self._trial.params), folder, seed)))
         self._budget = run.config.run.total_steps or 0
-        self._watches.append(_Watch(run, None if self._watches else self._trial))
+        self._watches.append(_Watch(run, None if self._watches else self._trial, self._plan.column))
         # It is no setting, so `fit` can continue the run. It follows the evaluation, and precedes the save.
         callbacks = run.trainer.callbacks  # type: ignore[attr-defined]
         checkpoints = next(each for each in callbacks if isinstance(each, Checkpoints))
@@ -73,16 +84,28 @@ class _Attempt:
         finally:
             if number := checkpoints.received_signal or signal.SIGTERM * run.trainer.received_sigterm:
                 self.stop = Stopped(number, checkpoints.folder / "last.ckpt")
-        score = read_json(folder / "summary.json")["eval_return"]
-        require(score is not None and math.isfinite(score), "its evaluation return is not finite")
-        return float(score)
+        self._require_known_metric(folder)
+        return final_score(folder, self._plan.column)
+
+    def _require_known_metric(self, folder: Path) -> None:
+        """Stop the search at a misspelt metric. A success flag may be missing for lack of any success."""
+        metric = self._plan.column
+        columns = sorted({name for row in read_metrics(folder / "metrics.csv") for name in row})
+        if metric not in columns and "success" not in metric and not self._study.trials.best:
+            raise _UnknownMetricError(f"--metric {metric} is not logged: use one of {', '.join(columns)}")
+
+    def _judge_mean(self, scores: list[float]) -> None:
+        step = _AFTER_SEEDS + len(scores)
+        _note_score(self._trial, step, statistics.fmean(scores))
+        if self._study.falls_behind(step, statistics.fmean(scores)):
+            raise optuna.TrialPruned
 
     def score(self) -> float:
-        """Return the mean of the runs' final evaluations."""
+        """Return the mean of the runs' final scores."""
         scores: list[float] = []
         for seed in self._plan.seeds:
             if scores:
-                _judge(self._trial, _AFTER_SEEDS + len(scores), statistics.fmean(scores))
+                self._judge_mean(scores)
             if self.stop:
                 raise self.stop
             scores.append(self._train(seed))
@@ -97,13 +120,15 @@ class _Attempt:
 
 
 def _run_trial(plan: Plan, study: Study, trial: optuna.Trial) -> None:
-    attempt, score, failure = _Attempt(plan, trial, study.folder_of(trial.number)), None, ""
+    attempt = _Attempt(plan, study, trial)
+    score = None
+    failure = ""
     try:
         with contextlib.suppress(optuna.TrialPruned):
             score = attempt.score()
     except Exception as error:
-        if isinstance(error, OSError) or isinstance(error.__cause__, OSError):
-            raise  # a full disk says nothing about the settings
+        if isinstance(error, OSError | _UnknownMetricError) or isinstance(error.__cause__, OSError):
+            raise  # a full disk or a misspelt metric says nothing about the settings
         ours = isinstance(error, RollforgeError)
         failure = " ".join((str(error) if ours else repr(error)).split())
         log.info(failure if ours else traceback.format_exc())

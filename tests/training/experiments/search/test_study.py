@@ -56,7 +56,7 @@ def test_the_sampler_leaves_failures_and_importance_finds_the_setting_that_matte
         "failure" in trial.user_attrs
         for trial in study.trials.ranked()[-len(study.trials.having("failed")) :]
     )
-    assert next(iter(study.trials.importances())) == "rate"
+    assert next(iter(study.trials.importances)) == "rate"
 
 
 def test_a_file_system_without_locks_is_refused(tmp_path, monkeypatch):

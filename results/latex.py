@@ -1,0 +1,47 @@
+"""A report's tables, for a paper."""
+
+import re
+from collections.abc import Sequence
+
+from rollforge.results.tables import Table
+
+FIRST_LINE = "% Written by rollforge report. It needs \\usepackage{booktabs}.\n"
+_COMMANDS = {
+    "\\": "textbackslash",
+    "~": "textasciitilde",
+    "^": "textasciicircum",
+    "<": "textless",
+    ">": "textgreater",
+    "|": "textbar",
+}
+
+
+def _escaped(match: re.Match[str]) -> str:
+    character = match[0]
+    if character in _COMMANDS:
+        return f"\\{_COMMANDS[character]}{{}}"
+    return f"\\{character}" if character in "{}$&#_%" else f"{{{character}}}"
+
+
+def as_text(text: str) -> str:
+    """Keep LaTeX from reading a user's text as commands, as a row's options or as ligatures."""
+    return re.sub(r"[\\~^<>|{}$&#_%\[\]*`]|-(?=-)|'(?=')", _escaped, " ".join(text.split()))
+
+
+def _line(cells: Sequence[str]) -> str:
+    return " & ".join(cells) + r" \\"
+
+
+def _tabular(table: Table) -> list[str]:
+    names = table.text_columns
+    lines = [f"\\begin{{tabular}}{{{'l' * names}{'r' * (len(table.header) - names)}}}", r"\toprule"]
+    lines += [_line([as_text(name) for name in table.header]), r"\midrule"]
+    for row in table.rows:
+        numbers = [re.sub(r"(?<!e)-", "$-$", as_text(cell)) for cell in row[names:]]
+        lines.append(_line([*map(as_text, row[:names]), *numbers]))
+    return [*lines, r"\bottomrule", r"\end{tabular}"]
+
+
+def latex(tables: Sequence[Table]) -> str:
+    """Return a `tabular` for each table, to be put in a float of the paper's own."""
+    return FIRST_LINE + "\n\\medskip\n\n".join("\n".join(_tabular(table)) + "\n" for table in tables)
