@@ -18,6 +18,8 @@ from suites import SUITES, Arm
 from rollforge.common.io.metrics_file import read_metrics
 
 HERE = Path(__file__).resolve().parent
+CONTROLS = HERE.parent / "tests" / "support"
+"""The folder of `controls.py`, which the tests use too."""
 
 
 def train(arm: Arm, seed: int, folder: Path, meshes: Path | None) -> bool:
@@ -28,7 +30,7 @@ def train(arm: Arm, seed: int, folder: Path, meshes: Path | None) -> bool:
         flags = [flag.replace(name, str(value)) for flag in flags]
     flags += [f"--seed_everything={seed}", f"--run.dir={folder}", "--run.resume=auto", "--run.threads=1"]
     folder.parent.mkdir(parents=True, exist_ok=True)
-    search_path = os.pathsep.join(filter(None, [str(HERE), os.environ.get("PYTHONPATH")]))
+    search_path = os.pathsep.join(filter(None, [str(HERE), str(CONTROLS), os.environ.get("PYTHONPATH")]))
     with folder.with_suffix(".log").open("a") as log:
         command = [sys.executable, str(HERE.parent / "train.py"), "fit", *flags]
         status = subprocess.run(command, stdout=log, stderr=log, env=os.environ | {"PYTHONPATH": search_path})

@@ -44,7 +44,7 @@ def aim(algorithm: str) -> dict[str, Arm]:
 
 
 def control(preset: str, callback: str, target: float | None = None, **changes: Any) -> Arm:
-    """Swap a preset's callback for one from `controls.py`, with the same settings but for `changes`."""
+    """Swap a preset's callback for a control of the tests, with the same settings but for `changes`."""
     settings = read_config(preset)["trainer"]["callbacks"][0]["init_args"] | changes
     callbacks = json.dumps([{"class_path": f"controls.{callback}", "init_args": settings}])
     return Arm(["--config", preset, "--trainer.callbacks", callbacks], target)
