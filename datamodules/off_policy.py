@@ -256,7 +256,8 @@ class HindsightDataModule(ReplayDataModule):
         infos = np.stack(reported, 1) if reported else None
 
         def goals(side: str, name: str) -> Array:
-            return self.spec.group(chunk[side], name).flatten(0, 1).numpy(force=True)
+            observations: Tensor = chunk[side].flatten(0, 1)
+            return self.spec.group(observations, name).numpy(force=True)
 
         self._reward_check.compare(
             self._env_reward.flatten().numpy(),

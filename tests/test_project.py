@@ -43,7 +43,7 @@ def imports_of(node):
         yield from (node.module, *(f"{node.module}.{each.name}" for each in node.names))
     elif isinstance(node, ast.Import):
         yield from (each.name for each in node.names)
-    elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+    else:  # also inside functions, and under TYPE_CHECKING
         for child in ast.iter_child_nodes(node):
             yield from imports_of(child)
 
@@ -60,6 +60,20 @@ def test_imports_go_one_way_and_have_no_cycle():
         layer = name.split(".")[1]
         assert {each.split(".")[1] for each in imported & files.keys()} <= MAY_IMPORT[layer] | {layer}, name
     graphlib.TopologicalSorter(graph).prepare()
+
+
+def test_the_trunk_imports_no_method():
+    for path in (ROOT / "modules/core").glob("*.py"):
+        imported = " ".join(imports_of(ast.parse(path.read_text())))
+        assert not re.search(r"modules\.(pointnet|callbacks|ppo|sac|ddpg|r2d2|ngu)\b", imported), path.name
+
+
+def test_no_method_called_check_assigns_an_attribute():
+    for path in (each for folder in ("modules", "datamodules") for each in (ROOT / folder).rglob("*.py")):
+        for method in ast.walk(ast.parse(path.read_text())):
+            if isinstance(method, ast.FunctionDef) and method.name.startswith("check"):
+                attributes = [each for each in ast.walk(method) if isinstance(each, ast.Attribute)]
+                assert not any(isinstance(each.ctx, ast.Store) for each in attributes), path.name
 
 
 def test_what_an_env_worker_imports_has_no_torch():

@@ -5,24 +5,41 @@ import shutil
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from lightning.fabric.plugins.environments.lightning import LightningEnvironment
-from lightning.pytorch import Trainer
+from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.loggers import CSVLogger
 
 from rollforge.common.errors import Stopped, log
+from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.modules.core.algorithm import Algorithm
+from rollforge.training.callbacks.folder import RunFolder
 from rollforge.training.config.config import Config
 from rollforge.training.config.parser import Sections, Setting
 from rollforge.training.config.stored import as_list
 from rollforge.training.policy import restore_policy
 
-if TYPE_CHECKING:
-    from rollforge.training.run import Run
-
 _SHARED_OBJECTS = ("model.", "data.", "trainer.accelerator")
 """The live objects that a side run may use too. Callbacks and loggers have state, so it gets none."""
+
+
+class StagedRun(Protocol):
+    """What stages need of a `Run`, which imports this module."""
+
+    config: Config
+    model: Algorithm
+    data: RolloutDataModule
+    callbacks: list[Callback]
+    folder: RunFolder
+    resumed_at: int | None
+
+    @property
+    def finished(self) -> bool: ...
+
+    def beside(self, config: Config) -> "StagedRun": ...
+
+    def train(self) -> None: ...
 
 
 def _load_policy(checkpoint: Path, parent: Config) -> Algorithm:
@@ -31,9 +48,9 @@ def _load_policy(checkpoint: Path, parent: Config) -> Algorithm:
 
 
 class Host:
-    """See `modules.stages.protocols.StageHost`. `owner` is the object that offered the stage."""
+    """See `modules.core.stages.StageHost`. `owner` is the object that offered the stage."""
 
-    def __init__(self, run: "Run", owner: object) -> None:
+    def __init__(self, run: StagedRun, owner: object) -> None:
         self._run, self._config = run, run.config
         self.folder, self.data = run.folder.path, run.data
         self.takes_weights = bool(run.config.run.init_from)
@@ -101,9 +118,9 @@ class Host:
 
 
 class SideRun:
-    """See `modules.stages.protocols.SideRun`."""
+    """See `modules.core.stages.SideRun`."""
 
-    def __init__(self, host: Host, name: str, run: "Run") -> None:
+    def __init__(self, host: Host, name: str, run: StagedRun) -> None:
         self._host, self._name, self.run = host, name, run
         self.model, self.data = run.model, run.data
 

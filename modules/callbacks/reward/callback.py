@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
@@ -41,7 +41,7 @@ class RankedReward(LearnedRewardModel):
     With a teacher, it also has the policy's own behaviour ranked during the run.
     """
 
-    fixed_settings = (
+    fixed_settings: ClassVar[tuple[str, ...]] = (
         "demonstrations",
         "learning_rate",
         "weight_penalty",
