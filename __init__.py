@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from rollforge.envs.mujoco.worlds import Worlds as Worlds
     from rollforge.envs.tasks.legged.quadruped import Quadruped as Quadruped
     from rollforge.envs.wrappers import SuccessIfRewarded as SuccessIfRewarded
+    from rollforge.modules.callbacks.atari import AtariProtocol as AtariProtocol
     from rollforge.modules.callbacks.curiosity.coverage import Coverage as Coverage
     from rollforge.modules.callbacks.curiosity.episodic import EpisodicNovelty as EpisodicNovelty
     from rollforge.modules.callbacks.curiosity.rnd import RND as RND
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from rollforge.modules.core.off_policy import OffPolicyAlgorithm as OffPolicyAlgorithm
     from rollforge.modules.core.optimizer import Adam as Adam
     from rollforge.modules.ddpg import DDPG as DDPG
+    from rollforge.modules.dqn import DQN as DQN
     from rollforge.modules.mbsac import MBSAC as MBSAC
     from rollforge.modules.networks.settings import NetworkSettings as NetworkSettings
     from rollforge.modules.ngu import NGU as NGU
@@ -49,9 +51,11 @@ __version__ = "0.1.0"
 
 _CLASSES = {
     "Algorithm": "modules.core.algorithm",
+    "AtariProtocol": "modules.callbacks.atari",
     "BehaviorCloning": "modules.cloning",
     "Coverage": "modules.callbacks.curiosity.coverage",
     "DDPG": "modules.ddpg",
+    "DQN": "modules.dqn",
     "EnsembleWorldModel": "modules.callbacks.world_model.callback",
     "EpisodicNovelty": "modules.callbacks.curiosity.episodic",
     "HindsightDataModule": "datamodules.off_policy",

@@ -83,7 +83,7 @@ def _verdicts(data: RolloutDataModule) -> Iterator[str]:
         ("PPO", PPO()),
         ("DDPG, SAC", SAC()),
         ("XQC, MBPO, MBSAC", XQC()),
-        ("R2D2, NGU", R2D2()),
+        ("DQN, R2D2, NGU", R2D2()),
     ):
         try:
             require_plain_actions(spec := data.read_spaces(algorithm.abilities), type(algorithm).__name__)

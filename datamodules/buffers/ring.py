@@ -82,6 +82,8 @@ class StepRing:
         fields = {name: chunk[name] for name in self.fields if not (self._images and name in SIDES)}
         if self._images:
             fields |= self._images.take(chunk, follows)
+        for name in self.rows.keys() - fields.keys():  # a resume has stopped asking for it
+            del self.rows[name]
         self.rows.append({name: values.flatten(0, 1) for name, values in fields.items()})
 
         self._notes.count, self._notes.filled = self.rows.count, self.rows.filled
@@ -94,7 +96,7 @@ class StepRing:
 
     def numbers(self, slots: Array) -> Array:
         """Return the numbers of the steps in some slots."""
-        return self.oldest + (slots - self.oldest) % self.capacity
+        return np.asarray(self.oldest + (slots - self.oldest) % self.capacity)
 
     def walk(self, numbers: Array, link: Literal["back", "onward"], steps: int) -> Array:
         """Return steps and the `steps` before or after each, [1 + steps, ...]. An episode's ends repeat.
@@ -158,8 +160,7 @@ class StepRing:
         """Fill an empty ring. If the capacity has changed, it keeps the newest steps that fit."""
         if not state["count"]:
             return
-        rows = {name: values for name, values in state["rows"].items() if name in (*self.fields, "frames")}
-        fall = self.rows.restore(rows, state["count"])
+        fall = self.rows.restore(state["rows"], state["count"])
         blank = torch.zeros(()).expand(len(state["notes"]["back"]))
         self._notes.restore({name: state["notes"].get(name, blank) for name in self.notes}, state["count"])
         self.unfinished = np.array(state["unfinished"], np.int64) - fall

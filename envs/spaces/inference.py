@@ -248,7 +248,7 @@ def explain(spec: EnvSpec, offered: Mapping[MaskSource, int]) -> Iterator[str]:
     elif offered:
         (source, size), options = next(iter(offered.items())), sum(spec.action_choices)
         reason = (
-            "this run does not use masks (PPO and R2D2 do, with data.action_mask)"
+            "this run does not use masks (PPO, DQN and R2D2 do, with data.action_mask)"
             if size == options
             else f"it has {size} entries, and the actions have {options} options"
         )

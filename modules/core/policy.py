@@ -106,7 +106,7 @@ class Acting(Resumable):
 
         A policy with a memory takes a `state`, which is 0 at an episode's start, and returns `next_state`.
         """
-        return {"action": self.greedy(observation)}
+        return {"action": self.greedy(observation, **self.mask_among(inputs))}
 
     def evaluate(self, episodes: int, learned_reward: LearnedReward | None = None) -> dict[str, float]:
         """Return the `eval_*` scores of the policy."""

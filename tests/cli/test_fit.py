@@ -62,6 +62,8 @@ def test_every_preset_makes_updates(tmp_path, preset):
     config = read_config(preset)
     if config["data"]["init_args"]["env_id"].startswith("dm_control/"):
         pytest.importorskip("dm_control")  # it has no wheels after Python 3.12
+    if preset == "dqn/lunar_lander":
+        pytest.importorskip("Box2D")
     flags = TINY_SAC if "Replay" in config["data"]["class_path"] else TINY_PPO
     flags += " --model.h_term.window_steps 4 --model.h_term.min_steps 0" * preset.startswith("ppo_h")
     if preset.startswith(("her", "dex", "pointnet")):

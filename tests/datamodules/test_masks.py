@@ -23,6 +23,7 @@ MEMORY = "--model.actor.memory gru --model.actor.memory_size 8 --model.sequence_
     [
         ("ppo", "observation", "--model.actor.inputs [board]"),
         ("ppo", "info", MEMORY),
+        ("dqn", "info", ""),
         ("r2d2", "method", "--model.eval_epsilon 0.5"),
     ],
 )

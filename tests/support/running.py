@@ -34,6 +34,7 @@ TINY = {
     "mbpo": tiny("mbpo", "mbpo/pendulum"),
     "mbsac": tiny("mbsac", "mbsac/pendulum"),
     "xqc": tiny("xqc", "xqc/pendulum"),
+    "dqn": tiny("dqn", "dqn/cartpole"),
     "r2d2": tiny("r2d2", "r2d2/cartpole"),
     "ngu": tiny("ngu", "ngu/corridor"),
     "ppo_rnd": tiny("ppo_rnd", "ppo/pendulum"),
