@@ -6,6 +6,7 @@ import subprocess
 import sys
 from types import SimpleNamespace
 
+import captures
 import pytest
 import torch
 from running import ROOT, TINY, TRUST, assert_identical, last, learned, load, metrics, summary, words
@@ -29,9 +30,9 @@ def worker():
 
 @pytest.fixture
 def on_far(worker, tmp_path):
-    def fit(*parts, status=0, signal="NONE:0:-1", free_bytes=2**34):
+    def fit(*parts, command="fit", status=0, signal="NONE:0:-1", free_bytes=2**34):
         job = {
-            "arguments": words("fit", *parts),
+            "arguments": words(command, *parts),
             "folder": str(tmp_path),
             "signal": signal,
             "free_bytes": free_bytes,
@@ -125,6 +126,17 @@ def test_a_graph_that_would_be_wrong_is_dropped_with_a_notice(tmp_path, on_far, 
 def test_a_step_that_waits_is_refused_before_any_capture_starts(on_far):
     output = on_far(TINY["ppo"], CAPTURED, PLANTED, "item", status=1).output
     assert "could not be compiled: it makes the host wait for the device" in output
+
+
+@pytest.mark.parametrize(
+    "operation", sorted(captures.WAITING.keys() - {"matrix_exp"})
+)  # only CUDA knows that one
+def test_a_wait_is_refused_and_spoils_no_later_capture(on_far, operation):
+    on_far(operation, command="a_wait_is_refused_and_spoils_no_later_capture")
+
+
+def test_each_all_reduce_is_made_as_in_an_eager_step(on_far):
+    assert on_far(command="each_all_reduce_is_made_as_in_an_eager_step").replays == 3 * (1 + 4)
 
 
 def test_dropout_on_a_device_is_captured_and_resumes_exactly(tmp_path, on_far):

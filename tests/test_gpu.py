@@ -1,29 +1,17 @@
 """What `make gpu-check` asks of a real GPU. `test_gpu_check.py` runs a few of these on the CPU."""
 
 import os
-import re
 
+import captures
 import pytest
 import torch
 from running import TINY, TRUST, assert_identical, fit, last, learned, load, metrics, summary
 
 from rollforge.common.errors import Stopped, log
-from rollforge.modules.compile.step import Compiled, Updater
-from rollforge.modules.core.optimizer import Adam
 
 DEVICE = os.environ.get("ROLLFORGE_CHECK_DEVICE", "cuda")
 ON_DEVICE = f"--trainer.accelerator {DEVICE} --run.threads 1"
 CAPTURED = f"{ON_DEVICE} --model.compile true"
-WAITING = {
-    "boolean index_put": lambda x: x.index_put((x > 0,), x.flatten()[:3]),
-    "list of indices": lambda x: x[:, [1, 0]],
-    "new_tensor": lambda x: x + x.new_tensor([1.0, 2.0]),
-    "inv": torch.linalg.inv,
-    "svd": torch.linalg.svdvals,
-    "masked_fill": lambda x: x.masked_fill(x > 0, x.sum()),
-    "matrix_exp": torch.linalg.matrix_exp,
-}
-
 pytestmark = [
     pytest.mark.gpu,
     pytest.mark.skipif(DEVICE == "cuda" and not torch.cuda.is_available(), reason="needs a GPU"),
@@ -114,35 +102,11 @@ def test_a_step_that_cannot_be_captured_runs_eagerly(tmp_path, fallbacks, fault)
 
 
 @needs_capture
-@pytest.mark.parametrize("operation", WAITING)
-def test_an_operation_that_waits_is_refused_and_spoils_no_later_capture(fallbacks, operation):
-    x = torch.tensor([[2.0, 1.0], [-1.0, 3.0]], device=DEVICE)
-    waiting = Compiled("step", lambda x: {"y": WAITING[operation](x)}, list, enabled=True)
-    torch.testing.assert_close(waiting(x=x)["y"], WAITING[operation](x))
-    assert re.search("makes the host wait|synchronizing", fallbacks.pop())
-    plain = Compiled("step", lambda x: {"y": x @ x}, list, enabled=True)
-    torch.testing.assert_close(plain(x=x)["y"], x @ x)
+@pytest.mark.parametrize("operation", captures.WAITING)
+def test_a_wait_is_refused_and_spoils_no_later_capture(operation):
+    captures.a_wait_is_refused_and_spoils_no_later_capture(DEVICE, operation)
 
 
 @needs_capture
-def test_a_captured_step_makes_each_all_reduce_as_an_eager_one_does(monkeypatch):
-    sums = []
-    monkeypatch.setattr("rollforge.common.ranks.world_size", lambda: 2)
-    monkeypatch.setattr("torch.distributed.all_reduce", lambda total: sums.append(total.add_(0.3).clone()))
-
-    def train(captured):
-        torch.manual_seed(0)
-        layer = torch.nn.Linear(3, 3).to(DEVICE)
-        adam = Adam(layer.parameters(), 0.1)
-
-        def update(x):
-            return {name: adam.minimize(layer(x).square().mean()) for name in ("first", "second")}
-
-        updater = Updater(update, lambda: [*layer.parameters(), *adam.tensors.values()], captured)
-        sums.clear()
-        for x in torch.randn(4, 8, 3):
-            updater(x=x.to(DEVICE))
-        return layer.state_dict(), list(sums)
-
-    torch.testing.assert_close(train(captured=True), train(captured=False))
-    assert len(sums) == 8
+def test_each_all_reduce_is_made_as_in_an_eager_step():
+    captures.each_all_reduce_is_made_as_in_an_eager_step(DEVICE)

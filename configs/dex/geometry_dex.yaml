@@ -42,3 +42,4 @@ run:
   checkpoint_every: 2_125_000
   log_every: 42_500
   threads: null
+  tf32: true

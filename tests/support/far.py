@@ -10,6 +10,8 @@ import types
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
 
+from rollforge.common import ranks
+
 torch.utils.backend_registration._setup_privateuseone_for_python_backend("far")
 torch.autograd.set_multithreading_enabled(False)
 
@@ -120,6 +122,8 @@ class Far(torch.Tensor):
             wrappers[id(host)] = tensor
             return host
 
+        if op.namespace == "rollforge":  # the all-reduce is Python, which CUDA would not record either
+            return ranks._all_reduce._init_fn(*args)
         _check(op, args, kwargs)
         host_args, host_kwargs = _map(unwrap, args), {k: _map(unwrap, v) for k, v in kwargs.items()}
         host_kwargs |= {"device": "cpu"} if kwargs.get("device") else {}

@@ -7,6 +7,7 @@ import os
 import sys
 import traceback
 
+import captures
 import far
 from lightning.pytorch.accelerators import CPUAccelerator
 from lightning.pytorch.strategies import SingleDeviceStrategy
@@ -83,7 +84,11 @@ for line in sys.stdin:
     seen.clear()
     with contextlib.redirect_stdout(output), contextlib.redirect_stderr(output), far.Factories():
         try:
-            status = run(job["arguments"])
+            command, *flags = job["arguments"]
+            if command == "fit":
+                status = run(job["arguments"])
+            else:
+                status = getattr(captures, command)(far.FAR, *flags) or 0
         except (Exception, far.Waited):
             status = 1
             traceback.print_exc(-6)
