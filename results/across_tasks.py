@@ -45,16 +45,19 @@ def parse_ranges(entries: Sequence[str]) -> dict[str, Range]:
     return ranges
 
 
-def _observed_range(groups: list[Group]) -> Range:
-    scores = np.concatenate([group.scores for group in groups])
-    low, high = float(scores.min()), float(scores.max())
+def _observed_range(groups: list[Group], metric: str) -> Range:
+    """The untrained scores count too: between the final ones alone, the least difference would look vast."""
+    runs = [run for group in groups for run in group.runs]
+    scores = [run.score for run in runs] + [curve[min(curve)] for run in runs if (curve := run.curve(metric))]
+    low = min(scores)
+    high = max(scores)
     return (low, high) if low < high else (low - 1, high)
 
 
-def compare(groups: list[Group], given: Mapping[str, Range]) -> AcrossTasks | None:
+def compare(groups: list[Group], metric: str, given: Mapping[str, Range]) -> AcrossTasks | None:
     """Return the methods' normalised scores, or None where the runs have only one task.
 
-    Without `given` ranges, each task's are the lowest and the highest score of its runs.
+    Without `given` ranges, each task's are the lowest and the highest of its runs' first and final scores.
     """
     scored = [group for group in groups if group.runs]
     envs = list(dict.fromkeys(group.env_id for group in scored))
@@ -64,7 +67,9 @@ def compare(groups: list[Group], given: Mapping[str, Range]) -> AcrossTasks | No
     )
     if len(envs) < 2:
         return None
-    ranges = {env: given.get(env) or _observed_range([x for x in scored if x.env_id == env]) for env in envs}
+    ranges = {
+        env: given.get(env) or _observed_range([x for x in scored if x.env_id == env], metric) for env in envs
+    }
     result = AcrossTasks([], ranges, [])
     for label in dict.fromkeys(group.label for group in groups):
         own = [group for group in scored if group.label == label]

@@ -115,6 +115,7 @@ def across_tasks_figure(across: AcrossTasks, groups: Sequence[Group]) -> Figure:
     methods = across.methods
     figure = Figure(figsize=(9, max(3.3, 0.45 * len(methods))), layout="constrained")
     means, profiles = figure.subplots(1, 2)
+    means.use_sticky_edges = False
     pooled = np.concatenate([scores for method in methods for scores in method.scores])
     lowest = min(0.0, pooled.min())
     highest = max(1.0, pooled.max())
@@ -131,7 +132,6 @@ def across_tasks_figure(across: AcrossTasks, groups: Sequence[Group]) -> Figure:
         lines.append(_draw_band(profiles, thresholds, shares, band, colour))
     names = [plain(textwrap.fill(method.label, 30, max_lines=3)) for method in methods]
     means.set_yticks(range(len(methods)), names)
-    means.use_sticky_edges = False
     means.set(title="Interquartile mean", xlabel="normalised score", ylim=(len(methods) - 0.4, -0.6))
     means.grid(axis="x", alpha=0.3)
     profiles.set(title="Performance profile", xlabel="normalised score", ylabel="share of runs above it")

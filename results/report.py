@@ -87,7 +87,7 @@ def write_report(paths: Sequence[Path], settings: ReportSettings) -> tuple[str, 
     metric = settings.metric or next(searched, DEFAULT_METRIC)
     found = find_results(paths, metric, settings.labels)
     groups = group_runs(found.runs, settings.order) if any(not run.fault for run in found.runs) else []
-    across = across_tasks.compare(groups, ranges)
+    across = across_tasks.compare(groups, metric, ranges)
 
     out = settings.out
     page = out / "report.md"

@@ -1,4 +1,5 @@
 import os
+import signal
 
 import lightning
 import numpy as np
@@ -27,6 +28,25 @@ def test_fit_takes_python_values_resumes_and_leaves_the_callers_generators_alone
         policy.act(np.zeros(3))
     with pytest.raises(rollforge.RollforgeError, match=r"did you mean model\.gamma"):
         rollforge.fit("ppo/cartpole", {"model.gama": 0.9})
+
+
+def test_ctrl_c_saves_the_run_and_raises_keyboard_interrupt(tmp_path, capsys):
+    class Interrupt(lightning.Callback):
+        def on_train_batch_start(self, *_):
+            signal.raise_signal(signal.SIGINT)
+
+    handler = signal.getsignal(signal.SIGINT)
+    settings = {"run.dir": "a", "run.eval_episodes": 0, "model.compile": False, "model.epochs": 1}
+    with pytest.raises(KeyboardInterrupt):
+        rollforge.fit("ppo/cartpole", settings | {"trainer.callbacks+": Interrupt()})
+    assert load(last(tmp_path / "a"))["rollforge"]["env_steps"] > 0
+    assert "Resume with: rollforge.fit(" in capsys.readouterr().out
+    assert signal.getsignal(signal.SIGINT) is handler
+
+
+def test_a_script_that_a_worker_imports_starts_no_second_run():
+    with pytest.raises(rollforge.RollforgeError, match="if __name__"):
+        exec("rollforge.fit('ppo/cartpole')", {"__name__": "__mp_main__", "rollforge": rollforge})
 
 
 def test_a_plain_trainer_learns_twice_in_one_process():

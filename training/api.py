@@ -2,6 +2,7 @@
 
 import contextlib
 import signal
+import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from numbers import Integral
 from pathlib import Path
@@ -36,6 +37,17 @@ def _interruptible() -> Iterator[None]:
         raise KeyboardInterrupt from None
 
 
+def _require_guarded_script() -> None:
+    """Refuse the call that a script makes again as an env worker imports it."""
+    frames = (frame for frame, _ in traceback.walk_stack(None))
+    require(
+        not any(
+            x.f_code.co_name == "<module>" and x.f_globals.get("__name__") == "__mp_main__" for x in frames
+        ),
+        'env workers import your script, so call rollforge under `if __name__ == "__main__":`',
+    )
+
+
 def fit(config: str | Path | None = None, overrides: Mapping[str, Any] | None = None) -> Path:
     """Train as the `fit` command does, and return the run folder.
 
@@ -47,6 +59,7 @@ def fit(config: str | Path | None = None, overrides: Mapping[str, Any] | None = 
             may be a Python object: an env factory as `data.env_id`, callbacks, a logger, or anything that
             the model takes. No file can hold those, so a resume needs them again.
     """
+    _require_guarded_script()
     prepare_console()
     settings = ({} if config is None else {"config": config}) | dict(overrides or {})
     with _interruptible():
@@ -101,6 +114,7 @@ def evaluate(
         isinstance(episodes, Integral) and episodes > 0, f"episodes must be 1 or more, but is {episodes!r}"
     )
     require(isinstance(seed, Integral) and 0 <= seed < 2**32, f"seed must be 0 to 2^32 - 1, but is {seed!r}")
+    _require_guarded_script()
     prepare_console()
     settings = [*(overrides or {}).items(), ("ckpt_path", checkpoint_in(path)), ("run.trust", trust)]
     config = Config(settings, "test")

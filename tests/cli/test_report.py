@@ -159,9 +159,7 @@ def test_labelled_folders_are_methods_across_tasks(tmp_path, command):
     assert "Ours & 4 & 0.55 (0.5 to 0.6)" in Path("r/table.tex").read_text()
     assert Path("r/across_tasks.pdf").read_bytes().startswith(b"%PDF")
     output = command("report new old/A-v0 --labels Ours Theirs --out r")
-    assert (
-        "A-v0 from 1 to 6; B-v0 from 500 to 600" in output and "lack a score on some task: Theirs" in output
-    )
+    assert "A-v0 from 0 to 6; B-v0 from 0 to 600" in output and "lack a score on some task: Theirs" in output
 
 
 def test_smoothing_is_centred_and_keeps_both_ends():
