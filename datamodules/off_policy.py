@@ -49,6 +49,7 @@ class ReplayDataModule(RolloutDataModule):
     def __init__(
         self,
         env_id: str,
+        *,
         num_envs: int = 1,
         chunk_steps: int = 10,
         capacity: int = 1_000_000,
@@ -187,6 +188,7 @@ class HindsightDataModule(ReplayDataModule):
 
     def __init__(
         self,
+        *,
         strategy: Strategy = "future",
         goals_per_step: float = 4,
         total_capacity: int = 10_000_000,
@@ -288,6 +290,7 @@ class SequenceDataModule(ReplayDataModule):
 
     def __init__(
         self,
+        *,
         burn_in: int = 20,
         length: int = 80,
         period: int = 40,

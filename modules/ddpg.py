@@ -52,6 +52,7 @@ class DDPG(OffPolicyAlgorithm):
 
     def __init__(
         self,
+        *,
         learning_rate: float = 1e-3,
         critic_learning_rate: float | None = None,
         batch_size: int = 256,
@@ -96,7 +97,7 @@ class DDPG(OffPolicyAlgorithm):
             observation_limit: Clip observations to within this of 0, before they are standardised.
                 Null does not.
             normalized_limit: Clip standardised observations to within this of 0.
-            align_quaternions: Goals end in a quaternion: show it with the sign nearer to the achieved one.
+            align_quaternions: Only choose the sign of a goal's quaternion. `goal_as_turn` supersedes this.
             goal_as_turn: Replace such a goal with the shortest rotation from the object's orientation to it.
             point_cloud: Settings of the PointNet. Null has none.
             compile: Compile the gradient step. `auto` does so on runs long enough to repay it.
@@ -108,7 +109,13 @@ class DDPG(OffPolicyAlgorithm):
             sees_achieved_goal: The networks read that group, unless `goal_as_turn` or a cloud replaces it.
         """
         require_positive(batch_size=batch_size, samples_per_step=samples_per_step)
-        super().__init__(batch_size, samples_per_step / batch_size, compile, gamma, n_step)
+        super().__init__(
+            batch_size=batch_size,
+            updates_per_step=samples_per_step / batch_size,
+            compile=compile,
+            gamma=gamma,
+            n_step=n_step,
+        )
         require_positive(learning_rate=learning_rate, critic_learning_rate=critic_learning_rate)
         require_positive(
             updates_per_chunk=updates_per_chunk, target_rate=target_rate, hidden_sizes=hidden_sizes

@@ -22,6 +22,7 @@ class MBSAC(SAC):
 
     def __init__(
         self,
+        *,
         return_lambda: float = 0.8,
         critic_targets: Literal["imagined", "real"] = "imagined",
         **kwargs: Any,

@@ -41,6 +41,7 @@ class NGU(R2D2):
 
     def __init__(
         self,
+        *,
         arms: int = 2,
         beta: float = 0.3,
         explorer_gamma: float = 0.99,

@@ -71,6 +71,7 @@ class PPO(Algorithm):
 
     def __init__(
         self,
+        *,
         learning_rate: float = 3e-4,
         learning_rate_schedule: Literal["constant", "linear", "cosine", "adaptive"] = "constant",
         epochs: int = 10,
@@ -441,7 +442,7 @@ class PPO(Algorithm):
         if not self.separate_optimizers:
             losses = {"grad_norm": losses["grad_norm/actor"] + losses["grad_norm/critic"]}
         gate, optimizers = self.kl_control.gate, self.optimizer_by_name
-        return metrics | {name: optimizers[name].minimize_if(gate, loss) for name, loss in losses.items()}
+        return metrics | {name: optimizers[name].minimize(loss, gate) for name, loss in losses.items()}
 
     def actor_loss(
         self, output: Tensor, batch: dict[str, Tensor], ratio_clip: Tensor, metrics: dict[str, Tensor]

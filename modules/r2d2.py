@@ -73,6 +73,7 @@ class R2D2(OffPolicyAlgorithm):
 
     def __init__(
         self,
+        *,
         learning_rate: float = 1e-3,
         batch_size: int = 32,
         updates_per_step: float = 0.03125,
@@ -130,7 +131,13 @@ class R2D2(OffPolicyAlgorithm):
             normalize_observations: Standardise observations other than images with running statistics.
             normalize_rewards: Divide rewards by the largest absolute one so far.
         """
-        super().__init__(batch_size, updates_per_step, compile, gamma, n_step)
+        super().__init__(
+            batch_size=batch_size,
+            updates_per_step=updates_per_step,
+            compile=compile,
+            gamma=gamma,
+            n_step=n_step,
+        )
         require_positive(learning_rate=learning_rate, value_rescale=value_rescale)
         require_positive(target_every=target_every, target_rate=target_rate, max_grad_norm=max_grad_norm)
         require_positive(adam_eps=adam_eps, epsilon_steps=epsilon_steps, lstm_size=lstm_size)

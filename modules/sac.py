@@ -51,6 +51,7 @@ class SAC(OffPolicyAlgorithm):
 
     def __init__(
         self,
+        *,
         learning_rate: float = 1e-3,
         critic_learning_rate: float | None = None,
         learning_rate_schedule: Schedule = "constant",
@@ -100,7 +101,13 @@ class SAC(OffPolicyAlgorithm):
             goal_as_turn: Goals end in a quaternion: show only the turn that is left to it, the shorter way.
             point_cloud: Settings of a frozen PointNet, whose features are one more input. Null has none.
         """
-        super().__init__(batch_size, updates_per_step, compile, gamma, n_step)
+        super().__init__(
+            batch_size=batch_size,
+            updates_per_step=updates_per_step,
+            compile=compile,
+            gamma=gamma,
+            n_step=n_step,
+        )
         require_positive(learning_rate=learning_rate, critic_learning_rate=critic_learning_rate)
         require_positive(temperature=temperature, max_grad_norm=max_grad_norm, hidden_sizes=hidden_sizes)
         require_positive(target_rate=target_rate)

@@ -37,6 +37,7 @@ class XQC(OffPolicyAlgorithm):
 
     def __init__(
         self,
+        *,
         learning_rate: float = 1e-3,
         final_learning_rate: float = 3e-5,
         decay_steps: int = 1_000_000,
@@ -72,7 +73,7 @@ class XQC(OffPolicyAlgorithm):
             goal_as_turn: Goals end in a quaternion: show only the turn that is left to it, the shorter way.
             point_cloud: Settings of a frozen PointNet, whose features are one more input. Null has none.
         """
-        super().__init__(batch_size, updates_per_step, compile)
+        super().__init__(batch_size=batch_size, updates_per_step=updates_per_step, compile=compile)
         require_positive(learning_rate=learning_rate, decay_steps=decay_steps, actor_every=actor_every)
         require_positive(target_rate=target_rate, temperature=temperature, hidden_sizes=hidden_sizes)
         require_non_negative(final_learning_rate=final_learning_rate)

@@ -22,6 +22,28 @@ def to_format_2(stored: Stored) -> None:
         optimizer["declared"] = list(stored["state_dict"])
 
 
+def with_named_moments(state: Stored, sizes: dict[str, int], declared: list[str]) -> Stored:
+    """Finish `to_format_2` for one optimiser, since only the optimiser knows which weights are its own.
+
+    Args:
+        state: Its stored state.
+        sizes: The size of each of its parameters, by name.
+        declared: The order in which the algorithm now declares its parameters.
+    """
+    flat = state["state"].get(0)
+    if flat is None:
+        return state
+    then = state.get("declared", [])  # a callback's optimiser has none
+    names = list(sizes)
+    if names == [name for name in declared if name in sizes] and sizes.keys() <= set(then):
+        names = [name for name in then if name in sizes]
+    named: dict[str, Stored] = {name: {} for name in names}
+    for moment in ("exp_avg", "exp_avg_sq"):
+        for name, part in zip(names, flat[moment].split([sizes[name] for name in names]), strict=True):
+            named[name][moment] = part
+    return {"state": named, "param_groups": [flat]}
+
+
 def to_format_3(stored: Stored) -> None:
     """Format 3 gave the learned reward new settings, whose old values are in `settings.OLD_DEFAULTS`."""
 

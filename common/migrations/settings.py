@@ -38,6 +38,7 @@ OLD_DEFAULTS: dict[str, Settings] = {
     "XQC": {"normalize_observations": False},
     "R2D2": {"normalize_observations": False, "normalize_rewards": False},
     "DDPG": {"min_observation_std": 0.01, "normalize_rewards": False, "sees_achieved_goal": False},
+    "EnsembleWorldModel": {"mean_loss": "likelihood"},
     "RankedReward": {"sees_actions": False, "spread_penalty": 0.0},
 }
 """For each new setting and each changed default, the value that keeps an earlier run as it was."""
@@ -45,7 +46,17 @@ OLD_DEFAULTS: dict[str, Settings] = {
 OLD_ENV_DEFAULTS: dict[str, Settings] = {}
 """The same for `data.env_kwargs`, by a pattern of env ids such as `rollforge/Quadruped-*`."""
 
-OLD_MEANINGS: dict[str, Callable[[Settings], None]] = {}
+
+def _members_as_they_were(settings: Settings) -> None:
+    """A reward's `members: 1` gave three networks if there was a teacher or a spread penalty."""
+    penalty = settings["spread_penalty"]
+    if penalty == "auto":
+        penalty = settings["hidden_sizes"]
+    if settings["members"] == 1 and (penalty or settings.get("teacher")):
+        settings["members"] = None
+
+
+OLD_MEANINGS: dict[str, Callable[[Settings], None]] = {"RankedReward": _members_as_they_were}
 """A function changes a class's stored settings in place, where a value has come to mean something else."""
 
 # These two say which entries hold for a class.

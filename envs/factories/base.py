@@ -98,10 +98,6 @@ class EnvFactory:
         """Translates between the env's own values and those of its vector envs."""
         return Codec(*self.spaces, self.spec.groups)
 
-    def compute_reward(self, achieved: Array, desired: Array) -> Array:
-        """Return a goal env's rewards for rows of goals."""
-        raise NotImplementedError
-
     def controller(self, unread_groups: Collection[str]) -> dict[str, Any]:
         """Return plain data that a robot's controller needs beside the policy. An export carries it."""
         return {}
@@ -109,7 +105,7 @@ class EnvFactory:
     @functools.cached_property
     def goal_rules(self) -> GoalRules:
         """What hindsight needs of a goal env."""
-        return GoalRules(self.compute_reward)
+        raise NotImplementedError
 
     @property
     def surfaces(self) -> Array:

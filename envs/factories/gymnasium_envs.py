@@ -12,7 +12,7 @@ import gymnasium as gym
 
 from rollforge.envs.backends.global_rng import DrawWatch, GlobalUse
 from rollforge.envs.backends.gymnasium import InProcessEnvs
-from rollforge.envs.base import Array, EnvError, VectorEnv
+from rollforge.envs.base import EnvError, VectorEnv
 from rollforge.envs.errors import blaming
 from rollforge.envs.factories import lookup
 from rollforge.envs.factories.base import ONE_CORE, Depth, EnvFactory, Registered, Resources, spread
@@ -149,9 +149,6 @@ class GymnasiumFactory(EnvFactory):
         envs = InProcessEnvs(make, 1, self._use)
         envs.frame_rate = self._metadata.get("render_fps") or envs.frame_rate
         return envs
-
-    def compute_reward(self, achieved: Array, desired: Array) -> Array:
-        return self.goal_rules.reward(achieved, desired)
 
     @functools.cached_property
     def goal_rules(self) -> GoalRules:

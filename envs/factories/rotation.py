@@ -1,5 +1,6 @@
 """The hand and its stand-ins, which rotate many objects."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from rollforge.envs import ROTATION_ENV
 from rollforge.envs.base import Array, EnvError, VectorEnv
 from rollforge.envs.factories import lookup
 from rollforge.envs.factories.base import ONE_CORE, EnvFactory, Registered, Resources
+from rollforge.envs.goals import GoalRules
 from rollforge.envs.wrappers import Wrapper
 
 
@@ -39,8 +41,9 @@ class RotationFactory(EnvFactory):
     def make_filmed(self, index: int) -> VectorEnv:
         return self._make(np.array([index % len(self.spec.tasks)]), 1)
 
-    def compute_reward(self, achieved: Array, desired: Array) -> Array:
-        return np.asarray(self._task.compute_reward(achieved, desired))
+    @functools.cached_property
+    def goal_rules(self) -> GoalRules:
+        return GoalRules(self._task.compute_reward)
 
     @property
     def surfaces(self) -> Array:

@@ -272,7 +272,7 @@ class Algorithm(Acting):
             update_hook.before_updates(self)
         self.learn(chunk)
         self._share_batch_statistics()
-        for updater in dict.fromkeys([self.updater, *self._updaters]):
+        for updater in self._updaters:
             self.record_updates(updater)
         count_step(self.trainer)
 

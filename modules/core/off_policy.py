@@ -82,6 +82,7 @@ class OffPolicyAlgorithm(Algorithm):
 
     def __init__(
         self,
+        *,
         batch_size: int = 256,
         updates_per_step: float = 1.0,
         compile: bool | Literal["auto"] = "auto",

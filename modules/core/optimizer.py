@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rollforge.common.errors import log, require
+from rollforge.common.errors import require
+from rollforge.common.migrations.checkpoints import with_named_moments
 from rollforge.common.ranks import mean_over_ranks
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
@@ -34,7 +35,8 @@ class Adam(torch.optim.Optimizer):
         self._sizes = [parameter.numel() for parameter in self.parameters]
         self.names = [f"parameter {index}" for index in range(len(self.parameters))]
         """What each parameter's moments are stored under. `store_by_name` gives their real names."""
-        self.in_declared_order = False
+        self.declared: list[str] = []
+        """The names of all of the owner's parameters, in the order in which it declares them."""
         first = self.parameters[0]
         self.tensors = {
             "exp_avg": first.new_zeros(sum(self._sizes)),
@@ -75,13 +77,9 @@ class Adam(torch.optim.Optimizer):
         torch._foreach_sub_(parameters, [part.view_as(parameter) for part, parameter in parts])
         return norm
 
-    def minimize(self, loss: Tensor) -> Tensor:
-        """Take one step down a loss. Return the gradient's norm."""
-        return self.apply(self.gradients(loss))
-
-    def minimize_if(self, gate: Tensor | None, loss: Tensor) -> Tensor:
-        """The same, but a false `gate` leaves the weights and the moments as they are."""
-        return self.minimize(loss) if gate is None else self.apply(self.gradients(loss), gate)
+    def minimize(self, loss: Tensor, gate: Tensor | None = None) -> Tensor:
+        """Take one step down a loss, unless `gate` is false. Return the gradient's norm."""
+        return self.apply(self.gradients(loss), gate)
 
     def _moments(self) -> dict[str, dict[str, Tensor]]:
         """Return views of the flat moments, by parameter name."""
@@ -97,26 +95,17 @@ class Adam(torch.optim.Optimizer):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Restore the moments. The rate stays as configured, so that a resume can change it."""
-        own, stored, group = self._moments(), state_dict["state"], state_dict["param_groups"][0]
-        if 0 in stored:  # format 1
-            group = stored[0]
-            stored = self._split(group, state_dict.get("declared", []))
+        state_dict = with_named_moments(
+            state_dict, dict(zip(self.names, self._sizes, strict=True)), self.declared
+        )
+        own = self._moments()
+        stored = state_dict["state"]
         _require_same_names(stored, own)
         for name, moments in own.items():
             for moment, tensor in moments.items():
                 tensor.copy_(stored[name][moment].view_as(tensor))
         for name in _CORRECTIONS:
-            self.tensors[name].copy_(group[name])
-
-    def _split(self, flat: dict[str, Tensor], declared: list[str]) -> dict[str, dict[str, Tensor]]:
-        """Name the parts of flat moments, given the order in which the weights were declared back then."""
-        sizes = dict(zip(self.names, self._sizes, strict=True))
-        if self.in_declared_order and sizes.keys() <= set(declared):
-            sizes = {name: sizes[name] for name in declared if name in sizes}
-        if list(sizes) != self.names:
-            log.info("The layers are declared in a new order. Adam's moments are read in the old one.")
-        parts = {moment: flat[moment].split(list(sizes.values())) for moment in _MOMENTS}
-        return {name: {moment: parts[moment][i] for moment in _MOMENTS} for i, name in enumerate(sizes)}
+            self.tensors[name].copy_(state_dict["param_groups"][0][name])
 
 
 def _require_same_names(stored: Iterable[str], own: Iterable[str]) -> None:
@@ -135,7 +124,7 @@ def store_by_name(optimizer: torch.optim.Optimizer, owner: nn.Module) -> None:
     names = [known.get(id(parameter), f"parameter {index}") for index, parameter in enumerate(parameters)]
     if isinstance(optimizer, Adam):
         optimizer.names = names
-        optimizer.in_declared_order = names == [name for name in declared if name in names]
+        optimizer.declared = list(declared)
         return
 
     def to_names(_: object, state: dict[str, Any]) -> dict[str, Any]:

@@ -19,7 +19,7 @@ class Recurrence:
 
     Args:
         name: What the state is called.
-        network: Its shape of state is noted now. It is passed to each call, so a subclass may replace it.
+        network: The network whose state this is.
     """
 
     def __init__(self, name: str, network: nn.Module) -> None:

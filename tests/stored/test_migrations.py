@@ -106,3 +106,16 @@ def test_moments_follow_their_renamed_weights(monkeypatch):
     migrate("checkpoint", stored, "it")
     assert stored["state_dict"] == {"actor.bias": 1, "q.pi.bias": 0}
     assert stored["optimizer_states"] == [{"state": {"actor.bias": "moments"}}]
+
+
+@pytest.mark.parametrize(
+    ("stored", "members"),
+    [
+        ({"spread_penalty": "auto", "hidden_sizes": [8]}, None),
+        ({"spread_penalty": "auto", "hidden_sizes": []}, 1),
+        ({"spread_penalty": 0, "teacher": {"class_path": "rollforge.PersonTeacher"}}, None),
+        ({"spread_penalty": 0}, 1),
+    ],
+)
+def test_a_stored_single_member_that_stood_for_three_becomes_automatic(stored, members):
+    assert migrated("model", "rollforge.RankedReward", members=1, **stored)["init_args"]["members"] == members

@@ -52,6 +52,7 @@ class Curiosity(CompanionModel):
 
     def __init__(
         self,
+        *,
         reward_weight: float | None = None,
         conv_channels: tuple[int, ...] = (32, 64, 64),
         standardize_pixels: bool = False,

@@ -56,6 +56,7 @@ class EpisodicNovelty(Curiosity):
 
     def __init__(
         self,
+        *,
         neighbours: int = 10,
         memory_size: int = 30_000,
         kernel_eps: float = 1e-4,

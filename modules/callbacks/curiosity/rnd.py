@@ -19,6 +19,7 @@ class RND(Curiosity):
 
     def __init__(
         self,
+        *,
         form: Literal["bonus", "multiplier", "excess"] = "bonus",
         statistics_steps: int | None = None,
         weight_penalty: float = 0.0,

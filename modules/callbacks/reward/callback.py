@@ -66,12 +66,13 @@ class RankedReward(LearnedRewardModel):
 
     def __init__(
         self,
+        *,
         demonstrations: DemonstrationSource | None = None,
         reuse: str | None = None,
         offset: Offset = "centred",
         hidden_sizes: tuple[int, ...] = (64, 64),
         activation: Activation = "relu",
-        members: int = 1,
+        members: int | None = None,
         normalize_observations: bool = True,
         learning_rate: float = 1e-3,
         weight_penalty: float = 0.0,
@@ -98,8 +99,8 @@ class RankedReward(LearnedRewardModel):
                 squashes the centred reward into (0, 1). `raw` takes the network's output.
             hidden_sizes: Hidden layers of the reward network.
             activation: Follows every hidden layer.
-            members: Networks whose rewards are averaged. A spread penalty or a teacher needs several, and
-                turns 1 into 3.
+            members: Networks whose rewards are averaged. Null is 3 with a spread penalty or a teacher, which
+                need several, and otherwise 1.
             normalize_observations: Standardise the network's input on the demonstrations.
             learning_rate: Adam's rate.
             weight_penalty: Weight of half the squared norm of each member's weights, in its loss.
@@ -143,12 +144,17 @@ class RankedReward(LearnedRewardModel):
         require(not network.has_memory, "a learned reward is one of single steps, so it has no memory")
         hidden_sizes = hidden_sizes if network.hidden_sizes is None else network.hidden_sizes
         if spread_penalty == "auto":
-            spread_penalty = _SPREAD_PENALTY if hidden_sizes else 0.0
+            spread_penalty = _SPREAD_PENALTY if hidden_sizes and members != 1 else 0.0
         require_non_negative(spread_penalty=spread_penalty)
+        needs_several = bool(spread_penalty or teacher)
+        require(
+            members != 1 or not needs_several,
+            "a spread penalty and a teacher need networks that disagree: set members to 2 or more",
+        )
         super().__init__(offset, learning_rate, network)
         self.source = demonstrations
         self.activation = network.activation or activation
-        self.members = _MEMBERS if members == 1 and (spread_penalty or teacher) else members
+        self.members = members or (_MEMBERS if needs_several else 1)
         self.reuse = reuse
         self.hidden_sizes = hidden_sizes
         self.conv_channels = conv_channels

@@ -53,6 +53,7 @@ class EnsembleWorldModel(CompanionModel):
 
     def __init__(
         self,
+        *,
         members: int = 7,
         elites: int = 5,
         hidden_sizes: tuple[int, ...] = (200, 200, 200, 200),
@@ -68,7 +69,7 @@ class EnsembleWorldModel(CompanionModel):
         horizons: tuple[int, int] = (1, 3),
         horizon_steps: tuple[int, int] = (20_000, 40_000),
         imagination: Imagination | None = None,
-        mean_loss: MeanLoss = "likelihood",
+        mean_loss: MeanLoss = "squared_error",
     ) -> None:
         """
         Args:

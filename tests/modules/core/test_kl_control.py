@@ -29,7 +29,7 @@ def test_no_step_is_taken_from_the_first_minibatch_beyond_the_target_on():
         control.begin([gated], 1e-3)
         for kl in rollout:
             control.observe(torch.tensor(kl), [gated])
-            gated.minimize_if(control.gate, gated.parameters[0].square().sum())
+            gated.minimize(gated.parameters[0].square().sum(), control.gate)
         assert control.has_stopped
     for _ in range(2):
         plain.minimize(plain.parameters[0].square().sum())

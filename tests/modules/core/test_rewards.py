@@ -209,7 +209,9 @@ def test_relabelled_steps_pass_through_the_callbacks_with_their_new_goal():
 
 
 def test_a_world_model_fits_the_reward_that_the_learner_gets_today():
-    world = rollforge.EnsembleWorldModel(2, 1, (4,), max_epochs=1, imagination=Imagination(rollouts=4))
+    world = rollforge.EnsembleWorldModel(
+        members=2, elites=1, hidden_sizes=(4,), max_epochs=1, imagination=Imagination(rollouts=4)
+    )
     ranked, charge = Ranked(), Charge()
     train(*parts(rollforge.SAC), world, ranked, charge)
     rows = world.real_rows()

@@ -5,6 +5,7 @@ import torch
 from point_demos import write_point_demos
 from running import TINY_SAC, assert_identical, fit, last, learned, load, summary
 
+import rollforge
 from rollforge import RankedReward
 from rollforge.common.io.config_files import read_config
 from rollforge.common.io.metrics_file import read_metrics
@@ -110,3 +111,13 @@ def test_needs_no_true_reward_in_the_demonstrations(tmp_path):
     results = summary(tmp_path / "a")
     assert results["best_demo_return"] is results["reward_rank_correlation"] is None
     assert 0 <= results["reward_holdout_accuracy"] <= 1
+
+
+def test_members_is_automatic_unless_it_is_given():
+    def made(**settings):
+        reward = rollforge.RankedReward(reuse="model.pt", **settings)
+        return reward.members, reward.spread_penalty > 0
+
+    assert [made(), made(hidden_sizes=[]), made(members=1)] == [(3, True), (1, False), (1, False)]
+    with pytest.raises(rollforge.RollforgeError, match="set members to 2 or more"):
+        made(members=1, spread_penalty=1)
