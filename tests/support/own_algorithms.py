@@ -53,6 +53,13 @@ class Twins(rollforge.Algorithm):
         return {"loss": loss}
 
 
+class Drifting(Twins):
+    """Changes its weights by hand, by what its own rank has seen."""
+
+    def learn(self, chunk):
+        self.first.weight.detach().add_(chunk["reward"].mean())
+
+
 class RegularizedPPO(rollforge.PPO):
     def build(self, spec):
         super().build(spec)

@@ -75,3 +75,12 @@ def test_two_ranks_gradient_is_that_of_one_on_the_joined_batch(tmp_path):
     model.optimizer_by_name["grad_norm"].apply = gradients.append
     model.update(**shared, **joined)
     torch.testing.assert_close(gradients[0], first["gradient"], rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.slow
+def test_ranks_keep_equal_weights_with_an_optimiser_of_torchs_and_stop_if_they_drift(tmp_path):
+    flags = "--data.env_id Pendulum-v1 --data.num_envs 2 --data.chunk_steps 8 --run.total_steps 160"
+    flags += " --run.eval_episodes 0 --trainer.accelerator cpu --model.torch_adam true"
+    ranks_of(tmp_path, "--model own_algorithms.Twins", flags, RANKS)
+    result = launch("fit --model own_algorithms.Drifting", flags, "--trainer.devices 2")
+    assert result.returncode == 1 and "drifted apart, at first.weight" in result.stderr
