@@ -35,6 +35,7 @@ class Policy(Protocol):
 class Learner(Policy, Protocol):
     """The policy that is being trained."""
 
+    total_steps: int | None
     explores_in_eval_mode: bool
 
     @property

@@ -56,8 +56,6 @@ class RolloutDataModule(LightningDataModule):
 
     fixed_settings: ClassVar[tuple[str, ...]] = ("env_id", "images", "action_mask", "joint_choices")
     """Settings that a resume cannot change."""
-    own_rewards: ClassVar[str] = ""
-    """Why a callback's change to the rewards would have no effect, if that is so."""
     _lead: ClassVar[int] = 0
     """Transitions of an env that may wait for a later chunk. On-policy, they would be stale by then."""
 
@@ -175,6 +173,12 @@ class RolloutDataModule(LightningDataModule):
         return max(0, self.env_steps - self.chunk_size * ranks.world_size())
 
     @property
+    def _progress(self) -> float:
+        """The share of the learner's budget that is spent, or 1 if it has none."""
+        total = self.trainer and cast(Learner, self.trainer.lightning_module).total_steps
+        return min(1.0, self.env_steps / total) if total else 1.0
+
+    @property
     def collector(self) -> Collector | TensorCollector:
         assert self._collector is not None, "the training envs exist only during fit"
         return self._collector
@@ -207,11 +211,6 @@ class RolloutDataModule(LightningDataModule):
         except EnvError as error:
             cause = str(error).splitlines()[0]
             raise EnvError(f"a second {self.env_id} cannot be opened ({cause}): {remedy}") from error
-
-    def require_changeable_rewards(self, culprit: str) -> None:
-        require(
-            not self.own_rewards, f"{culprit} changes the reward, which has no effect: {self.own_rewards}"
-        )
 
     @property
     def env_bytes(self) -> int:
@@ -253,6 +252,7 @@ class RolloutDataModule(LightningDataModule):
 
     def _collector_for(self, envs: VectorEnv) -> Collector | TensorCollector:
         seed = seed_for("envs", ranks.rank())
+        envs.set_progress(self._progress)
         if isinstance(envs, TensorEnv) and self.trainer:
             policy = cast(Learner, self.trainer.lightning_module)
             on_host = [*[policy] * (not policy.acts_on_device), *self.step_hooks]
@@ -290,6 +290,7 @@ class RolloutDataModule(LightningDataModule):
     def _collect(self) -> TensorDict:
         assert self.trainer is not None
         policy = cast(Learner, self.trainer.lightning_module)
+        self.collector.envs.set_progress(self._progress)
         with self._risking_chunk(self.env_steps):
             with eval_mode(policy) if policy.explores_in_eval_mode else contextlib.nullcontext():
                 chunk, episodes = self.collector.collect(policy, self.chunk_steps)
@@ -343,5 +344,6 @@ class RolloutDataModule(LightningDataModule):
         if own and own["collector"]:  # a plain Trainer may have saved only after the envs were closed
             restored = self.collector.load_state_dict(own["collector"]) and not own.get("lost_chunk")
         if not restored:
+            self.collector.envs.set_progress(self._progress)
             log.info("The envs could not be put back mid-episode, so new episodes start.")
             self.collector.restart(seed_for("envs", ranks.rank(), self.env_steps))

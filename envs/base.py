@@ -215,6 +215,9 @@ class VectorEnv(ABC):
         """
         raise EnvError(f"this back end cannot read an action mask from the env's {source}")
 
+    def set_progress(self, share: float) -> None:  # noqa: B027
+        """Tell a task with a curriculum how much of the run's budget is spent. Until then, all of it is."""
+
     def render(self) -> Array:
         """Return a picture of the first env, [height, width, 3] uint8."""
         raise EnvError("this env cannot be drawn")

@@ -59,10 +59,14 @@ class MujocoTaskFactory(EnvFactory):
 
         return rules_of(TaskEnv(**self._recipe))
 
+    def _described(self, term: str, size: int) -> dict[str, Any]:
+        history = self._task.marks[term].history
+        return {"name": term, "size": size} | ({"history": history} if history > 1 else {})
+
     def controller(self, unread_groups: Collection[str]) -> dict[str, Any]:
         inputs = [name for name, _ in named_leaves(self.spaces[0], "observation")]
         layout = {
-            input_name: [{"name": name, "size": size} for name, size in sizes.items()]
+            input_name: [self._described(name, size) for name, size in sizes.items()]
             for input_name, (group, sizes) in zip(inputs, self._configured.layout.items(), strict=True)
             if group not in unread_groups
         }

@@ -1,6 +1,6 @@
 """Tasks on `mujoco.batch`: C MuJoCo on a pool of threads, without Python for each world."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import mujoco
@@ -103,6 +103,13 @@ class BatchPhysics:
     def forward(self, rows: Rows) -> None:
         _simulate(self._batch.forward, rows)
 
+    def cast_rays(
+        self, rows: Rows, origins: Array, directions: Array, groups: Sequence[int], ignored: int
+    ) -> Array:
+        included = np.isin(np.arange(mujoco.mjNGROUP), groups)
+        ids = None if rows is ALL else rows
+        return np.asarray(self._batch.ray(origins, directions, included, bodyexclude=ignored, ids=ids)[0])
+
     def set_const(self) -> None:
         _simulate(self._batch.set_const)
 
@@ -139,6 +146,9 @@ class BatchedMujoco(VectorEnv):
             rows = zip(*(values.tolist() for values in numbers.values()), strict=True)
             infos = np.array([dict(zip(numbers, row, strict=True)) for row in rows])
         return Step(*results, outcome(numbers), numbers=numbers, infos=infos)
+
+    def set_progress(self, share: float) -> None:
+        self.runner.set_progress(share)
 
     def state_dict(self) -> list[dict[str, Any]]:
         return self.runner.state_dict()

@@ -1,13 +1,16 @@
 """Reading a user's MJCF or URDF file."""
 
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import mujoco
 
+from rollforge.common.errors import require
 from rollforge.common.io.files import read_text
 from rollforge.envs.base import EnvError
+from rollforge.envs.mujoco.contacts import add_contact_sensors
 from rollforge.envs.mujoco.log import quiet_mujoco
 
 MEGABYTES = 50
@@ -36,6 +39,18 @@ def read_spec(path: Path) -> Any:
         if mesh.file.startswith(_IN_PACKAGE):
             mesh.file = _find_in_package(mesh.file.removeprefix(_IN_PACKAGE), path.absolute())
     return spec
+
+
+def model_of(source: Any, contacts: Sequence[tuple[str, str]]) -> Any:
+    """Return the MjModel of a file, an MjSpec or an MjModel, with a sensor for each pair of `contacts`."""
+    if isinstance(source, mujoco.MjModel):
+        require(not contacts, "contacts adds sensors to the model: give it as a file or an MjSpec")
+        return source
+    is_spec = isinstance(source, mujoco.MjSpec)
+    path = Path(source.modelname if is_spec else source)
+    spec = source.copy() if is_spec else read_spec(path)
+    add_contact_sensors(spec, contacts)
+    return compiled(spec, path)
 
 
 def _find_in_package(name: str, model: Path) -> str:

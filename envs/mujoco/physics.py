@@ -1,5 +1,6 @@
 """What a task needs of a simulator. `B` is the number of worlds."""
 
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 from rollforge.envs.base import Array
@@ -48,7 +49,15 @@ class Physics(Protocol):
         """Give worlds the model's initial state."""
 
     def forward(self, rows: Rows) -> None:
-        """Compute the fields that follow from the state."""
+        """Compute the fields that follow from the state, and leave those of the other worlds."""
+
+    def cast_rays(
+        self, rows: Rows, origins: Any, directions: Any, groups: Sequence[int], ignored: int
+    ) -> Any:
+        """Return how far rays, [B, R, 3], go in the present state, or -1 where they hit nothing: [B, R].
+
+        They hit the geoms of `groups`, apart from those of the body `ignored`.
+        """
 
     def set_const(self) -> None:
         """Compute the model's values that follow from the others, in every world."""

@@ -13,6 +13,7 @@ import numpy as np
 
 from rollforge.common.errors import log, require
 from rollforge.envs.base import pack, unpack
+from rollforge.envs.mujoco.observer import Observer
 from rollforge.envs.mujoco.physics import ALL, Physics, Rows
 from rollforge.envs.mujoco.spelling import require_no_misspelt, watched_worlds
 from rollforge.envs.mujoco.task import MujocoTask
@@ -22,6 +23,7 @@ from rollforge.envs.mujoco.worlds import (
     draft,
     model_fields_of,
     reads_derived_fields,
+    touches_positions,
     variables_of,
 )
 
@@ -34,9 +36,6 @@ class TaskRunner:
     def __init__(self, task: MujocoTask, physics: Physics, action_size: int) -> None:
         self.task, self._physics, self._xp = task, physics, physics.xp
         marks, weights = task.marks, task.reward_weights
-        observed, groups = task.terms("observation"), [mark.group for mark in marks.values()]
-        order = sorted(observed, key=lambda name: groups.index(marks[name].group))
-        self._observed = {name: observed[name] for name in order}
         self._rewards = {name: each for name, each in task.terms("reward").items() if weights[name]}
         self._terminations, self._metrics = task.terms("termination"), task.terms("metric")
         commands = {name: self._setting(name, each) for name, each in task.terms("command").items()}
@@ -46,7 +45,7 @@ class TaskRunner:
         self._events = [(each, task.dt / seconds) for each, seconds in timed if seconds]
         self._action_size = action_size
         self._varied: list[str] = []
-        self._noise: Any = None
+        self._progress = physics.upload(np.ones(()))
         self._has_diverged = physics.upload(np.zeros(physics.count, bool))
         self._reported = False
         self._try_terms()
@@ -62,14 +61,12 @@ class TaskRunner:
     def _try_terms(self) -> None:
         """Call every term once. That checks their shapes, and binds each field before a step needs it."""
         task, count = self.task, self._physics.count
-        require(self._observed, f"{type(task).__name__} has no method that is marked with term.observation")
         read: set[str] = set()
         self._begin(0, watched_worlds(read))
         w = self.worlds
         self._restart(self._physics.rows(w.steps == 0))
-        for name, each in self._observed.items():
-            shape = tuple(getattr(each(w), "shape", ()))
-            require(shape[:1] == (count,), f"the term {name} must return a row for each world, not {shape}")
+        self._observer = Observer(task, self._physics, w)
+        self.layout = self._observer.layout
         for event, _ in self._events:
             self._apply([event], self._physics.rows(w.steps == 0))
         task.control(part := draft(w, ALL))
@@ -80,22 +77,20 @@ class TaskRunner:
                 shape == (count,), f"the term {name} must return one value per world, {count}, not {shape}"
             )
         require_no_misspelt(w, read)
-        self.layout = {name: math.prod(each(w).shape[1:]) for name, each in self._observed.items()}
-        """The size of each observed term, in the order of the observation."""
-        noise = np.repeat([task.marks[name].noise for name in self.layout], list(self.layout.values()))
-        noise = np.trim_zeros(noise * (task.randomization.noise or 0), "b")
-        self._noise = self._physics.upload(noise) if len(noise) else None
+
+    def set_progress(self, share: float) -> None:
+        self._progress[...] = share
 
     def reset(self, seed: int) -> Any:
         self._begin(seed)
         self._restart(self._physics.rows(self.worlds.steps == 0))
-        return self._observe(self.worlds)
+        return self._observer.observe(self.worlds, first=True)
 
     def _begin(self, seed: int, kind: type[Worlds] = Worlds) -> None:
         """Give each world random numbers from `seed` plus its index, and draw its model with them."""
         task, physics = self.task, self._physics
         self._seed, self._streams = seed, task.streams(physics, [seed + i for i in range(physics.count)])
-        self.worlds = w = kind(physics, self._streams)
+        self.worlds = w = kind(physics, self._streams, 0 * self._progress)
         w.steps = physics.upload(np.zeros(physics.count, np.int64))
         w.action = w.previous_action = physics.upload(
             np.zeros((physics.count, self._action_size), np.float32)
@@ -105,6 +100,7 @@ class TaskRunner:
             setattr(w, name, physics.upload(getattr(physics.model, name)))
         for vary in task.terms("randomization").values():
             vary(w)
+        vars(w)["run_progress"] = self._progress  # only now, since a resume must draw the same model again
         self._varied, self._lasting = model_fields_of(w), set(variables_of(w)) - own
         if self._varied:
             physics.set_const()
@@ -128,18 +124,18 @@ class TaskRunner:
         commit(part)
         return part
 
-    def _observe(self, w: Worlds) -> Any:
-        parts = [each(w).reshape(w.count, -1) for each in self._observed.values()]
-        observation = self._xp.concat(parts, axis=1)
-        if self._noise is not None:
-            observation[:, : len(self._noise)] += self._noise * w.uniform(-1.0, 1.0, len(self._noise))
+    def _first_observation(self, rows: Rows) -> Any:
+        part = self._restart(rows)
+        observation = self._observer.observe(part, first=True)
+        commit(part)
         return observation
 
     def _happen(self) -> None:
         chances = self.worlds.uniform(0.0, 1.0, len(self._events))
         for index, (event, chance) in enumerate(self._events):
-            if (rows := self._physics.rows(chances[:, index] < chance)) is not None:
-                self._apply([event], rows)
+            rows = self._physics.rows(chances[:, index] < chance)
+            if rows is not None and touches_positions(self._apply([event], rows)):
+                self._physics.forward(rows)
 
     def step(self, action: Any) -> tuple[tuple[Any, Any, Any, Any, Any], dict[str, Any]]:
         """Return the first five fields of a `Step`, and its `numbers`."""
@@ -160,10 +156,10 @@ class TaskRunner:
         truncated = w.steps >= (task.max_episode_steps or 2**62)
         if self._events:
             self._happen()
-        observation = next_observation = self._observe(w)
+        observation = next_observation = self._observer.observe(w)
         if (rows := physics.rows(terminated | truncated)) is not None:
             observation = xp.asarray(next_observation, copy=True)
-            physics.put(observation, rows, self._observe(self._restart(rows)))
+            physics.put(observation, rows, self._first_observation(rows))
             if (rows := physics.rows(diverged)) is not None:  # nothing of theirs is fit to learn from
                 physics.put(next_observation, rows, physics.take(observation, rows))
                 physics.put(reward, rows, 0.0)

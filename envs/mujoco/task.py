@@ -1,13 +1,12 @@
 """The base class of tasks on batched MuJoCo, and the decorators of its terms. `B` worlds."""
 
-import os
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 import gymnasium as gym
 import numpy as np
 
+from rollforge.common.errors import require
 from rollforge.envs import TASK_ENV
 from rollforge.envs.base import Array
 from rollforge.envs.mujoco.randomization import Randomization
@@ -24,6 +23,7 @@ class Mark(NamedTuple):
     noise: float = 0.0
     weight: float = 0.0
     seconds: float | None = None
+    history: int = 1
 
 
 def _marking(mark: Mark) -> Callable[[Method], Method]:
@@ -38,9 +38,15 @@ class term:
     """Each of these marks a method `(self, worlds)` of a `MujocoTask`. The method's name is the term's."""
 
     @staticmethod
-    def observation(group: str = "observation", noise: float = 0.0) -> Callable[[Method], Method]:
-        """It returns [B, ...], which joins the observation's `group` with uniform noise of ±`noise`."""
-        return _marking(Mark("observation", group=group, noise=noise))
+    def observation(
+        group: str = "observation", noise: float = 0.0, history: int = 1
+    ) -> Callable[[Method], Method]:
+        """It returns [B, ...], which joins the observation's `group` with uniform noise of ±`noise`.
+
+        The observation has its values of the last `history` steps, the oldest first.
+        """
+        require(type(history) is int and history > 0, f"history must be 1 or more steps, but is {history!r}")
+        return _marking(Mark("observation", group=group, noise=noise, history=history))
 
     @staticmethod
     def reward(weight: float = 1.0) -> Callable[[Method], Method]:
@@ -98,9 +104,10 @@ class MujocoTask:
     changes: that goes in variables of the worlds. Its NumPy arrays become tensors under MuJoCo Warp.
 
     Args:
-        model: An MJCF or URDF file, or an `MjModel`.
+        model: An MJCF or URDF file, an `MjSpec` or an `MjModel`.
         substeps: Physics steps in one env step.
         max_episode_steps: The time limit.
+        contacts: The pairs of bodies or geoms that terms pass to `contact_between`.
     """
 
     reward_floor: float | None = None
@@ -113,11 +120,16 @@ class MujocoTask:
     """Whether a term reads `cfrc_ext`, which takes extra time."""
     streams: ClassVar[type[Streams]] = HashStreams
 
-    def __init__(self, model: Any, substeps: int = 1, max_episode_steps: int | None = 1000) -> None:
-        if isinstance(model, str | os.PathLike):
-            from rollforge.envs.mujoco.model_file import compiled, read_spec
+    def __init__(
+        self,
+        model: Any,
+        substeps: int = 1,
+        max_episode_steps: int | None = 1000,
+        contacts: Sequence[tuple[str, str]] = (),
+    ) -> None:
+        from rollforge.envs.mujoco.model_file import model_of
 
-            model = compiled(read_spec(Path(model)), Path(model))
+        model = model_of(model, contacts)
         self.model, self.substeps, self.max_episode_steps = model, substeps, max_episode_steps
         self.marks = marks_of(type(self))
         self.reward_weights = {name: self.marks[name].weight for name in self.terms("reward")}

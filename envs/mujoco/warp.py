@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import array_api_compat.torch
@@ -18,13 +18,14 @@ from rollforge.common.errors import require
 from rollforge.envs.backends.tensors import TensorEnv, TensorStep
 from rollforge.envs.base import Array, EnvError, EnvSpec
 from rollforge.envs.info import outcome
-from rollforge.envs.mujoco.physics import ALL, DIVERGED_SPEED, Rows
+from rollforge.envs.mujoco.physics import ALL, DIVERGED_SPEED, STATE_FIELDS, Rows
 from rollforge.envs.mujoco.runner import TaskRunner
 from rollforge.envs.mujoco.task import MujocoTask
 
 _STATE = mujoco.mjtState.mjSTATE_INTEGRATION.value
 _FAULTS = int(mjw.OverflowType.ALL & ~(mjw.OverflowType.ITERATIONS | mjw.OverflowType.LS_ITERATIONS))
 """Bad numbers, and buffers that were too small for a world's contacts."""
+_GROUPS = wp.types.vector(mujoco.mjNGROUP, float)
 _PER_WORLD = {
     each.name for each in dataclasses.fields(mjw.Model) if getattr(each.type, "shape", ())[:1] == ("*",)
 }
@@ -44,6 +45,7 @@ class WarpPhysics:
         self.description = f"MuJoCo Warp, on {device}"
         self._reads_contact_forces, self._varied = task.reads_contact_forces, _PER_WORLD & set(varied)
         self._fields: dict[str, Tensor] = {}
+        self._rays: dict[str, list[Any]] = {}
         self._graphs: dict[str, Any] = {}
         model, self._shapes = task.model, mujoco.MjData(task.model)
         wp.config.log_level = wp.LOG_WARNING
@@ -130,11 +132,44 @@ class WarpPhysics:
     def reset(self, rows: Rows) -> None:
         self._mask.copy_(rows)
         self._run("reset", lambda: mjw.reset_data(self._m, self._d, self._resetting))
+        if (forces := self._fields.get("cfrc_ext")) is not None:
+            self.put(forces, rows, 0.0)
+
+    def _derived(self) -> dict[str, Tensor]:
+        """Return a copy of each computed field that is in use. Warp's calls compute them in every world."""
+        names = self._fields.keys() & DATA_FIELDS - STATE_FIELDS
+        return {name: self._fields[name].clone() for name in names}
 
     def forward(self, rows: Rows) -> None:
+        before = self._derived()
         self._run("forward", lambda: mjw.forward(self._m, self._d))
-        if self._reads_contact_forces and (forces := self.field("cfrc_ext")) is not None:
-            self.put(forces, rows, 0.0)
+        for name, values in before.items():  # as on C MuJoCo, only a step gives contact forces
+            self.put(self._fields[name], ALL if name == "cfrc_ext" else ~rows, values)
+
+    def cast_rays(
+        self, rows: Rows, origins: Tensor, directions: Tensor, groups: Sequence[int], ignored: int
+    ) -> Tensor:
+        count = origins.shape[1]
+        name = f"{count} rays at {groups} but {ignored}"
+        if name not in self._rays:
+            with self._scope():
+                kinds = (wp.vec3, wp.vec3, float, int, wp.vec3)
+                buffers = [wp.zeros((self.count, count), dtype=kind) for kind in kinds]
+                self._rays[name] = [wp.full(count, ignored, dtype=int), *buffers]
+        excluded, starts, ways, distances, *unread = self._rays[name]
+        self._view(starts).copy_(origins)
+        self._view(ways).copy_(directions)
+
+        def work() -> None:
+            included = _GROUPS(*(float(group in groups) for group in range(mujoco.mjNGROUP)))
+            mjw.kinematics(self._m, self._d)
+            mjw.rays(self._m, self._d, starts, ways, included, True, excluded, distances, *unread)
+
+        before = self._derived()
+        self._run(name, work)
+        for field, values in before.items():
+            self._fields[field].copy_(values)
+        return self._view(distances).clone()
 
     def set_const(self) -> None:
         with self._scope():
@@ -185,6 +220,9 @@ class WarpEnvs(TensorEnv):
     def step_tensors(self, action: Tensor) -> TensorStep:
         results, numbers = self.runner.step(action)
         return TensorStep(*results, outcome(numbers), numbers)
+
+    def set_progress(self, share: float) -> None:
+        self.runner.set_progress(share)
 
     def state_dict(self) -> list[dict[str, Any]]:
         self.runner.report_divergence()

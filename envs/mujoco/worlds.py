@@ -1,6 +1,7 @@
 """What a task's terms read and write. `B` is the number of worlds."""
 
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from rollforge.envs.base import EnvError
 from rollforge.envs.mujoco.physics import ALL, STATE_FIELDS, Physics, Rows
 
 if TYPE_CHECKING:
+    from rollforge.envs.mujoco.contacts import Contact
     from rollforge.envs.mujoco.streams import Streams
 
 _STORED = ("physics", "generator", "seed", "elapsed")
@@ -27,19 +29,28 @@ class Worlds:
     xp: Any
     """NumPy, or its counterpart for PyTorch under MuJoCo Warp."""
     count: int
+    run_progress: Any
+    """The share of the run's budget that is spent, as an array of no axes. In evaluation it is 1."""
     _physics: Physics
     _streams: "Streams"
     _rows: Rows
     _whole: "Worlds | None"
     _variables: dict[str, None]
     _follows_state: bool
+    _moving_dofs: dict[int, Any]
 
     def __init__(
-        self, physics: Physics, streams: "Streams", rows: Rows = ALL, whole: "Worlds | None" = None
+        self,
+        physics: Physics,
+        streams: "Streams",
+        run_progress: Any,
+        rows: Rows = ALL,
+        whole: "Worlds | None" = None,
     ) -> None:
         count = physics.count if whole is None else len(physics.take(whole.steps, rows))
         vars(self).update(xp=physics.xp, count=count, _physics=physics, _streams=streams, _rows=rows)
         vars(self).update(_whole=whole, _variables=whole._variables if whole else {}, _follows_state=False)
+        vars(self).update(run_progress=run_progress, _moving_dofs=whole._moving_dofs if whole else {})
 
     def __getattr__(self, name: str) -> Any:
         if self._follows_state and _is_derived(self, name):  # never kept, since the next line may change it
@@ -107,6 +118,38 @@ class Worlds:
         """It has `data`."""
         return _Element(self, "sensor", name)
 
+    def contact_between(self, first: str, second: str) -> "Contact":
+        """Return whether two bodies or geoms of the task's `contacts` touch, and the force on the first."""
+        from rollforge.envs.mujoco.contacts import read_contact
+
+        return read_contact(self._physics.model, self.sensordata, first, second)
+
+    def cast_rays(
+        self,
+        origins: Any,
+        directions: Any,
+        limit: float,
+        groups: Sequence[int] = range(6),
+        ignore: str | None = None,
+    ) -> Any:
+        """Return the distance along each ray to the first geom, [B, R], or `limit` if that is less.
+
+        Args:
+            origins: In the world's frame. It and `directions` broadcast to [B, R, 3].
+            directions: In the world's frame, and of any length.
+            limit: The range in metres.
+            groups: The geom groups that rays can hit.
+            ignore: A body whose own geoms they pass through.
+        """
+        xp = self.xp
+        if self._follows_state:
+            commit(self)
+        directions = directions / xp.linalg.vector_norm(directions, axis=-1, keepdims=True)
+        origins, directions, _ = xp.broadcast_arrays(origins, directions, self.zeros(1, 3))
+        ignored = -1 if ignore is None else self.body(ignore).id
+        distances = self._physics.cast_rays(self._rows, origins, directions, tuple(groups), ignored)
+        return xp.where(distances < 0, limit, xp.clip(distances, None, limit))
+
 
 def variables_of(worlds: Worlds) -> dict[str, Any]:
     """Return the variables of all worlds, and not of a draft."""
@@ -127,6 +170,11 @@ def reads_derived_fields(part: Worlds) -> bool:
     return any(_is_derived(part, name) for name in vars(part))
 
 
+def touches_positions(part: Worlds) -> bool:
+    """Return whether terms may have moved something through a draft."""
+    return not vars(part).keys().isdisjoint(("qpos", "mocap_pos", "mocap_quat"))
+
+
 def _is_derived(worlds: Worlds, name: str) -> bool:
     physics = worlds._physics
     if name in STATE_FIELDS or name in worlds._variables or hasattr(physics.model, name):
@@ -145,7 +193,7 @@ def draft(whole: Worlds, rows: Rows, follows_state: bool = False) -> Worlds:
 
     With `follows_state`, a field that MuJoCo computes is brought up to date whenever it is read.
     """
-    part = type(whole)(whole._physics, whole._streams, rows, whole)
+    part = type(whole)(whole._physics, whole._streams, whole.run_progress, rows, whole)
     vars(part)["_follows_state"] = follows_state
     return part
 
@@ -161,12 +209,35 @@ def commit(part: Worlds) -> None:
             require(is_unchanged, f"{name} is part of the model, so only a term.randomization can change it")
 
 
+def lineage(model: Any, body: int) -> list[int]:
+    """Return the bodies from the world's child down to `body`."""
+    return [*lineage(model, int(model.body_parentid[body])), body] if body else []
+
+
 class _Element:
     def __init__(self, worlds: Worlds, kind: str, name: str | int) -> None:
         try:
             vars(self).update(_worlds=worlds, _kind=kind, _view=getattr(worlds._physics.model, kind)(name))
         except (KeyError, IndexError) as error:
             raise EnvError(f"the model has no {kind} {name!r}: {error.args[0]}") from error
+
+    @property
+    def id(self) -> int:
+        return int(self._view.id)
+
+    @property
+    def jacobian(self) -> Any:
+        """[B, 6, nv], which takes `qvel` to its velocity and then its angular one, in the world's frame."""
+        require(self._kind in ("body", "geom", "site"), f"a {self._kind} has no Jacobian")
+        w, model = self._worlds, self._worlds._physics.model
+        body = self.id if self._kind == "body" else int(self._view.bodyid[0])
+        if body not in w._moving_dofs:
+            w._moving_dofs[body] = w._physics.upload(1.0 * np.isin(model.dof_bodyid, lineage(model, body)))
+        # MuJoCo has each degree of freedom's motion, turn first, about the centre of mass of its whole tree.
+        motions = w.cdof * w._moving_dofs[body][:, None]
+        lever = self.xpos - w.subtree_com[:, int(model.body_rootid[body])]
+        turns = motions[..., :3]
+        return w.xp.concat([motions[..., 3:] + w.xp.linalg.cross(turns, lever[:, None]), turns], axis=2).mT
 
     def __getattr__(self, name: str) -> Any:
         worlds, view = self._worlds, self._view

@@ -1,6 +1,7 @@
 """Tasks that a user might write."""
 
 import mujoco
+import numpy as np
 
 from rollforge import MujocoTask, term
 
@@ -97,5 +98,63 @@ class GoalPuck(MujocoTask):
         return -abs(achieved_goal - desired_goal)[..., 0] + info["reward_work"]
 
 
+SENSING = """<mujoco><option timestep="0.01"/><worldbody>
+  <geom name="floor" type="plane" size="5 5 1"/>
+  <body name="ball" pos="1 0 0.0995"><freejoint/><geom size="0.1" mass="2" group="1"/></body>
+  <body name="sign" mocap="true" pos="0 3 0"><geom size="0.1" contype="0" conaffinity="0"/></body>
+  <body pos="0 0 1"><joint name="swing" axis="0 1 0"/><geom size="0.05" pos="0.2 0 0"/>
+    <body pos="0.4 0 0"><joint type="ball"/><geom size="0.05" pos="0 0.2 0"/><site name="tip" pos="0 0.3 0"/>
+  </body></body></worldbody><actuator><motor joint="swing" ctrlrange="-1 1"/></actuator></mujoco>"""
+
+
+class Sensing(MujocoTask):
+    """A ball at rest, a sign that jumps about and a swinging arm, seen by every means that `w` has."""
+
+    def __init__(self):
+        super().__init__(mujoco.MjSpec.from_string(SENSING), 5, 6, contacts=[("ball", "floor")])
+        self.above = np.array([[1.0, 0, 2], [2, 0, 2], [2, 0, 9]])
+        self.down = np.array([0.0, 0, -2])
+
+    @term.reset()
+    def start(self, w):
+        w.joint("swing").qpos = w.uniform(-1.0, 1.0, 1)
+        w.first_height = w.site("tip").xpos[:, 2]
+
+    @term.event(seconds=0.1)
+    def jump(self, w):
+        w.mocap_pos[:, 0, 2] = w.uniform(1.0, 2.0)
+
+    @term.observation("sign")
+    def sign(self, w):
+        return w.xp.stack([w.body("sign").xpos[:, 2], w.mocap_pos[:, 0, 2]], axis=1)
+
+    @term.observation("rays")
+    def rays(self, w):
+        ways = ({}, {"groups": [0]}, {"ignore": "ball"})
+        return w.xp.concat([w.cast_rays(self.above, self.down, 5.0, **each) for each in ways], axis=1)
+
+    @term.observation("jacobian")
+    def jacobian(self, w):
+        return w.site("tip").jacobian
+
+    @term.observation("contact")
+    def contact(self, w):
+        touching, force = w.contact_between("ball", "floor")
+        return w.xp.concat([1.0 * touching[:, None], force / 100], axis=1)
+
+    @term.observation("steps", noise=0.1, history=3)
+    def steps(self, w):
+        return 1.0 * w.steps
+
+    @term.observation("progress")
+    def progress(self, w):
+        return w.zeros() + w.run_progress
+
+    @term.reward()
+    def height(self, w):
+        return w.site("tip").xpos[:, 2] - w.first_height
+
+
+Sensing.register("Sensing-v0")
 GoalPuck.register("GoalPuck-v0")
 Puck.register("Puck-v0")

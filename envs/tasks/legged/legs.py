@@ -6,6 +6,7 @@ import mujoco
 import numpy as np
 
 from rollforge.envs.base import Array
+from rollforge.envs.mujoco.worlds import lineage
 from rollforge.envs.tasks.legged.scene import Scene, counted, label
 
 
@@ -38,11 +39,6 @@ def actuated_joints(model: Any) -> dict[int, list[int]]:
         ):
             found.setdefault(joint, []).append(actuator)
     return found
-
-
-def lineage(model: Any, body: int) -> list[int]:
-    """Return the bodies from the world's child down to `body`."""
-    return [*lineage(model, int(model.body_parentid[body])), body] if body else []
 
 
 def _solid_geoms(model: Any, bodies: list[int]) -> list[int]:

@@ -4,7 +4,8 @@ import mujoco
 import numpy as np
 
 from rollforge.envs.base import Array
-from rollforge.envs.tasks.legged.legs import Leg, lineage
+from rollforge.envs.mujoco.worlds import lineage
+from rollforge.envs.tasks.legged.legs import Leg
 from rollforge.envs.tasks.legged.scene import Scene, label
 
 _TURN = 2 * np.pi

@@ -34,8 +34,9 @@ def on(backend, env_id, count, **settings):
         ("own_tasks:Puck-v0", {"gravity": -9.81, "randomization": EVERYTHING}),
         ("arm:ArmReach-v0", {"max_episode_steps": 8, "randomization": {"mass": [0.5, 2], "gains": [0.5, 1]}}),
         (QUADRUPED, {"max_episode_steps": 8, "randomization": {"push_seconds": 0.1}}),
+        ("own_tasks:Sensing-v0", {}),
     ],
-    ids=["puck", "arm", "quadruped"],
+    ids=["puck", "arm", "quadruped", "sensing"],
 )
 def test_a_task_gives_what_it_gives_on_c_mujoco_across_resets(env_id, settings):
     ours, oracle = (on(backend, env_id, 3, **settings) for backend in ("warp", "cpu"))

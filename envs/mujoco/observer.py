@@ -1,0 +1,51 @@
+"""From a task's observed terms to one vector, with noise and history. `B` is the number of worlds."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from rollforge.common.errors import require
+from rollforge.envs.mujoco.physics import Physics
+from rollforge.envs.mujoco.task import MujocoTask
+from rollforge.envs.mujoco.worlds import Worlds
+
+
+class Observer:
+    """Joins the terms group by group. Making it tries each of them on `w`."""
+
+    def __init__(self, task: MujocoTask, physics: Physics, w: Worlds) -> None:
+        marks, terms = task.marks, task.terms("observation")
+        require(terms, f"{type(task).__name__} has no method that is marked with term.observation")
+        groups = [mark.group for mark in marks.values()]
+        self._terms = {
+            name: terms[name] for name in sorted(terms, key=lambda x: groups.index(marks[x].group))
+        }
+        sizes = {}
+        for name, each in self._terms.items():
+            shape = tuple(getattr(each(w), "shape", ()))
+            require(shape[:1] == (w.count,), f"the term {name} must return a row for each world, not {shape}")
+            sizes[name] = math.prod(shape[1:])
+        self.layout = {name: size * marks[name].history for name, size in sizes.items()}
+        """The size of each term with its history, in the order of the observation."""
+        noise = np.repeat([marks[name].noise for name in sizes], list(sizes.values()))
+        noise = np.trim_zeros(noise * (task.randomization.noise or 0), "b")
+        self._noise = physics.upload(noise) if len(noise) else None
+        self._depth = max(marks[name].history for name in sizes)
+        places = np.arange(self._depth * sum(sizes.values())).reshape(self._depth, -1)
+        by_term = zip(sizes, np.split(places, np.cumsum(list(sizes.values()))[:-1], axis=1), strict=True)
+        kept = [each[-marks[name].history :].ravel() for name, each in by_term]
+        self._places = physics.upload(np.concatenate(kept))
+        """Where each entry of the observation is, among the flattened latest frames."""
+
+    def observe(self, w: Worlds, first: bool = False) -> Any:
+        """Return [B, size]. An episode's `first` frame also stands for those before it."""
+        xp = w.xp
+        frame = xp.concat([each(w).reshape(w.count, -1) for each in self._terms.values()], axis=1)
+        if self._noise is not None:
+            frame[:, : len(self._noise)] += self._noise * w.uniform(-1.0, 1.0, len(self._noise))
+        if self._depth == 1:
+            return frame
+        earlier = [frame[:, None]] * (self._depth - 1) if first else [w.observed_frames[:, 1:]]
+        w.observed_frames = xp.concat([*earlier, frame[:, None]], axis=1)
+        return w.observed_frames.reshape(w.count, -1)[:, self._places]
