@@ -17,7 +17,7 @@ from rollforge.common.io.metrics_file import read_metrics
 from rollforge.common.migrations.formats import migrate
 
 _BOOKKEEPING = {"format", "seed_everything", "model.compile", "data.num_workers"}
-_BOOKKEEPING |= {"trainer.enable_progress_bar"}
+_BOOKKEEPING |= {"trainer.enable_progress_bar", "run.keep_settings"}
 _BOOKKEEPING |= {f"run.{name}" for name in ("dir", "threads", "save_replay", "videos", "eval_max_steps")}
 _BOOKKEEPING |= {f"run.{name}_every" for name in ("log", "eval", "checkpoint", "keep")}
 

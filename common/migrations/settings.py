@@ -33,7 +33,7 @@ MOVED_TO_SUBCLASS: dict[str, Subclass] = {
 # These three apply only to what a run has stored, after `RENAMED` and before `MOVED_TO_SUBCLASS`.
 
 OLD_DEFAULTS: dict[str, Settings] = {
-    "run": {"eval_max_steps": 10_000},
+    "run": {"keep_settings": True, "eval_max_steps": 10_000},
     "SAC": {"normalize_rewards": False},
     "XQC": {"normalize_observations": False},
     "R2D2": {"normalize_observations": False, "normalize_rewards": False},

@@ -20,6 +20,7 @@ from rollforge.common.seeds import seeded
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.modules.core.algorithm import Algorithm
 from rollforge.training.config import live
+from rollforge.training.config.kept import with_stored_settings
 from rollforge.training.config.lightning_cli import RollforgeCLI
 from rollforge.training.config.parser import Sections, Setting, require_values, watching_imports
 from rollforge.training.config.settings import RunSettings
@@ -72,6 +73,7 @@ class Config:
         """The classes and envs that are in use already, by the user's choice or past the gate."""
         self._origin: Path | None = parent._origin if parent else None
         """The checkpoint that these settings came from, in whole or in part."""
+        self._presets: list[Sections] = []
         own = [each for name, value in settings for each in self._take(name, value)]
         self._search(folders, own)
         if self.checkpoint_path:
@@ -93,8 +95,12 @@ class Config:
             self._trusted |= set(re.findall(r"[\w.]+", str(value)))
         elif name == "config" and isinstance(value, str | Path):
             path = find_config(str(value)).resolve()
-            self.code_folders += [] if PRESETS in path.parents else [str(path.parent)]
-            yield name, read_config(str(value))
+            config = read_config(str(value))
+            if PRESETS in path.parents:
+                self._presets.append(config)
+            else:
+                self.code_folders.append(str(path.parent))
+            yield name, config
         elif name == "config" or value is live.ABSENT:
             yield name, value
         else:
@@ -146,24 +152,53 @@ class Config:
             type(seed) is int and 0 <= seed < 2**32, f"seed_everything must be 0 to 2^32 - 1, but is {seed}"
         )
         if self._cli.config.run.resume == "auto":
-            self._resume_in_folder()
+            self._find_run_in_folder()
+        self._keep_stored_settings(settings, imported)
+        if self._cli.config.run.resume == "auto" and self.stored:
+            self._keep_decisions()
         self.resolved = self._cli.resolved()
         """The complete config, as plain data. `run.live_objects` names what it lacks."""
         require_values(self.resolved)
         self._known |= {*imported, *names_in(self.resolved)}
 
-    def _resume_in_folder(self) -> None:
+    def _find_run_in_folder(self) -> None:
         """Continue the run in `run.dir`. The command is complete, so the stored config is not parsed."""
-        run, settings = self._cli.config.run, self._cli.config.model.get("init_args", {})
-        require(run.dir, "--run.resume auto needs --run.dir, to know which run to continue")
-        last = Path(run.dir).expanduser() / "checkpoints" / "last.ckpt"
+        folder = self._cli.config.run.dir
+        require(folder, "--run.resume auto needs --run.dir, to know which run to continue")
+        last = Path(folder).expanduser() / "checkpoints" / "last.ckpt"
         if last.exists():
-            self.checkpoint_path, self.checkpoint = last, stored_file.load(last)
-            self.stored = stored = stored_config(self.checkpoint, last)
-            stored["run"] = {**stored["run"], "dir": run.dir}
-            run.threads = run.threads or stored["run"]["threads"]
-            if settings.get("compile") == "auto":
-                settings["compile"] = stored["model"].get("init_args", {}).get("compile", "auto")
+            self.checkpoint_path = last
+            self.checkpoint = stored_file.load(last)
+            self.stored = stored_config(self.checkpoint, last)
+            self.stored["run"] = {**self.stored["run"], "dir": folder}
+
+    def _keep_stored_settings(self, settings: list[Setting], imported: list[str]) -> None:
+        """Parse again with a stored config in place of the presets and defaults, if the run asks for that."""
+        run = self._cli.config.run
+        if run.resume == "auto" and self.stored.get("run", {}).get("keep_settings"):
+            self._origin = self.checkpoint_path
+            stored = self.stored
+        elif run.like:
+            self._origin = Path(run.like).expanduser() / "config.yaml"
+            stored = read_config(str(self._origin))
+        else:
+            return
+        now = self._cli.resolved()
+        self._known |= {*imported, *names_in(now)}
+        given = [(name, value) for name, value in settings if not any(value is x for x in self._presets)]
+        kept = self._admit([("config", with_stored_settings(now, stored, given))])
+        kept["seed_everything"] = now["seed_everything"]
+        kept["trainer"] = now["trainer"] | {"callbacks": kept["trainer"]["callbacks"]}
+        kept["run"] |= {"dir": run.dir, "resume": run.resume}
+        self._cli = RollforgeCLI([("config", kept)], algorithm_defaults=False)
+
+    def _keep_decisions(self) -> None:
+        """A run decides its thread count and whether it compiles only once, since they change its results."""
+        run = self._cli.config.run
+        settings = self._cli.config.model.get("init_args", {})
+        run.threads = run.threads or self.stored["run"]["threads"]
+        if settings.get("compile") == "auto":
+            settings["compile"] = self.stored["model"].get("init_args", {}).get("compile", "auto")
 
     def _require_live_objects(self, offered: live.LiveObjects) -> None:
         """A config that once had live objects needs them again, or other values in their place."""

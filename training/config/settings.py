@@ -16,6 +16,9 @@ class RunSettings:
         dir: The run folder, which must be new or empty. Null makes one under `runs/`.
         resume: `auto` continues the run in `dir` if there is one, so that the same command can be given
             again. It is never stored.
+        keep_settings: With `resume: auto`, the stored settings win over presets and defaults, though not over
+            your flags and files. It is on for a run that an earlier release began.
+        like: A run folder whose settings win in that way. It is never stored.
         init_from: A checkpoint whose policy weights and normalisers a new run starts from.
         total_steps: Env steps to train for, rounded up to whole chunks. Schedules span them.
             Null trains until `stop_return` or a signal.
@@ -40,6 +43,8 @@ class RunSettings:
 
     dir: str | None = None
     resume: Literal["auto", "never"] = "never"
+    keep_settings: bool = False
+    like: str | None = None
     init_from: str | None = None
     total_steps: int | None = 1_000_000
     stop_return: float | None = None

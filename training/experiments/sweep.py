@@ -14,6 +14,7 @@ from rollforge.common.io.files import write_text
 from rollforge.common.migrations.formats import current_version
 from rollforge.results.runs import read_json
 from rollforge.training.config.config import Config
+from rollforge.training.config.kept import run_to_follow
 from rollforge.training.config.parser import Setting
 from rollforge.training.experiments.jobs.launcher import Checked, Event, Job, Launcher, as_flags
 from rollforge.training.run_folder import lock_folder, require_unused
@@ -94,6 +95,8 @@ class Sweep:
         self._done = len(self._names) - len(self._waiting) - len(self.failed)
 
     def _plan(self, group: str, shared: Sequence[Setting], seeds: Sequence[int]) -> None:
+        if earlier := run_to_follow(sorted((self._folder / group).glob("seed*"))):
+            shared = [*shared, ("run.like", str(earlier))]
         unstarted = None  # jobs that have not started differ only in their seed
         for seed in dict.fromkeys(seeds):
             name = f"{group}/seed{seed}".lstrip("/")

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,11 +12,14 @@ from typing import Any, Literal, TypeVar
 from optuna.distributions import distribution_to_json
 
 from rollforge.common.errors import RollforgeError, require
+from rollforge.common.io.config_files import read_config
 from rollforge.common.io.files import write_text
 from rollforge.common.migrations.formats import current_version
 from rollforge.envs.arguments import laid_over
 from rollforge.results.runs import DEFAULT_METRIC, SEARCH_FILE, learning_settings, read_json
 from rollforge.training.config.config import Config
+from rollforge.training.config.kept import run_to_follow
+from rollforge.training.config.live import canonical
 from rollforge.training.config.parser import Setting
 from rollforge.training.config.stored import setting_at
 from rollforge.training.experiments.jobs.launcher import Hardware, Launcher, as_flags
@@ -69,7 +73,15 @@ class Plan:
         return Study(self.folder, self.space, self.sampler_seed, self.prune, self.mode == "min")
 
     def settings_with(self, values: dict[str, Any]) -> list[Setting]:
-        return [*self.settings, *((key, str(values[key])) for key in self.space)]
+        settings = [*self.settings, *((key, str(values[key])) for key in self.space)]
+        if self._earlier_trial:
+            settings.append(("run.like", str(self._earlier_trial)))
+        return settings
+
+    @functools.cached_property
+    def _earlier_trial(self) -> Path | None:
+        """A run of this search from an earlier release, whose presets and defaults all later trials keep."""
+        return run_to_follow(sorted(self.folder.glob("trials/*/seed*")))
 
     def worker_arguments(self) -> tuple[str, ...]:
         """Return the command that works on this search's trials."""
@@ -150,6 +162,16 @@ class Plan:
             return
         stored, now = read_json(path), self._record
         require(isinstance(stored.get("settings"), dict), f"{path} is damaged")
+        if (
+            self._earlier_trial
+        ):  # its config has been migrated, and the file's names for the settings have not
+            searched = tuple(f"{canonical(key)}." for key in self.space)
+            then = learning_settings(read_config(str(self._earlier_trial / "config.yaml")))
+            stored["settings"] = {
+                key: then[key]
+                for key in then.keys() & now["settings"].keys()
+                if not re.sub(r"\[\d+]", "", f"{key}.").startswith(searched)
+            }
         changed = [f"--{name}" for name in _FIXED_FLAGS if stored.get(name) != now.get(name)]
         changed = changed or [key for key, x in stored["settings"].items() if now["settings"].get(key) != x]
         require(
