@@ -54,7 +54,7 @@ def _plain(value: Any) -> Any:
 def _typed(value: Any, hint: Any, name: str) -> Any:
     """Turn stored data into the dataclass or tuple that a type hint asks for."""
     options = typing.get_args(hint) if typing.get_origin(hint) in (types.UnionType, typing.Union) else (hint,)
-    if isinstance(value, list) and tuple in map(typing.get_origin, options):
+    if isinstance(value, list) and any(typing.get_origin(each) is tuple for each in options):
         return tuple(value)
     if not isinstance(value, dict):
         return value

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 
 from rollforge.common.errors import Stopped, log
@@ -54,16 +55,19 @@ class Host:
         self._run, self._config = run, run.config
         self.folder, self.data = run.folder.path, run.data
         self.takes_weights = bool(run.config.run.init_from)
-        configured = zip(as_list(run.config.resolved["trainer"]["callbacks"]), run.callbacks, strict=False)
+        entries = as_list(run.config.resolved["trainer"]["callbacks"])
+        configured = list(zip(entries, run.callbacks, strict=False))
+        self._shared_entries = [  # a stage's checkpoints must not compete for a ModelCheckpoint's folder
+            entry for entry, each in configured if each is not owner and not isinstance(each, ModelCheckpoint)
+        ]
         self._entry = next((entry for entry, callback in configured if callback is owner), None)
         """The owner's part of `trainer.callbacks`, if it has one."""
 
     def config(self) -> Sections:
         resolved = self._config.resolved
-        others = [entry for entry in as_list(resolved["trainer"]["callbacks"]) if entry is not self._entry]
         shared = [key for key in self._config.live if key.startswith(_SHARED_OBJECTS)]
         own = {
-            "trainer": resolved["trainer"] | {"callbacks": others},
+            "trainer": resolved["trainer"] | {"callbacks": self._shared_entries},
             "run": resolved["run"] | {"live_objects": shared},
         }
         return copy.deepcopy(resolved | own)

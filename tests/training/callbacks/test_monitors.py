@@ -67,6 +67,14 @@ def test_model_checkpoint_goes_on_after_a_resume():
     assert steps_kept(saver) == [32, 64]
 
 
+def test_a_stage_saves_nothing_in_model_checkpoints_folder(tmp_path):
+    saver = {"class_path": "ModelCheckpoint", "init_args": {"dirpath": "kept", "monitor": "eval_return"}}
+    fit(
+        tmp_path / "a", TINY["trex"], "--run.total_steps 64 --run.eval_every null --trainer.callbacks+", saver
+    )
+    assert len(list(Path("kept").iterdir())) == 1
+
+
 def test_early_stopping_watches_a_training_metric_without_evaluation():
     stopping = EarlyStopping("episode_length", patience=2)  # an episode ends in every other iteration
     assert summary(train(stopping, **{"run.eval_episodes": 0}))["env_steps"] == 192
