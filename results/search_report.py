@@ -25,10 +25,11 @@ _STYLES: dict[str, dict[str, Any]] = {
 
 
 def _scatter(axes: Axes, trials: Trials, places: dict[int, float]) -> None:
-    """Draw each trial's score at its place. One that failed has none, and is marked at the bottom."""
+    """Draw each trial's score at its place. One that failed has none, and is marked at the worse edge."""
+    edge = 0.975 if trials.minimize else 0.025
     for kind, style in _STYLES.items():
         shown = [trial for trial in trials.having(kind) if trial.number in places]
-        heights = [0.025 if kind == "failed" else last_score(trial) for trial in shown]
+        heights = [edge if kind == "failed" else last_score(trial) for trial in shown]
         transform = axes.get_xaxis_transform() if kind == "failed" else axes.transData
         if shown:
             axes.plot([places[x.number] for x in shown], heights, ls="", ms=5, transform=transform, **style)

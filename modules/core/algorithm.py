@@ -141,7 +141,7 @@ class Algorithm(Acting):
         if self._built:
             memo[id(self.data)] = self.data
         twin = memo[id(self)] = type(self).__new__(type(self))
-        twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
+        vars(twin).update(copy.deepcopy(self.__getstate__(), memo))
         return twin
 
     def build(self, spec: EnvSpec) -> None:
