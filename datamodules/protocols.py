@@ -36,7 +36,6 @@ class Learner(Policy, Protocol):
     """The policy that is being trained."""
 
     total_steps: int | None
-    explores_in_eval_mode: bool
 
     @property
     def acts_on_device(self) -> bool:

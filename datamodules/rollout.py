@@ -63,6 +63,7 @@ class RolloutDataModule(LightningDataModule):
         self,
         env_id: str,
         env_kwargs: dict[str, Any] | None = None,
+        *,
         num_envs: int = 8,
         chunk_steps: int = 256,
         num_eval_envs: int = 10,
@@ -292,7 +293,7 @@ class RolloutDataModule(LightningDataModule):
         policy = cast(Learner, self.trainer.lightning_module)
         self.collector.envs.set_progress(self._progress)
         with self._risking_chunk(self.env_steps):
-            with eval_mode(policy) if policy.explores_in_eval_mode else contextlib.nullcontext():
+            with eval_mode(policy):
                 chunk, episodes = self.collector.collect(policy, self.chunk_steps)
             self.env_steps += self.chunk_size * ranks.world_size()
             self._require_finite(chunk, "observation", "action", "next_observation")

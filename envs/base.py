@@ -55,7 +55,7 @@ class EnvSpec:
     has_rooms: bool = False
     """Whether each `Step` has a `place`."""
     groups: tuple[Group, ...] = ()
-    """The observation's named parts, in order. By default they follow from the fields above."""
+    """The observation's named parts, in order. By default it is one vector."""
     image_stack: int = 1
     """A wrapper says that each image is this many frames. A replay that relies on it checks it."""
     action_choices: tuple[int, ...] = ()
@@ -73,13 +73,7 @@ class EnvSpec:
 
     def __post_init__(self) -> None:
         if not self.groups:
-            goals = [Group(name, (self.goal_size,)) for name in ("achieved_goal", "desired_goal")]
-            task = Group("task", (1,), "int64", 0, len(self.tasks) - 1)
-            image = self.image_shape and Group("observation", self.image_shape, "uint8", 0, 255)
-            own = image or Group("observation", (self.state_size,))
-            object.__setattr__(
-                self, "groups", (own, *goals * bool(self.goal_size), *[task] * bool(self.tasks))
-            )
+            object.__setattr__(self, "groups", (Group("observation", (self.observation_size,)),))
 
     @functools.cached_property
     def _places(self) -> dict[str, slice]:
@@ -122,18 +116,6 @@ class EnvSpec:
     @property
     def continuous_size(self) -> int:
         return 0 if self.discrete else self.action_size - len(self.action_choices)
-
-    @property
-    def state_size(self) -> int:
-        return self.observation_size - 2 * self.goal_size - bool(self.tasks)
-
-    @property
-    def achieved_goal(self) -> slice:
-        return self._places["achieved_goal"]
-
-    @property
-    def desired_goal(self) -> slice:
-        return self._places["desired_goal"]
 
     @property
     def training_tasks(self) -> int:

@@ -101,7 +101,13 @@ class DQN(OffPolicyAlgorithm):
             actor: The Q network's inputs, encoders and body, where they are not the defaults.
             critic: The same network, under its other name.
         """
-        super().__init__(batch_size, updates_per_step, compile, gamma, n_step)
+        super().__init__(
+            batch_size=batch_size,
+            updates_per_step=updates_per_step,
+            compile=compile,
+            gamma=gamma,
+            n_step=n_step,
+        )
         require_positive(learning_rate=learning_rate, max_grad_norm=max_grad_norm, adam_eps=adam_eps)
         require_positive(target_every=target_every, target_rate=target_rate, hidden_sizes=hidden_sizes)
         require_positive(epsilon_steps=epsilon_steps, conv_channels=conv_channels)

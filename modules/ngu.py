@@ -33,7 +33,6 @@ class NGU(R2D2):
     """Arm j learns from reward + beta_j * bonus. Curiosity callbacks give that intrinsic reward."""
 
     fixed_settings = (*R2D2.fixed_settings, "arms")
-    abilities = R2D2.abilities
     default_callbacks = ("rollforge.EpisodicNovelty",)
     replayed_fields = (*R2D2.replayed_fields, "arm", "bonus")
     betas: Tensor

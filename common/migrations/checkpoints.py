@@ -98,6 +98,20 @@ def _one_return_scale(stored: Stored) -> None:
         weights["return_scale.scale"] = weights["return_scale.scale"].maximum(least)
 
 
+def _complete_env_states(stored: Stored) -> None:
+    """A MuJoCo world's `steps` were stored as `elapsed`, and earlier envs stored less than today's."""
+    for data in (each for each in stored.values() if isinstance(each, dict)):
+        for rank in data.get("ranks", []):
+            for env in (rank["collector"] or {}).get("envs", []):
+                if {"physics", "elapsed"} <= env.keys():
+                    env["steps"] = env.pop("elapsed")
+                    env.setdefault("seed", 0)
+                elif {"actions", "outcome"} <= env.keys():
+                    env.setdefault("steps", env["actions"]["shape"][0])
+                    env.setdefault("streams", ["dict", []])
+                    env.setdefault("checksums", [])
+
+
 def _replay_to_one_ring(stored: Stored) -> None:
     from rollforge.common.migrations import replays  # it imports torch, which reading a config must not
 
@@ -109,6 +123,7 @@ _CHANGES_IN_FORMAT_4: list[tuple[str, Callable[[Stored], None]]] = [
     ("state_dict", _rename_weights),
     ("replay", _replay_to_one_ring),
     ("state_dict", _one_return_scale),
+    ("state_dict", _complete_env_states),
     ("state_dict", rewards.add_reward_pipeline),
     ("state_dict", rewards.let_r2d2_read_rewards),
     ("replay", rewards.add_env_rewards),

@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 
 from rollforge.envs.base import Array, EnvError, EnvSpec, Step, VectorEnv, pack, unpack
+from rollforge.envs.spaces.groups import Group
 
 _PLACE_IN_RAM = {"montezuma_revenge": [3, 42, 43]}
 """The addresses of the room, x and y."""
@@ -130,6 +131,7 @@ class AtariEnvs(VectorEnv):
         self.frame_rate = 60 / settings.frameskip
         self._addresses = _PLACE_IN_RAM.get(settings.game)
         stack = self._games[0].stack
+        shape = (settings.frame_stack, settings.screen_size, settings.screen_size)
         self.spec = EnvSpec(
             observation_size=stack.size,
             action_size=len(self._games[0].actions),
@@ -137,7 +139,8 @@ class AtariEnvs(VectorEnv):
             action_choices=(len(self._games[0].actions),),
             max_episode_steps=settings.max_episode_steps
             or -(-settings.max_num_frames_per_episode // settings.frameskip),
-            image_shape=(settings.frame_stack, settings.screen_size, settings.screen_size),
+            image_shape=shape,
+            groups=(Group("observation", shape, "uint8", 0, 255),),
             stacked_frames=settings.frame_stack,
             has_rooms=self._addresses is not None,
         )

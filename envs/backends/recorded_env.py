@@ -122,7 +122,7 @@ class RecordedEnv(SingleEnv):
             self.reset(state["seed"])
         if saved:
             self._restore_layers(state)
-        self._steps = state.get("steps", self._steps)
+        self._steps = state["steps"]
         self._keep_open()
         return saved or replayed
 
@@ -177,7 +177,7 @@ class RecordedEnv(SingleEnv):
         self._begin_episode(state, attributes)
         if len(actions) >= MAX_RECORDED_STEPS:
             return False
-        checksums = state.get("checksums", [])
+        checksums = state["checksums"]
         for index, action in enumerate(actions):
             if checksums[index : index + 1] not in ([], self._checksums[-1:]):
                 return False
@@ -201,7 +201,7 @@ class RecordedEnv(SingleEnv):
         if state["generator"] is not None:
             if generator := from_plain(state["generator"]):
                 set_random_state(self._np_random(), generator)
-            self._streams.restore(from_plain(state.get("streams", {})))
+            self._streams.restore(from_plain(state["streams"]))
             self.reset()
         elif attributes:
             self.reset(seed)

@@ -27,8 +27,6 @@ from rollforge.envs.mujoco.worlds import (
     variables_of,
 )
 
-_STORED_AS = {"steps": "elapsed"}
-
 
 class TaskRunner:
     """Steps all worlds, and starts a new episode wherever one ends."""
@@ -184,7 +182,7 @@ class TaskRunner:
         physics = self._physics
         variables = {name: physics.download(values) for name, values in variables_of(self.worlds).items()}
         return [
-            {_STORED_AS.get(k, k): pack(v[i]) if v.ndim > 1 else v[i].item() for k, v in variables.items()}
+            {k: pack(v[i]) if v.ndim > 1 else v[i].item() for k, v in variables.items()}
             | {"physics": pack(state), "generator": generator, "seed": self._seed}
             for i, (state, generator) in enumerate(
                 zip(physics.get_state(), self._streams.state_dict(), strict=True)
@@ -195,12 +193,12 @@ class TaskRunner:
         physics = self._physics
         if len(state) != physics.count or "physics" not in state[0]:
             return False
-        self.reset(state[0].get("seed", 0))
+        self.reset(state[0]["seed"])
         if unpack(state[0]["physics"]).shape != physics.get_state().shape[1:]:
             return False
         for name, values in variables_of(self.worlds).items():
-            if (key := _STORED_AS.get(name, name)) in state[0]:
-                stored = np.array([unpack(x[key]) if isinstance(x[key], dict) else x[key] for x in state])
+            if name in state[0]:
+                stored = np.array([unpack(x[name]) if isinstance(x[name], dict) else x[name] for x in state])
                 if stored.shape != tuple(values.shape):
                     return False
                 values[...] = physics.upload(stored)

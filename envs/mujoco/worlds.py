@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from rollforge.envs.mujoco.contacts import Contact
     from rollforge.envs.mujoco.streams import Streams
 
-_STORED = ("physics", "generator", "seed", "elapsed")
+_STORED = ("physics", "generator", "seed")
 """What a checkpoint has beside the variables."""
 _ADDRESSES = {"qpos": "qposadr", "qvel": "dofadr", "data": "adr"}
 

@@ -46,6 +46,15 @@ class Group:
         return f"{self.name}.".startswith(f"{name}.")
 
 
+def goal_groups(state_size: int, goal_size: int, tasks: int = 0) -> tuple[Group, ...]:
+    """Return the groups of a goal env whose state is one vector. With `tasks`, the last is a task's index."""
+    groups = [Group("observation", (state_size,))]
+    groups += [Group(name, (goal_size,)) for name in ("achieved_goal", "desired_goal")]
+    if tasks:
+        groups.append(Group("task", (1,), "int64", 0, tasks - 1))
+    return tuple(groups)
+
+
 def places(groups: Sequence[Group]) -> dict[str, slice]:
     """Return where each group lies in the flat vector."""
     ends = itertools.accumulate(group.size for group in groups)

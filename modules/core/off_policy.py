@@ -73,7 +73,6 @@ class OffPolicyAlgorithm(Algorithm):
     """How far a batch's `weight` undoes those priorities at the start. It rises to 1 over the budget."""
     data_class: ClassVar[type[ReplayDataModule]] = ReplayDataModule
     counters: ClassVar[tuple[str, ...]] = ("update_credit",)
-    explores_in_eval_mode: ClassVar[bool] = True
     update_credit: Tensor
     """The fraction of an update that has been earned and not yet made."""
     point_cloud: PretrainedInputs | None = None

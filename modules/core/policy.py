@@ -17,27 +17,17 @@ from rollforge.modules.compile.step import Compiled
 from rollforge.modules.core.resumable import Resumable
 from rollforge.modules.networks.distributions import ActionScaler
 
-_SHAPED_BY_THE_ENV = {"build", "explore", "exploration_noise", "greedy", "greedy_step", "exported_step"}
-
 
 class Acting(Resumable):
     """A policy without a memory needs only `explore` and `greedy`."""
 
-    explores_in_eval_mode: ClassVar[bool] = False
-    """Whether Dropout and BatchNorm are in eval mode while experience is collected."""
     abilities: ClassVar[frozenset[Ability]] = frozenset()
-    """The readings of an env that it can use. A subclass that builds or acts in its own way has none,
-    unless it names them again. With `masks`, the methods that act also get `action_mask`."""
+    """The readings of an env that it can use. With `masks`, the methods that act also get `action_mask`."""
     unread_groups: Collection[str] = ()
     """Observation groups that the policy does not read, and that an export therefore does not take."""
     explorer: Compiled[str]
     """Calls `explore`."""
     to_env: ActionScaler
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        if "abilities" not in vars(cls) and vars(cls).keys() & _SHAPED_BY_THE_ENV:
-            cls.abilities = frozenset()
 
     def act(self, inputs: Arrays, memory: Arrays, explore: bool) -> Arrays:
         """See `datamodules.protocols.Policy`."""

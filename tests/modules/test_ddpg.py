@@ -12,6 +12,7 @@ from torchrl.objectives import DDPGLoss
 from rollforge import DDPG, HindsightDataModule
 from rollforge.cli.settings import config_from
 from rollforge.envs.base import EnvSpec
+from rollforge.envs.spaces.groups import goal_groups
 from rollforge.modules.networks.clipped_normalizer import ClippedNormalizer
 from rollforge.modules.networks.goals import GoalView
 from rollforge.modules.pointnet.network import PointNet, posed_clouds, rotation_matrix
@@ -85,13 +86,13 @@ def test_the_normaliser_and_the_goals_sign():
     normalizer = ClippedNormalizer(1, None, 0, 5)
     normalizer.update(torch.tensor([[1.0], [2], [3]]))
     assert normalizer(torch.tensor([[4.0], [100]]))[:, 0].tolist() == pytest.approx([2.449, 5], abs=1e-3)
-    aligning = GoalView(EnvSpec(8, 1, False, goal_size=4), align_quaternions=True)
+    aligning = GoalView(EnvSpec(8, 1, False, goal_size=4, groups=goal_groups(0, 4)), align_quaternions=True)
     shown = aligning(torch.tensor([1, 0, 0, 0, -0.6, 0, 0, 0.8]))
     assert shown.tolist() == pytest.approx([0.6, 0, 0, -0.8])
 
 
 def test_a_goal_shown_as_a_turn_is_mujocos_turn_the_shorter_way():
-    view = GoalView(EnvSpec(14, 1, False, goal_size=7), relative_rotation=True)
+    view = GoalView(EnvSpec(14, 1, False, goal_size=7, groups=goal_groups(0, 7)), relative_rotation=True)
     for achieved, desired in np.random.default_rng(0).normal(size=(20, 2, 7)):
         inverse, turn = np.zeros((2, 4))
         mujoco.mju_negQuat(inverse, achieved[3:])

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from rollforge.envs.base import Array, EnvError, EnvSpec, Step, VectorEnv, pack, unpack
+from rollforge.envs.spaces.groups import goal_groups
 from rollforge.envs.tasks.dexterous.objects import ObjectSet, Selection
 
 TOLERANCE = 0.1
@@ -64,6 +65,7 @@ class RotationTask:
             action_high=(1.0,) * kind.action_size,
             max_episode_steps=settings.max_episode_steps,
             goal_size=kind.goal_size,
+            groups=goal_groups(kind.observation_size, kind.goal_size, len(self.objects.names)),
             tasks=tuple(self.objects.names),
             held_out_tasks=len(self.objects.test),
             task_origin=self.objects.origin,

@@ -30,9 +30,8 @@ def make_task(kind: str, options: dict[str, Any]) -> RotationTask:
 
 
 def spaces_of(spec: EnvSpec) -> tuple[gym.spaces.Dict, gym.spaces.Box]:
-    sizes = {"observation": spec.state_size, "achieved_goal": spec.goal_size, "desired_goal": spec.goal_size}
     parts: dict[str, Any] = {
-        name: gym.spaces.Box(-np.inf, np.inf, (size,), np.float64) for name, size in sizes.items()
+        group.name: gym.spaces.Box(-np.inf, np.inf, group.shape, np.float64) for group in spec.groups[:-1]
     }
     observations = gym.spaces.Dict(parts | {"task": gym.spaces.Discrete(len(spec.tasks))})
     return observations, gym.spaces.Box(-1, 1, (spec.action_size,), np.float32)

@@ -11,12 +11,21 @@ from rollforge.common.io.metrics_file import read_metrics
 from rollforge.datamodules.buffers.hindsight import HindsightBuffer
 from rollforge.envs.base import EnvError, EnvSpec
 from rollforge.envs.goals import GoalRules, rules_of
+from rollforge.envs.spaces.groups import goal_groups
 from rollforge.envs.tasks.toy import Reach
 
 
 def filled(lengths, slots, strategy="future", tasks=1, piece=4):
     """The state is the episode's length, and its step t achieves 1000 * episode + t."""
-    spec = EnvSpec(4, 1, False, max_episode_steps=max(lengths), goal_size=1, tasks=("a", "b", "c")[:tasks])
+    spec = EnvSpec(
+        4,
+        1,
+        False,
+        max_episode_steps=max(lengths),
+        goal_size=1,
+        tasks=("a", "b", "c")[:tasks],
+        groups=goal_groups(2 - bool(tasks), 1, tasks),
+    )
     rules = GoalRules(lambda a, b: (a == b)[:, 0] - 1.0)
     buffer = HindsightBuffer(spec, slots, strategy, 0.8, rules, torch.Generator())
     now = torch.tensor(

@@ -124,20 +124,23 @@ def test_a_board_of_0_and_1_is_learned_as_one_of_0_and_255_is(tmp_path, capsys):
     torch.testing.assert_close(learned(tmp_path / "1")[0], learned(tmp_path / "255")[0])
 
 
-def test_a_subclass_with_networks_of_its_own_gets_the_plain_reading():
+def test_a_subclass_inherits_its_parents_abilities_unless_it_gives_them_up():
     class Own(rollforge.PPO):
         def build(self, spec):
             super().build(spec)
+
+    class Plain(Own):
+        abilities = frozenset()
 
     for env_id, options in {
         "rollforge/Match-v0": {},
         "rollforge/TicTacToe-v0": {},
         "odd_envs:Board-v0": {"shape": (1, 8, 8), "dtype": "float32"},
     }.items():
-        data, own = rollforge.RolloutDataModule(env_id, options), Own()
-        assert data.spec != data.factory.spec
-        own.attach(data)
-        assert own.spec == data.spec == data.factory.spec
+        for algorithm in (Own(), Plain()):
+            data = rollforge.RolloutDataModule(env_id, options)
+            algorithm.attach(data)
+            assert (algorithm.spec == data.factory.spec) == isinstance(algorithm, Plain)
 
 
 @pytest.mark.parametrize(

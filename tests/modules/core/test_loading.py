@@ -22,7 +22,7 @@ SHORT = {"max_episode_steps": 6}
 PAIRS = {
     "PPO": lambda: (
         rollforge.PPO(**SMALL, epochs=1, critic=NetworkSettings(hidden_sizes=(5, 3))),
-        rollforge.RolloutDataModule("Pendulum-v1", SHORT, 1, 8),
+        rollforge.RolloutDataModule("Pendulum-v1", SHORT, num_envs=1, chunk_steps=8),
     ),
     "SAC": lambda: (
         rollforge.SAC(**SMALL),
@@ -55,13 +55,13 @@ def test_a_runs_checkpoint_loads(tmp_path, name):
 def test_python_objects_are_asked_for_again_and_nothing_is_imported(monkeypatch):
     actor = NetworkSettings(body=lambda in_features: nn.Linear(in_features, 4))
     model = rollforge.PPO(**SMALL, epochs=1, actor=actor)
-    data = rollforge.RolloutDataModule("toy_envs:Echo-v0", None, 1, 8)
+    data = rollforge.RolloutDataModule("toy_envs:Echo-v0", None, num_envs=1, chunk_steps=8)
     plain_trainer(model, data)
     with pytest.raises(rollforge.RollforgeError, match="actor was a Python object"):
         rollforge.PPO.load_from_checkpoint("a.ckpt")
     loaded = rollforge.PPO.load_from_checkpoint("a.ckpt", actor=actor, gamma=0.5)
     assert loaded.gamma == 0.5
-    plain_trainer(loaded, rollforge.RolloutDataModule("toy_envs:Echo-v0", None, 1, 8))
+    plain_trainer(loaded, rollforge.RolloutDataModule("toy_envs:Echo-v0", None, num_envs=1, chunk_steps=8))
 
     monkeypatch.delitem(sys.modules, "toy_envs")
     with pytest.raises(rollforge.RollforgeError, match="pass its data module as data"):

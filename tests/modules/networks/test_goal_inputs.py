@@ -5,6 +5,7 @@ import torch
 from running import TINY, TINY_CLOUD, TINY_OBJECTS, assert_identical, fit, last, load
 
 from rollforge.envs.base import EnvSpec
+from rollforge.envs.spaces.groups import goal_groups
 from rollforge.modules.networks.goals import GoalView
 from rollforge.modules.pointnet.network import PointNet, posed_clouds, rotation_matrix
 from rollforge.modules.pointnet.settings import PointCloud
@@ -28,7 +29,10 @@ def test_a_unit_keeps_the_objects_sizes():
 
 
 def test_the_inputs_are_the_state_the_turn_and_the_features_of_the_rows_own_object():
-    spec, surfaces = EnvSpec(11, 1, False, goal_size=4, tasks=("a", "b")), torch.randn(2, 32, 6)
+    spec, surfaces = (
+        EnvSpec(11, 1, False, goal_size=4, tasks=("a", "b"), groups=goal_groups(2, 4, 2)),
+        torch.randn(2, 32, 6),
+    )
     inputs = inputs_of(spec, surfaces, num_points=8, feature_size=5, unit=2)
     assert [(x.name, x.size) for x in inputs.groups] == [
         ("observation", 2),
@@ -73,7 +77,10 @@ def test_inputs_that_cannot_be_had_are_refused(refusal, algorithm, flags, messag
 
 
 def test_in_the_goals_frame_a_cloud_is_the_worlds_cloud_seen_from_the_goal():
-    spec, surfaces = EnvSpec(11, 1, False, goal_size=4, tasks=("a",)), torch.randn(1, 8, 6)
+    spec, surfaces = (
+        EnvSpec(11, 1, False, goal_size=4, tasks=("a",), groups=goal_groups(2, 4, 1)),
+        torch.randn(1, 8, 6),
+    )
     current, goal = torch.nn.functional.normalize(torch.randn(2, 5, 4), dim=-1)
     rows = torch.cat([torch.zeros(5, 2), current, goal, torch.zeros(5, 1)], 1)
     world, own = (
