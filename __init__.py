@@ -47,7 +47,7 @@ if TYPE_CHECKING:
     from rollforge.training.api import fit as fit
     from rollforge.training.api import load_policy as load_policy
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _CLASSES = {
     "Algorithm": "modules.core.algorithm",

@@ -98,6 +98,14 @@ def _one_return_scale(stored: Stored) -> None:
         weights["return_scale.scale"] = weights["return_scale.scale"].maximum(least)
 
 
+def _complete_spec(stored: Stored) -> None:
+    """A run from before groups, masks and independent choices read its env without them."""
+    plain = {"groups": (), "independent_choices": False, "action_mask": None, "expects_no_mask": False}
+    header = stored["rollforge"]
+    if "spec" in header:
+        header["spec"] = plain | header["spec"]
+
+
 def _complete_env_states(stored: Stored) -> None:
     """A MuJoCo world's `steps` were stored as `elapsed`, and earlier envs stored less than today's."""
     for data in (each for each in stored.values() if isinstance(each, dict)):
@@ -124,6 +132,7 @@ _CHANGES_IN_FORMAT_4: list[tuple[str, Callable[[Stored], None]]] = [
     ("replay", _replay_to_one_ring),
     ("state_dict", _one_return_scale),
     ("state_dict", _complete_env_states),
+    ("state_dict", _complete_spec),
     ("state_dict", rewards.add_reward_pipeline),
     ("state_dict", rewards.let_r2d2_read_rewards),
     ("replay", rewards.add_env_rewards),

@@ -184,8 +184,8 @@ def with_abilities(
 
 
 def as_stored(spec: EnvSpec, plain: EnvSpec, stored: Mapping[str, Any]) -> EnvSpec:
-    """Return the reading that a checkpoint's weights were trained with. Format 1 has only the `plain` one."""
-    theirs = {each["name"]: each for each in stored.get("groups", ())}
+    """Return the reading that a checkpoint's weights were trained with."""
+    theirs = {each["name"]: each for each in stored["groups"]}
 
     def then(group: Group) -> Group:
         own = theirs.get(group.name, {})
@@ -195,9 +195,9 @@ def as_stored(spec: EnvSpec, plain: EnvSpec, stored: Mapping[str, Any]) -> EnvSp
 
     return dataclasses.replace(
         _with_groups(spec, map(then, plain.groups)),
-        independent_choices=stored.get("independent_choices", False),
-        action_mask=(spec.action_mask or stored["action_mask"]) if stored.get("action_mask") else None,
-        expects_no_mask=stored.get("expects_no_mask", False),
+        independent_choices=stored["independent_choices"],
+        action_mask=(spec.action_mask or stored["action_mask"]) if stored["action_mask"] else None,
+        expects_no_mask=stored["expects_no_mask"],
     )
 
 
@@ -209,10 +209,10 @@ def inherited(
     Masks and the images that the run's settings name are the run's own. All else is as it was `stored`.
     """
     require(
-        not (joint and stored.get("independent_choices")),
+        not (joint and stored["independent_choices"]),
         f"data.joint_choices does not fit the weights in {path}, which make each choice by itself",
     )
-    groups = {each["name"]: each for each in stored.get("groups", ())}
+    groups = {each["name"]: each for each in stored["groups"]}
     for group in (each for each in spec.groups if each.name in images):
         then = groups.get(group.name, {})
         was_image = bool(then.get("image")) or then.get("dtype") == "uint8"
