@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 import zipfile
@@ -16,6 +17,8 @@ from rollforge.envs.factories.selection import factory_for
 
 DRIVER = """
 import json, sys
+import re
+
 import gymnasium as gym, numpy as np, onnxruntime
 session, env = onnxruntime.InferenceSession("policy.onnx"), gym.make(sys.argv[1])
 (observation, _), total, done = env.reset(seed=int(sys.argv[2])), 0.0, False
@@ -102,14 +105,13 @@ def test_a_hundred_raw_observations_give_the_policys_actions(
 def test_a_recurrent_export_carries_its_state(tmp_path, command, algorithm, suffix):
     fit(tmp_path / "a", TINY[algorithm], "--run.total_steps 200")
     output = command("export --ckpt_path", last(tmp_path / "a"), f"--out policy.{suffix}")
-    assert ("input  bonus" in output) == (algorithm == "ngu")
+    size = int(re.search(r"input  state: float32 \[batch, (\d+)", output)[1])
     policy, step = rollforge.load_policy(last(tmp_path / "a")), runner(tmp_path / f"policy.{suffix}")
-    env, state, reward = gym.make("CartPole-v1"), np.zeros((1, 17), np.float32), 0.0
+    env, state, reward = gym.make("CartPole-v1"), np.zeros((1, size), np.float32), 0.0
     observation, _ = env.reset(seed=0)
     for _ in range(7):
         expected = policy.act(observation, reward)
-        bonus = [policy._previous.get("previous_bonus", np.zeros(1, np.float32))] * (algorithm == "ngu")
-        action, state = step([observation[None], np.array([reward], np.float32), *bonus, state])
+        action, state = step([observation[None], np.array([reward], np.float32), state])
         assert action.tolist() == [expected]
-        np.testing.assert_allclose(state[0, :-1], policy._memory["state"].ravel(), atol=1e-5)
+        np.testing.assert_allclose(state[0, :16], policy._memory["state"].ravel(), atol=1e-5)
         observation, reward, *_ = env.step(expected)

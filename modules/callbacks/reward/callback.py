@@ -1,6 +1,5 @@
 """The callback that replaces the env's reward with one learned from rankings."""
 
-import copy
 import dataclasses
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -8,6 +7,7 @@ from typing import Any, ClassVar, Literal
 import torch
 from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from rollforge.common.errors import RollforgeError, log, require, require_non_negative, require_positive
 from rollforge.common.memory import Needs
@@ -33,6 +33,10 @@ from rollforge.modules.networks.mlp import Activation
 from rollforge.modules.networks.settings import NetworkSettings
 
 _MEMBERS, _SPREAD_PENALTY = 3, 1.0
+
+
+def _copy_on_host(state: Any) -> Any:
+    return tree_map_only(Tensor, lambda tensor: tensor.to("cpu", copy=True), state)
 
 
 class RankedReward(LearnedRewardModel):
@@ -285,7 +289,7 @@ class RankedReward(LearnedRewardModel):
         if not (labelled := LabelledClips(self.querier.rounds, self._recorded_inputs)):
             return
         if self._before_labels is None:
-            self._before_labels = copy.deepcopy(self.model_state() | {"assessment": self.assessment})
+            self._before_labels = _copy_on_host(self.model_state() | {"assessment": self.assessment})
         if self.assessment.pop("blank", False) and self.normalize_observations:
             seen = [self._recorded_inputs(x) for each in self.querier.rounds for x in each.clips.values()]
             self.network.fit_inputs(torch.cat(seen).to(self._device))
@@ -341,7 +345,7 @@ class RankedReward(LearnedRewardModel):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict)
         self.querier.load_state_dict(state_dict.get("rounds", []))
-        self._before_labels = copy.deepcopy(state_dict.get("before_labels"))
+        self._before_labels = _copy_on_host(state_dict.get("before_labels"))
         self._train, self._held_out = (
             [*map(Demonstration.from_state_dict, part)] for part in state_dict["episodes"]
         )
