@@ -82,8 +82,8 @@ def test_updates_leave_the_model_untouched(tmp_path):
 def test_the_references_schedule_makes_859_986_updates(mbsac):
     reference = EnsembleWorldModel()
     assert [reference.horizon_at(steps) for steps in (29_999, 30_000, 40_000)] == [1, 2, 3]
-    mbsac.updates_per_step, mbsac.world_model.horizon_steps, total = 20, reference.horizon_steps, 0
-    data = mbsac.data
-    for data.env_steps in range(10_001, 100_001):
+    mbsac.updates_per_step, total = 20, 0
+    for steps in range(10_001, 100_001):
+        mbsac.world_model.horizon = reference.horizon_at(steps)
         total += mbsac.update_ratio()
     assert total == 859_986

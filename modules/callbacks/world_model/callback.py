@@ -119,6 +119,8 @@ class EnsembleWorldModel(CompanionModel):
         self.horizon_steps = horizon_steps
         self.imagination = imagination
         self.mean_loss = mean_loss
+        self.horizon = horizons[0]
+        """How many steps a rollout takes in this iteration."""
         self._next_fit = 0
         self._imagined = ImaginedReplay()
 
@@ -183,15 +185,12 @@ class EnsembleWorldModel(CompanionModel):
             return longest
         return shortest + (longest - shortest) * max(0, env_steps - start) // max(1, end - start)
 
-    @property
-    def horizon(self) -> int:
-        return self.horizon_at(self._algorithm.data.env_steps)
-
     def step(self, observation: Tensor, action: Tensor, draw: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         return self.dynamics.forward(observation, action, draw)
 
     def before_updates(self, algorithm: Algorithm) -> None:
         data = self._algorithm.data
+        self.horizon = self.horizon_at(data.env_steps)
         if not data.steps_to_learn_from:
             return
         due = data.env_steps >= self._next_fit
