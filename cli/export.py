@@ -19,6 +19,7 @@ from rollforge.common.io.files import replacing
 from rollforge.modules.core.standalone import StandalonePolicy
 from rollforge.training.config.config import Config
 from rollforge.training.policy import restore_policy
+from rollforge.training.task_record import trained_controller
 
 
 @contextlib.contextmanager
@@ -66,7 +67,7 @@ def export_policy(config: Config, path: Path) -> None:
     policy = StandalonePolicy(model.requires_grad_(False)).eval()
     with torch.no_grad():
         outputs = dict(zip(policy.output_names, policy(*policy.examples.values()), strict=True))
-    controller = model.data.factory.controller(model.unread_groups)
+    controller = trained_controller(config.checkpoint, model)
     metadata = {"controller": json.dumps(controller)} if controller else {}
     data = _serialize(policy, path.suffix == ".onnx", metadata)
     with replacing(path) as file:

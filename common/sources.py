@@ -1,6 +1,8 @@
 """Digests of the user's own code and of the files that it names, to tell later whether they have changed."""
 
 import ast
+import contextlib
+import functools
 import hashlib
 import importlib.util
 import os
@@ -8,10 +10,10 @@ import re
 import site
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-MODEL_SUFFIXES = (".xml", ".urdf")
+_MODEL_SUFFIXES = (".xml", ".urdf")
 _BYTES_READ = 256 * 10**6
 """How much of a file, or of a folder's files together, is read. Of the rest, only the size counts."""
 _FILES_IN_FOLDER = 1_000
@@ -27,7 +29,18 @@ def is_users_module(name: str) -> bool:
     return name.partition(".")[0] != "rollforge" and not file.startswith(_LIBRARIES)
 
 
+def _defines(node: ast.stmt | ast.expr, value: object) -> bool:
+    if isinstance(node, ast.Lambda):
+        code = getattr(value, "__code__", None)
+        return bool(code and (code.co_name, code.co_firstlineno) == ("<lambda>", node.lineno))
+    return isinstance(node, ast.FunctionDef | ast.ClassDef) and node.name == getattr(value, "__name__", None)
+
+
+@functools.lru_cache(maxsize=1024)
 def _bound_by(statement: ast.stmt) -> set[str]:
+    """Return the names that a statement binds in its module. A script's main block counts for nothing."""
+    if isinstance(statement, ast.If) and "__name__" in ast.unparse(statement.test):
+        return set()
     if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
         return {statement.name}
     names = set()
@@ -46,33 +59,36 @@ class Code:
     """
 
     def __init__(self, roots: Iterable[object]) -> None:
-        self._modules: dict[str, list[ast.stmt]] = {}
-        self._reached: dict[str, set[int]] = {}
+        self._modules: dict[str, ast.Module] = {}
+        self._reached: dict[str, list[ast.stmt | ast.expr]] = {}
         for root in roots:
-            for each in getattr(root, "__mro__", [root]):
-                name = getattr(each, "__qualname__", "").partition(".")[0]
-                self._reach(getattr(each, "__module__", None) or "", name)
+            for each in getattr(root, "__mro__", [getattr(root, "func", root)]):  # a partial has `func`
+                module = getattr(each, "__module__", None) or ""
+                for node in ast.walk(self._parsed(module)):
+                    if isinstance(node, ast.stmt | ast.expr) and _defines(node, each):
+                        self._add(module, node)
 
-    def _statements(self, module: str) -> list[ast.stmt]:
+    def _parsed(self, module: str) -> ast.Module:
         if module not in self._modules:
             try:
                 source = _file_of(module).read_bytes() if is_users_module(module) else b""
-                body = ast.parse(source).body
+                self._modules[module] = ast.parse(source)
             except (OSError, SyntaxError, ValueError):  # a notebook, or a compiled module
-                body = []
-            self._modules[module] = [each for each in body if not _runs_as_script(each)]
+                self._modules[module] = ast.parse("")
         return self._modules[module]
 
+    def _add(self, module: str, definition: ast.stmt | ast.expr) -> None:
+        if definition not in self._reached.setdefault(module, []):
+            self._reached[module].append(definition)
+            for node in ast.walk(definition):
+                self._follow(module, node)
+
     def _reach(self, module: str, name: str | None) -> None:
-        """Add the statements that define a name, or all of a module's, and then what those use."""
-        for index, statement in enumerate(self._statements(module)):
+        """Add the statements that bind a name in a module, or else those that bind any."""
+        for statement in self._parsed(module).body:
             bound = _bound_by(statement)
-            if not (name in bound or (bound and (name is None or "*" in bound))):
-                continue
-            if index not in self._reached.setdefault(module, set()):
-                self._reached[module].add(index)
-                for node in ast.walk(statement):
-                    self._follow(module, node)
+            if name in bound or (bound and (name is None or "*" in bound)):
+                self._add(module, statement)
 
     def _follow(self, module: str, node: ast.AST) -> None:
         if isinstance(node, ast.Name):
@@ -88,9 +104,9 @@ class Code:
                     self._reach(origin, None if alias.name == "*" else alias.name)
                     self._reach(f"{origin}.{alias.name}", None)
 
-    def _definitions(self) -> Iterator[tuple[Path, list[ast.stmt]]]:
-        for module, indices in self._reached.items():
-            yield _file_of(module), [self._modules[module][index] for index in sorted(indices)]
+    def _definitions(self) -> Iterator[tuple[Path, list[ast.stmt | ast.expr]]]:
+        for module, definitions in self._reached.items():
+            yield _file_of(module), sorted(definitions, key=lambda each: each.lineno)
 
     def digests(self) -> dict[str, str]:
         """Return a digest for each file that has some of the definitions."""
@@ -104,7 +120,8 @@ class Code:
         return [
             path
             for file, statements in self._definitions()
-            for node in ast.walk(ast.Module(statements, []))
+            for statement in statements
+            for node in ast.walk(statement)
             if isinstance(node, ast.Constant) and isinstance(node.value, str)
             for path in (file.parent / node.value, Path(node.value))
             if os.path.isfile(path)  # noqa: PTH113 (it takes any text, where pathlib raises)
@@ -115,15 +132,11 @@ def _file_of(module: str) -> Path:
     return Path(getattr(sys.modules[module], "__file__", None) or os.devnull)
 
 
-def _runs_as_script(statement: ast.stmt) -> bool:
-    return isinstance(statement, ast.If) and "__name__" in ast.unparse(statement.test)
-
-
 def _with_assets(model: Path) -> list[Path]:
     """Return an MJCF or URDF file, with those that it includes and its meshes."""
     files, folders, names = [model], {model.parent}, list[str]()
     for file in files:  # it grows
-        if file.suffix.lower() in MODEL_SUFFIXES:
+        if file.suffix.lower() in _MODEL_SUFFIXES:
             with file.open("rb") as reader:
                 found = [(key, os.fsdecode(value)) for key, value in _ASSET.findall(reader.read(_BYTES_READ))]
             folders |= {file.parent, *(model.parent / value for key, value in found if key.endswith(b"dir"))}
@@ -133,7 +146,7 @@ def _with_assets(model: Path) -> list[Path]:
     return files
 
 
-def files_at(path: Path) -> list[Path]:
+def _files_at(path: Path) -> list[Path]:
     """Return the files that a path stands for: a model's with its assets, or those of a modest folder."""
     if not path.is_dir():
         return _with_assets(path) if path.is_file() else []
@@ -145,7 +158,7 @@ def files_at(path: Path) -> list[Path]:
     return sorted(files)
 
 
-def digest(files: list[Path]) -> str:
+def _digest(files: list[Path]) -> str:
     """Return a digest of the files' contents, which does not depend on where they lie."""
     whole = hashlib.sha256()
     for file in files:
@@ -153,3 +166,47 @@ def digest(files: list[Path]) -> str:
         with file.open("rb") as reader:
             whole.update(reader.read(_BYTES_READ // len(files)))
     return whole.hexdigest()
+
+
+def _stamp(path: Path) -> list[tuple[int, int]] | None:
+    try:
+        return [(each.st_size, each.st_mtime_ns) for each in map(Path.stat, _files_at(path))]
+    except OSError:
+        return None
+
+
+class Sources:
+    """What some code rests on: the user's definitions, and the files that those or its settings name.
+
+    Args:
+        code: Classes and functions.
+        texts: Settings, of which some may be paths.
+    """
+
+    def __init__(self, code: Iterable[object], texts: Iterable[str]) -> None:
+        definitions = Code(code)
+        self.digests = definitions.digests()
+        """By each file's name, as it was given."""
+        self._stamps = {}
+        seen = {Path(name).resolve() for name in self.digests}
+        for name in dict.fromkeys([*filter(None, texts), *map(str, definitions.named_files())]):
+            with contextlib.suppress(OSError, ValueError, RuntimeError):  # most texts are no path
+                path = Path(name).expanduser()
+                if path.resolve() not in seen and (files := _files_at(path)):
+                    seen.add(path.resolve())
+                    self.digests[name] = _digest(files)
+                    if path.suffix.lower() not in _MODEL_SUFFIXES:
+                        self._stamps[name] = _stamp(path)
+
+    def inputs(self) -> dict[str, str]:
+        """Return the digests, less those of data files that have been written since, as a log is."""
+        written = [name for name, stamp in self._stamps.items() if _stamp(Path(name).expanduser()) != stamp]
+        return {name: digest for name, digest in self.digests.items() if name not in written}
+
+    def lost_since(self, earlier: Mapping[str, str]) -> list[str]:
+        """Return those of some earlier `inputs` whose content is no longer among ours, by any name."""
+        return [name for name, digest in earlier.items() if digest not in self.digests.values()]
+
+    def edited_since(self, earlier: Mapping[str, str]) -> list[str]:
+        """Return those of some earlier `inputs` that now have other content under the same name."""
+        return [name for name, digest in earlier.items() if self.digests.get(name, digest) != digest]

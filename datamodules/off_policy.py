@@ -184,7 +184,7 @@ class HindsightDataModule(ReplayDataModule):
     """Replays a goal env's episodes as if what they achieved had been the goal. `capacity` is per task."""
 
     relabels_rewards = True
-    fixed_settings = (*ReplayDataModule.fixed_settings, "env_kwargs", "capacity", "total_capacity")
+    fixed_settings = (*ReplayDataModule.fixed_settings, "capacity", "total_capacity")
 
     def __init__(
         self,

@@ -15,15 +15,25 @@ Wrapper = str | dict[str, Any]
 """A class's path, or {"wrapper": that path, and the class's arguments}."""
 
 
-def _class_of(path: object, kind: type) -> Any:
+def _path_of(entry: Wrapper) -> object:
+    return entry if isinstance(entry, str) else entry.get("wrapper")
+
+
+def class_of(entry: Wrapper) -> Any:
+    """Import what an entry of `data.wrappers` names."""
+    path = _path_of(entry)
     module, _, name = str(path).rpartition(".")
     try:
-        found = getattr(importlib.import_module(module), name)
+        return getattr(importlib.import_module(module), name)
     except (ImportError, AttributeError, ValueError, TypeError) as error:
         raise EnvError(
             f"cannot find the wrapper {path}: write module.Class, "
             f"or {{wrapper: module.Class, argument: value}} ({error})"
         ) from error
+
+
+def _checked_class(entry: Wrapper, kind: type) -> Any:
+    path, found = _path_of(entry), class_of(entry)
     if not (isinstance(found, type) and issubclass(found, kind)):
         wanted = "Wrapper" if kind is gym.Wrapper else "vector.VectorWrapper, which a vector env needs"
         raise EnvError(f"{path} is not a subclass of gymnasium.{wanted}")
@@ -88,8 +98,10 @@ def statistics_refusal(name: object) -> EnvError:
 def wrap(env: gym.Env[Any, Any], wrappers: Sequence[Wrapper], kind: type = gym.Wrapper) -> gym.Env[Any, Any]:
     """Apply wrappers, the innermost first."""
     for entry in wrappers:
-        arguments = {"wrapper": entry} if isinstance(entry, str) else dict(entry)
-        wrapper = _class_of(arguments.pop("wrapper", None), kind)
+        arguments = (
+            {} if isinstance(entry, str) else {name: x for name, x in entry.items() if name != "wrapper"}
+        )
+        wrapper = _checked_class(entry, kind)
         try:
             env = _applied(wrapper, env, arguments)
         except (TypeError, ValueError, AssertionError) as error:

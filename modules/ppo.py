@@ -490,3 +490,7 @@ class PPO(Algorithm):
         self.kl_control.restore(checkpoint.get("adaptive_rate", {}))
         if self.h_term and (state := ranks.own_share(checkpoint.get("h_term", []))):
             self.store.load_state_dict(state)
+
+    def forget_experience(self) -> None:
+        if self.h_term:
+            self.store.clear()

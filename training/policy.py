@@ -16,6 +16,7 @@ from rollforge.training.config.config import Config
 from rollforge.training.config.stored import changed_settings, setting_at, stored_config
 from rollforge.training.devices import choose_accelerator, choose_devices
 from rollforge.training.memory import attach_for_acting
+from rollforge.training.task_record import TaskRecord
 
 
 def trial_depth(data: RolloutDataModule, eval_episodes: int | None) -> Depth:
@@ -38,7 +39,11 @@ def restore_policy(config: Config, plays: bool = True) -> Algorithm:
         data.env_steps, model.total_steps = header(checkpoint)["env_steps"], config.run.total_steps
         data.trial = trial_depth(data, setting_at(config.stored, "run.eval_episodes")) if plays else "none"
         attach_for_acting(parts, config.run.eval_episodes)
-        model.require_same_spaces(checkpoint)
+        record = TaskRecord(config, model)
+        if plays:
+            record.require_same_controller()
+            if differences := record.env_differences():
+                log.info(f"The env differs from that of training: {', '.join(differences)}.")
         model.load_state_dict(checkpoint["state_dict"])
         lacks_gpu = flags["accelerator"] in ("cuda", "gpu") and not torch.cuda.is_available()
         accelerator = choose_accelerator("cpu" if lacks_gpu else flags["accelerator"])

@@ -19,6 +19,7 @@ from rollforge.training.callbacks.metrics import MetricsLog
 from rollforge.training.callbacks.monitors import monitors
 from rollforge.training.callbacks.progress import EnvStepProgress
 from rollforge.training.callbacks.summary import Summary
+from rollforge.training.callbacks.task import TaskKeeper
 from rollforge.training.callbacks.trackers import FinishTrackers
 from rollforge.training.callbacks.videos import Videos
 from rollforge.training.callbacks.watchdog import HangWatchdog
@@ -29,9 +30,11 @@ from rollforge.training.memory import attach_for_training
 from rollforge.training.plugins.csv_logger import MetricsCSV
 from rollforge.training.plugins.tensorboard_logger import TensorBoardEvents
 from rollforge.training.policy import start_from, trial_depth
-from rollforge.training.run_folder import require_readable, require_unused, versions
+from rollforge.training.run_folder import require_readable, require_unused
 from rollforge.training.stages import Host
+from rollforge.training.task_record import TaskRecord
 from rollforge.training.trainer import Additions, make_trainer
+from rollforge.training.versions import versions
 
 
 class Run:
@@ -62,7 +65,8 @@ class Run:
         self.model, self.data, self.callbacks = parts.model, parts.data, parts.callbacks
         self.data.trial = trial_depth(self.data, settings.eval_episodes)
         self.data.evaluator.settings = settings.eval_settings()
-        self.folder = RunFolder(config, parts, self.evaluation)
+        self.task = TaskKeeper()
+        self.folder = RunFolder(config, parts, self.evaluation, self.task)
         self.summary = Summary(self.folder, self.evaluation, self.metrics)
         offered = [] if config.has_policy else self._offered_stages()
         device = parent.trainer.strategy.root_device if parent else None
@@ -106,11 +110,17 @@ class Run:
             *monitors(self.callbacks, evaluation, self.metrics, path / "checkpoints"),
             *([Videos(run.videos, path, evaluation)] if run.videos else []),
             EnvStepProgress(),
+            self.task,
             self.folder,
             self.summary,
             FinishTrackers(),
             Checkpoints(
-                path / "checkpoints", evaluation, run.checkpoint_every, run.keep_every, run.save_replay
+                path / "checkpoints",
+                evaluation,
+                self.task,
+                run.checkpoint_every,
+                run.keep_every,
+                run.save_replay,
             ),
         ]
         loggers: list[Logger] = [MetricsCSV(path, self.resumed_at)]
@@ -123,9 +133,12 @@ class Run:
         self.model.total_steps = config.run.total_steps
         attach_for_training(parts, self.trainer.num_devices)
         self.model.check_callbacks(self.callbacks)
+        self.task.record = TaskRecord(config, self.model, self.callbacks)
         if config.has_policy:
-            self.model.require_same_spaces(config.checkpoint)
-            self.evaluation.load_state_dict(config.checkpoint["callbacks"][self.evaluation.state_key])
+            if not config.run.same_task:
+                self.task.find_differences()
+            if not self.task.differences.names:
+                self.evaluation.load_state_dict(config.checkpoint["callbacks"][self.evaluation.state_key])
             return
         self.data.require_usable_mask()
         if config.run.init_from:

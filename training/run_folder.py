@@ -1,29 +1,18 @@
 """The run folder: where it is, and who may write to it."""
 
 import contextlib
-import json
-import math
-import platform
 import secrets
-import shutil
-import subprocess
 import time
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import torch
 from filelock import FileLock, Timeout
 from lightning.pytorch import LightningModule
 
-import rollforge
 from rollforge.common.errors import RollforgeError, require
 from rollforge.common.io import stored_file
-from rollforge.common.io.files import write_text
 from rollforge.common.io.metrics_file import read_metrics
 from rollforge.common.launch import is_first_process
-from rollforge.common.migrations.formats import current_version
-from rollforge.datamodules.episodes import EVAL_INFO
 from rollforge.training.config.config import Config
 
 _LOCK = ".lock"
@@ -88,34 +77,6 @@ def new_folder(model: LightningModule, env_id: str) -> Path:
     task = env_id.rpartition(":")[2].replace("/", "-")
     name = f"{type(model).__name__}-{task}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
     return Path("runs", name.lower())
-
-
-def versions() -> dict[str, str]:
-    packages = ("torch", "lightning", "torchrl", "tensordict", "gymnasium", "mujoco", "numpy")
-    ours = {"rollforge": rollforge.__version__, "python": platform.python_version()}
-    return ours | {name: version(name) for name in packages}
-
-
-def _commit() -> str | None:
-    root = Path(rollforge.__file__).parent
-    if not (root / ".git").exists() or not shutil.which("git"):
-        return None
-    command = ["git", "-C", str(root), "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]
-    return subprocess.run(command, capture_output=True, text=True, check=False).stdout.strip() or None
-
-
-def write_summary(folder: Path, results: dict[str, Any], device: torch.device) -> None:
-    finite = {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in results.items()}
-    name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
-    summary = {
-        "format": current_version("run folder"),
-        **{k: v for k, v in finite.items() if not k.startswith(EVAL_INFO)},
-        "eval_info": {k.removeprefix(EVAL_INFO): v for k, v in finite.items() if k.startswith(EVAL_INFO)},
-        "device": name,
-        "commit": _commit(),
-        "versions": versions(),
-    }
-    write_text(folder / "summary.json", json.dumps(summary, indent=2) + "\n")
 
 
 def require_readable(path: Path, checkpoint: dict[str, Any]) -> None:

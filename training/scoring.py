@@ -12,13 +12,14 @@ from rollforge.common.io.stored_file import header
 from rollforge.common.seeds import seed_for, seeded
 from rollforge.modules.core.algorithm import Algorithm
 from rollforge.results.tasks import write_task_report
+from rollforge.training.callbacks.summary import write_summary
 from rollforge.training.callbacks.videos import film
 from rollforge.training.config.config import Config
 from rollforge.training.config.settings import RunSettings
 from rollforge.training.config.stored import setting_at
 from rollforge.training.plugins.tensorboard_logger import TensorBoardEvents
 from rollforge.training.policy import restore_policy
-from rollforge.training.run_folder import new_folder, require_unused, write_summary
+from rollforge.training.run_folder import new_folder, require_unused
 
 
 def _was_saved_by_interval(config: Config) -> bool:

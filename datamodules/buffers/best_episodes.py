@@ -39,6 +39,9 @@ class EpisodeStore:
         self._window_steps, self._drop_ratio = window_steps, drop_ratio
         self._max_episode_steps, self._generator = max_episode_steps, generator
         self._device = device
+        self.clear()
+
+    def clear(self) -> None:
         self.episodes: list[Steps] = []
         self._unfinished: dict[int, Steps] = {}
         self.steps = 0

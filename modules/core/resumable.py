@@ -17,6 +17,7 @@ from rollforge.common.seeds import generator_for, seed_for
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
 from rollforge.envs.spaces.inference import as_stored, inherited
+from rollforge.envs.spaces.stored import require_as_trained
 from rollforge.modules.core.optimizer import store_by_name
 from rollforge.modules.networks.return_scale import ReturnScale
 
@@ -83,17 +84,7 @@ class Resumable(LightningModule):
 
     def require_same_spaces(self, checkpoint: dict[str, Any]) -> None:
         self._read_spaces_as(header(checkpoint)["spec"])
-        for name in ("observation_size", "action_size", "discrete"):
-            stored, now = header(checkpoint)["spec"][name], getattr(self.spec, name)
-            require(stored == now, f"the checkpoint's env has {name} {stored}, but this env has {now}")
-        theirs = [
-            (group["name"], tuple(group["shape"])) for group in header(checkpoint)["spec"].get("groups", ())
-        ]
-        ours = [(group.name, group.shape) for group in self.spec.groups]
-        require(
-            len(theirs) < 2 or theirs == ours,
-            f"the checkpoint's env has the groups {theirs}, but this env has {ours}",
-        )
+        require_as_trained(self.spec, header(checkpoint)["spec"])
 
     def take_weights(self, checkpoint: dict[str, Any], path: str) -> None:
         """Start from another run's networks and normalisers, but with counters of our own."""

@@ -16,6 +16,7 @@ from rollforge.datamodules.protocols import HoldsReplay
 from rollforge.modules.core.algorithm import data_of, is_due
 from rollforge.modules.core.hooks import CompanionModel
 from rollforge.training.callbacks.evaluation import Evaluation
+from rollforge.training.callbacks.task import TaskKeeper
 from rollforge.training.stop_signals import StopSignals
 
 MAX_SECONDS_UNSAVED = 600.0
@@ -23,8 +24,8 @@ MAX_SECONDS_UNSAVED = 600.0
 
 
 def _is_between_iterations(trainer: Trainer) -> bool:
-    progress = trainer.fit_loop.epoch_loop.batch_progress.current
-    return progress.ready == progress.processed
+    progress = trainer.fit_loop.epoch_loop.batch_progress.state_dict()["current"]
+    return bool(progress["ready"] == progress["processed"])
 
 
 def _has_sound_weights(trainer: Trainer) -> bool:
@@ -48,6 +49,7 @@ class Checkpoints(Checkpoint):
         self,
         folder: Path,
         evaluation: Evaluation,
+        task: TaskKeeper,
         every: int | None,
         keep_every: int | None = None,
         save_replay: bool = True,
@@ -55,6 +57,7 @@ class Checkpoints(Checkpoint):
         self.folder, self._evaluation = folder, evaluation
         self.every, self.keep_every, self.save_replay = every, keep_every, save_replay
         self._with_replay = self._ending = False
+        self._task = task
         self._signals = StopSignals()
         self._saved_steps: int | None = None
         self._saved_at = self._iteration_ended_at = 0.0
@@ -179,4 +182,4 @@ class Checkpoints(Checkpoint):
             else:
                 log.info(f"The replay shard {name} is not beside the checkpoint.")
         for owner, holder in self._holders(trainer).items():
-            holder.load_replay_state_dict(replay.get(owner))
+            holder.load_replay_state_dict(None if self._task.outdates(holder) else replay.get(owner))

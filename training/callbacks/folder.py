@@ -13,6 +13,7 @@ from rollforge.common.io.files import copy_file, write_text
 from rollforge.datamodules.protocols import EnvStepHook
 from rollforge.modules.core.algorithm import algorithm_of, data_of
 from rollforge.training.callbacks.evaluation import Evaluation
+from rollforge.training.callbacks.task import TaskKeeper
 from rollforge.training.config.config import Config, Parts
 from rollforge.training.config.stored import as_list
 from rollforge.training.run_folder import (
@@ -21,8 +22,8 @@ from rollforge.training.run_folder import (
     lock_folder,
     new_folder,
     require_unused,
-    versions,
 )
+from rollforge.training.versions import versions
 
 
 def _training_only(config: Config, parts: Parts) -> list[str]:
@@ -44,7 +45,7 @@ def _progress(checkpoint: dict[str, Any]) -> tuple[Any, Any]:
 class RunFolder(Callback):
     """Opens the folder once all settings have been checked, and puts the config in it and in checkpoints."""
 
-    def __init__(self, config: Config, parts: Parts, evaluation: Evaluation) -> None:
+    def __init__(self, config: Config, parts: Parts, evaluation: Evaluation, task: TaskKeeper) -> None:
         path, self.in_place = choose_folder(config)
         self.path = path or new_folder(parts.model, parts.data.env_id)
         self._config, self._source = config.resolved, config.checkpoint_path if config.has_policy else None
@@ -56,6 +57,7 @@ class RunFolder(Callback):
         }
         self.has_entered_stage = False
         self._evaluation = evaluation
+        self._task = task
         self._lock: contextlib.ExitStack | None = None
         self._read = _progress(config.checkpoint)
 
@@ -66,11 +68,20 @@ class RunFolder(Callback):
         self._lock = lock_folder(self.path)
         if not self.in_place:
             require_unused(self.path)
-        elif (last := self.path / "checkpoints" / "last.ckpt").exists():
-            require(
-                _progress(stored_file.load(last)) == self._read,
-                f"another run went on in {self.path} while this one was starting: give the command again",
-            )
+        elif not self._source and (last := self.path / "checkpoints" / "last.ckpt").exists():
+            self._require_as_read(stored_file.load(last))
+
+    def _require_as_read(self, checkpoint: dict[str, Any]) -> None:
+        """The settings were read from a checkpoint before any lock, and Lightning reads it again."""
+        require(
+            _progress(checkpoint) == self._read,
+            "another run went on from this checkpoint while this one was starting: give the command again",
+        )
+
+    def on_load_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        self._require_as_read(checkpoint)
 
     def enter_stage(self, stage: str) -> None:
         """Write a `last.ckpt` for a stage before the policy's. The stages keep their own state."""
@@ -120,17 +131,31 @@ class RunFolder(Callback):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.is_global_zero:
             self._write_config()
+            if self.in_place and self._task.differences.names:
+                self._set_aside(data_of(trainer).env_steps)
+
+    def _set_aside(self, env_steps: int) -> None:
+        """Keep the checkpoints of the earlier task under other names. A new `last.ckpt` follows at once."""
+        kept = {"best.ckpt": f"best-until-{env_steps}.ckpt", "last.ckpt": f"step-{env_steps}.ckpt"}
+        for old, new in kept.items():
+            if (path := self.path / "checkpoints" / old).exists():
+                log.info(f"The earlier task's {old} is now {path.replace(path.with_name(new))}.")
 
     def _take_over(self, checkpoint: Path) -> None:
         """Bring the earlier part's history along, and let the best score be that of our `best.ckpt`."""
         best, earlier_best = self.path / "checkpoints" / "best.ckpt", checkpoint.with_name("best.ckpt")
+        outdated = bool(self._task.differences.names)
         if not self.in_place:
             home = folder_of(checkpoint)
             if home and (home / "metrics.csv").exists():
                 copy_file(home / "metrics.csv", self.path / "metrics.csv")
-            if earlier_best.exists() and self._best_of(earlier_best) == self._evaluation.best:
+            if (
+                not outdated
+                and earlier_best.exists()
+                and self._best_of(earlier_best) == self._evaluation.best
+            ):
                 copy_file(earlier_best, best)
-        self._evaluation.best = self._best_of(best)
+        self._evaluation.best = {} if outdated else self._best_of(best)
 
     def _best_of(self, path: Path) -> dict[str, float]:
         try:

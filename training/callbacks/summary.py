@@ -1,16 +1,22 @@
 """The results of a finished run."""
 
+import json
+import math
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
+import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
+from rollforge.common.io.files import write_text
+from rollforge.common.migrations.formats import current_version
+from rollforge.datamodules.episodes import EVAL_INFO
 from rollforge.modules.core.algorithm import algorithm_of, data_of
 from rollforge.results.tasks import write_task_report
 from rollforge.training.callbacks.evaluation import Evaluation
 from rollforge.training.callbacks.folder import RunFolder
 from rollforge.training.callbacks.metrics import MetricsLog
-from rollforge.training.run_folder import write_summary
+from rollforge.training.versions import commit, versions
 
 
 @runtime_checkable
@@ -19,6 +25,20 @@ class Reports(Protocol):
 
     def report(self, trainer: Trainer, folder: Path) -> dict[str, Any]:
         """Write files to the finished run's folder, and return entries for `summary.json`."""
+
+
+def write_summary(folder: Path, results: dict[str, Any], device: torch.device) -> None:
+    finite = {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in results.items()}
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+    summary = {
+        "format": current_version("run folder"),
+        **{k: v for k, v in finite.items() if not k.startswith(EVAL_INFO)},
+        "eval_info": {k.removeprefix(EVAL_INFO): v for k, v in finite.items() if k.startswith(EVAL_INFO)},
+        "device": name,
+        "commit": commit(),
+        "versions": versions(),
+    }
+    write_text(folder / "summary.json", json.dumps(summary, indent=2) + "\n")
 
 
 class Summary(Callback):

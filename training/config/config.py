@@ -83,7 +83,8 @@ class Config:
             own = [("config", admitted), *(each for each in own if each[0] != "config")]
         self._parse(own)
         self._require_live_objects(parent.live if parent else {})
-        self.run = RunSettings(**self.resolved["run"], resume=self._cli.config.run.resume)
+        given = self._cli.config.run
+        self.run = RunSettings(**self.resolved["run"], resume=given.resume, same_task=given.same_task)
 
     def _take(self, name: str, value: Any) -> Iterator[Setting]:
         """Yield what the parser needs of one setting, and keep the rest."""

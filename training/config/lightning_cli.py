@@ -106,7 +106,7 @@ class RollforgeCLI(LightningCLI):
         text = self.parser.dump(self.config, skip_unset=False, skip_validation=True)
         config: Sections = yaml_text.parse(text, "the config")
         config.pop("ckpt_path", None)
-        del config["run"]["trust"], config["run"]["resume"], config["run"]["like"]
+        del config["run"]["trust"], config["run"]["resume"], config["run"]["same_task"], config["run"]["like"]
         return {"format": current_version("config"), **config}
 
     def build(self, live: LiveObjects) -> None:

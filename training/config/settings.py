@@ -19,6 +19,8 @@ class RunSettings:
         keep_settings: With `resume: auto`, the stored settings win over presets and defaults, though not over
             your flags and files. It is on for a run that an earlier release began.
         like: A run folder whose settings win in that way. It is never stored.
+        same_task: A resume keeps its replay and its best score, although the env's or the reward's settings
+            or files have changed. It is never stored.
         init_from: A checkpoint whose policy weights and normalisers a new run starts from.
         total_steps: Env steps to train for, rounded up to whole chunks. Schedules span them.
             Null trains until `stop_return` or a signal.
@@ -45,6 +47,7 @@ class RunSettings:
     resume: Literal["auto", "never"] = "never"
     keep_settings: bool = False
     like: str | None = None
+    same_task: bool = False
     init_from: str | None = None
     total_steps: int | None = 1_000_000
     stop_return: float | None = None
