@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rollforge.common.errors import RollforgeError as RollforgeError
+    from rollforge.datamodules.dataset import DatasetDataModule as DatasetDataModule
     from rollforge.datamodules.off_policy import HindsightDataModule as HindsightDataModule
     from rollforge.datamodules.off_policy import ReplayDataModule as ReplayDataModule
     from rollforge.datamodules.off_policy import SequenceDataModule as SequenceDataModule
@@ -54,6 +55,7 @@ _CLASSES = {
     "AtariProtocol": "modules.callbacks.atari",
     "BehaviorCloning": "modules.cloning",
     "Coverage": "modules.callbacks.curiosity.coverage",
+    "DatasetDataModule": "datamodules.dataset",
     "DDPG": "modules.ddpg",
     "DQN": "modules.dqn",
     "EnsembleWorldModel": "modules.callbacks.world_model.callback",

@@ -164,6 +164,15 @@ class RolloutDataModule(LightningDataModule):
         return self.spec.max_episode_steps or UNLIMITED_EPISODE_CUT
 
     @property
+    def training_envs(self) -> int:
+        """How many envs each rank steps in order to train."""
+        return self.num_envs
+
+    def describe_source(self) -> str:
+        """Say where one rank's chunks come from, once training is set up."""
+        return f"{self.num_envs} x {self.env_id} ({self.collector.envs.backend})"
+
+    @property
     def chunk_size(self) -> int:
         """Transitions in one rank's chunk."""
         return self.num_envs * self.chunk_steps

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -9,16 +10,18 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor
 
-from rollforge.common.errors import log, require, require_positive
+from rollforge.common.errors import RollforgeError, log, require, require_positive
 from rollforge.common.io.stored_file import header
+from rollforge.datamodules.dataset import DatasetDataModule, RecordedRows, dataset_module, fingerprint_of
 from rollforge.datamodules.demonstrations.episode import (
     Demonstration,
     recorded_masks,
     with_checked_actions,
 )
+from rollforge.datamodules.demonstrations.files import locate, read_demonstrations
 from rollforge.datamodules.demonstrations.source import DemonstrationSource
 from rollforge.datamodules.rollout import RolloutDataModule
-from rollforge.modules.core.demonstrator import DemonstrationStages
+from rollforge.modules.core.demonstrator import RECORDED, DemonstrationStages
 from rollforge.modules.core.hooks import CompanionModel
 from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.core.schedules import Schedule, scheduled
@@ -33,6 +36,7 @@ class _Stages(DemonstrationStages):
     def _demonstrator_config(self) -> dict[str, Any]:
         """A clone cannot be its own demonstrator, so that is PPO unless the user names another."""
         config = super()._demonstrator_config()
+        config["data"]["class_path"] = "rollforge.RolloutDataModule"
         config["data"]["init_args"] |= {"num_envs": 8, "chunk_steps": 256}
         return config | {"model": {"class_path": "rollforge.PPO"}}
 
@@ -40,7 +44,7 @@ class _Stages(DemonstrationStages):
 class BehaviorCloning(PPO):
     """Maximises the likelihood of the demonstrations' actions. It has PPO's networks, and acts as PPO does.
 
-    The env steps of a run only pace the updates, and show how the policy does. Nothing is learned from them.
+    It steps no env but to evaluate. A run's env steps only count out the updates.
     """
 
     fixed_settings = (  # type: ignore[assignment]
@@ -55,10 +59,12 @@ class BehaviorCloning(PPO):
         "actor",
         "critic",
     )
+    data_class = DatasetDataModule
     initial_settings: ClassVar[dict[str, str | None]] = {}
 
     def __init__(
         self,
+        *,
         demonstrations: DemonstrationSource | None = None,
         best_share: float = 1.0,
         learning_rate: float = 1e-3,
@@ -96,8 +102,8 @@ class BehaviorCloning(PPO):
             critic: The same for a critic, which is never trained. It only lets PPO take these weights.
         """
         super().__init__(
-            learning_rate,
-            learning_rate_schedule,
+            learning_rate=learning_rate,
+            learning_rate_schedule=learning_rate_schedule,
             batch_size=batch_size,
             max_grad_norm=max_grad_norm,
             normalize_advantages="none",
@@ -116,8 +122,6 @@ class BehaviorCloning(PPO):
         require_positive(updates_per_step=updates_per_step)
         require_no_memory(self, self.actor_settings)
         self.source, self.best_share, self.updates_per_step = demonstrations, best_share, updates_per_step
-        self._steps: dict[str, Tensor] = {}
-        """`observation`, raw `action`, and `action_mask` if the run has one, [N, ...]."""
 
     def check(self, data: RolloutDataModule) -> None:
         self.require_budget_for(self.learning_rate_schedule)
@@ -133,30 +137,63 @@ class BehaviorCloning(PPO):
     def earlier_stages(self) -> list[DemonstrationStages]:
         return [_Stages(self.source, self.take_demonstrations, ranked=self.best_share < 1)]
 
+    @property
+    def _module(self) -> DatasetDataModule:
+        return dataset_module(self.data, self)
+
+    @property
+    def _files(self) -> str:
+        """The full path of the user's demonstrations, or an empty text if the run records its own."""
+        assert self.source is not None
+        return str(locate(self.source.path or "").absolute()) if self.source.source == "files" else ""
+
     def take_demonstrations(self, episodes: list[Demonstration]) -> None:
-        """Keep the steps to learn from. Episodes that are tied with the last of the best are kept too."""
+        self._module.dataset = self._steps_of(episodes, self._files)
+
+    def _steps_of(self, episodes: list[Demonstration], origin: str) -> RecordedRows:
+        """Return the steps to learn from. Episodes that are tied with the last of the best are kept too."""
         ranks = sorted((each.rank for each in episodes), reverse=True)
         least = ranks[math.ceil(self.best_share * len(ranks) - 1e-9) - 1]
         kept = with_checked_actions([each for each in episodes if each.rank >= least], self.spec)
-        actions = np.concatenate([each.actions for each in kept if each.actions is not None])
-        self._steps = {
-            "observation": torch.from_numpy(np.concatenate([each.observations for each in kept])),
-            "action": torch.from_numpy(self.to_env.to_raw(actions)),
+        steps = {
+            "observation": np.concatenate([each.observations for each in kept]),
+            "action": np.concatenate([each.actions for each in kept if each.actions is not None]),
         }
         if self.spec.action_mask:
-            masks = np.concatenate([recorded_masks(each, self.spec) for each in kept])
-            self._steps["action_mask"] = torch.from_numpy(masks)
-        log.info(f"Cloning {len(actions):,} steps, from {len(kept)} of {len(episodes)} episodes.")
+            steps["action_mask"] = np.concatenate([recorded_masks(each, self.spec) for each in kept])
+        fingerprint = fingerprint_of(steps.values())
+        steps["action"] = self.to_env.to_raw(steps["action"])
+        log.info(f"Cloning {len(steps['action']):,} steps, from {len(kept)} of {len(episodes)} episodes.")
+        return RecordedRows({name: torch.from_numpy(x) for name, x in steps.items()}, fingerprint, origin)
 
-    def setup(self, stage: str) -> None:
-        super().setup(stage)
-        self._steps = self.trainer.strategy.broadcast(self._steps)  # a resume brings its own
+    def read_again(self, checkpoint: dict[str, Any], folder: Path | None) -> None:
+        """See `datamodules.dataset.ReadsAgain`."""
+        if checkpoint.get("replay", {}).get("data"):
+            return
+        stored, files = self._module.stored_state(checkpoint), self._files
+        places = [stored.get("origin") or files, files] if files else [str((folder or Path()) / RECORDED)]
+        place = next((each for each in places if Path(each).exists()), None)
+        if place is None and checkpoint.get("replay_shards") and not stored.get("origin"):
+            return
+        require(place, f"this checkpoint does not hold the demonstrations: put them back at {places[0]}")
+        episodes = read_demonstrations(str(place), self.data.factory.codec, ranked=self.best_share < 1)
+        dataset = self._steps_of(episodes, str(place) if files else "")
+        require(
+            stored.get("fingerprint") in (None, dataset.fingerprint),
+            f"the demonstrations at {place} have changed: put them back, or start a run with --run.init_from",
+        )
+        self._module.dataset = dataset
 
     def on_fit_start(self) -> None:
-        require(self._steps, "BehaviorCloning has no demonstrations yet: its stages run in the fit command")
-        self._steps = {name: values.to(self.device) for name, values in self._steps.items()}
+        self._module.share_dataset()
+        dataset = self._module.dataset
+        if not isinstance(dataset, RecordedRows):
+            raise RollforgeError(
+                "BehaviorCloning has no demonstrations yet: its stages run in the fit command"
+            )
+        observations = dataset.on(self.device)["observation"]
         if isinstance(self.normalizer, ObservationNormalizer) and self.normalizer.count < 1:
-            self.normalizer.update(self._steps["observation"])
+            self.normalizer.update(observations)
 
     def configure_optimizers(self) -> list[Adam]:
         parts = (self.trunk, self.actor, self.distribution)
@@ -174,8 +211,9 @@ class BehaviorCloning(PPO):
         self.record({"learning_rate": learning_rate})
         rate = self.updates_per_step / self.trainer.world_size
         count = int(self.data.env_steps * rate) - int(self.data.steps_before_chunk * rate)
-        for rows in torch.randint(len(self._steps["action"]), (count, self.batch_size), **self.draw()):
-            self.updater(**{name: values[rows] for name, values in self._steps.items()})
+        data = self._module
+        for _ in range(count):
+            self.updater(**data.sample((self.batch_size,), self.generator))
 
     def update(  # type: ignore[override]
         self, observation: Tensor, action: Tensor, action_mask: Tensor | None = None
@@ -187,10 +225,5 @@ class BehaviorCloning(PPO):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
-        checkpoint["demonstrations"] = self._steps
         settings = {"activation": self.actor_settings.activation or self.activation}
         header(checkpoint)["clone"] = settings | {"action_bound": self.action_bound}
-
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        super().on_load_checkpoint(checkpoint)
-        self._steps = {name: values.clone() for name, values in checkpoint["demonstrations"].items()}

@@ -21,7 +21,7 @@ from rollforge.training.task_record import TaskRecord
 
 def trial_depth(data: RolloutDataModule, eval_episodes: int | None) -> Depth:
     """A run on one env and without evaluation may drive a real robot, so its trial takes no step."""
-    return "reset" if data.num_envs == 1 and eval_episodes == 0 else "step"
+    return "reset" if data.training_envs <= 1 and eval_episodes == 0 else "step"
 
 
 def restore_policy(config: Config, plays: bool = True) -> Algorithm:

@@ -9,6 +9,7 @@ from lightning.pytorch.loggers import Logger
 from rollforge.common.digits import significant
 from rollforge.common.errors import log, require
 from rollforge.common.io.stored_file import header
+from rollforge.datamodules.dataset import ReadsAgain
 from rollforge.modules.core.stages import HasStages, Stage
 from rollforge.results.runs import read_json
 from rollforge.training.callbacks.budget import Budget
@@ -30,7 +31,7 @@ from rollforge.training.memory import attach_for_training
 from rollforge.training.plugins.csv_logger import MetricsCSV
 from rollforge.training.plugins.tensorboard_logger import TensorBoardEvents
 from rollforge.training.policy import start_from, trial_depth
-from rollforge.training.run_folder import require_readable, require_unused
+from rollforge.training.run_folder import folder_of, require_readable, require_unused
 from rollforge.training.stages import Host
 from rollforge.training.task_record import TaskRecord
 from rollforge.training.trainer import Additions, make_trainer
@@ -79,7 +80,7 @@ class Run:
                 if not (self.folder.in_place or parent):
                     require_unused(self.folder.path)
                 self.data.require_open_at_once(
-                    self.data.num_envs,
+                    self.data.training_envs,
                     min(settings.eval_episodes, self.data.num_eval_envs),
                     remedy="to train on one env, set --data.num_envs 1 --run.eval_episodes 0",
                 )
@@ -139,6 +140,8 @@ class Run:
                 self.task.find_differences()
             if not self.task.differences.names:
                 self.evaluation.load_state_dict(config.checkpoint["callbacks"][self.evaluation.state_key])
+            if isinstance(self.model, ReadsAgain) and self.trainer.is_global_zero and config.checkpoint_path:
+                self.model.read_again(config.checkpoint, folder_of(config.checkpoint_path))
             return
         self.data.require_usable_mask()
         if config.run.init_from:

@@ -9,7 +9,7 @@ model:
     num_points: 128
     feature_size: 128
 data:
-  class_path: rollforge.RolloutDataModule
+  class_path: rollforge.DatasetDataModule
   init_args:
     env_id: rollforge/RandomPoses-v0
     env_kwargs: {train: available, test: available}

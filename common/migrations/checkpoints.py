@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from rollforge.common.migrations import rewards
+from rollforge.common.migrations import datasets, rewards
 from rollforge.common.migrations.configs import lineage
 
 Stored = dict[str, Any]
@@ -138,6 +138,7 @@ _CHANGES_IN_FORMAT_4: list[tuple[str, Callable[[Stored], None]]] = [
     ("replay", rewards.add_env_rewards),
     ("callbacks", rewards.reshape_reward_models),
     ("reward_model", rewards.reshape_reward_models),
+    ("RolloutDataModule", datasets.move_state),  # after the changes of replays, since it makes one
 ]
 """Each change is given the whole file, if that has the entry. A shard has only `replay`, a reward model only
 `reward_model`, and the `last.ckpt` of an early stage only `rollforge`."""

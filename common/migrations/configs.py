@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import Any
 
+from rollforge.common.migrations import datasets
 from rollforge.common.migrations import settings as tables
 from rollforge.common.migrations.settings import Settings
 
@@ -28,6 +29,7 @@ def is_stored(config: Settings) -> bool:
 
 def to_format_2(config: Settings) -> None:
     _name_curious_r2d2_ngu(config)
+    datasets.name_data_module(config, lineage(config.get("model")))
     for entry, classes in entries_of(config):
         settings = arguments_of(entry)
         rename(settings, classes)

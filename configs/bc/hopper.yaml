@@ -22,7 +22,7 @@ model:
     learning_rate: 2e-3
     learning_rate_schedule: linear
 data:
-  class_path: rollforge.RolloutDataModule
+  class_path: rollforge.DatasetDataModule
   init_args:
     env_id: Hopper-v5
     num_envs: 4

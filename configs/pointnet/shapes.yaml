@@ -9,7 +9,7 @@ model:
     num_points: 32
     feature_size: 64
 data:
-  class_path: rollforge.RolloutDataModule
+  class_path: rollforge.DatasetDataModule
   init_args:
     env_id: rollforge/RandomPoses-v0
     env_kwargs:

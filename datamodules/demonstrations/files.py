@@ -46,6 +46,12 @@ def write_folder(
         shutil.rmtree(partial, ignore_errors=True)
 
 
+def locate(source: str) -> Path:
+    """Return the path that `source` names, or if there is none, where Minari keeps a dataset of that id."""
+    place, downloaded = Path(source).expanduser(), minari_dataset.folder_of_id(source)
+    return downloaded if downloaded.exists() and not place.exists() else place
+
+
 def read_demonstrations(source: str, codec: Codec | None = None, ranked: bool = True) -> list[Demonstration]:
     """Read an `.npz` file, a folder of them, or a Minari dataset by its folder or local id.
 
@@ -53,8 +59,7 @@ def read_demonstrations(source: str, codec: Codec | None = None, ranked: bool = 
     Unless the episodes are to be `ranked`, neither is needed.
     They are read by the env's `codec`, as its own output is.
     """
-    place = Path(source).expanduser()
-    place = place if place.exists() else minari_dataset.folder_of_id(source)
+    place = locate(source)
     require(
         place.is_dir() or _is_npz(place),
         f"the demonstrations {source} are not a folder, an .npz file or a downloaded Minari dataset",

@@ -15,14 +15,13 @@ from rollforge.envs.errors import FieldError
 from rollforge.envs.spaces.groups import Group
 from rollforge.envs.spaces.layout import (
     Space,
-    channels_last,
     choices_of,
     image_shape,
-    is_mask,
     joint_choices,
     named_leaves,
     observed_parts,
 )
+from rollforge.envs.spaces.part import Part
 
 _MISFITS = (TypeError, ValueError, LookupError, RuntimeError)
 
@@ -44,79 +43,12 @@ def _nested(space: Space, leaves: Iterator[Any]) -> Any:
     return next(leaves)
 
 
+def _misfit(error: Exception) -> FieldError:
+    return FieldError(f"gave an observation that does not fit its space: {error!r}")
+
+
 def _cast(values: Any, dtype: Any) -> Any:
     return values.astype(dtype, copy=False) if isinstance(values, np.ndarray) else values.to(dtype)
-
-
-class _Part:
-    """One part of an observation, which knows how its values become a stretch of the flat vector."""
-
-    def __init__(self, name: str, space: Space, is_index: bool, library: Any, device: Any) -> None:
-        self.name = name
-        self.space = space
-        self.shape = tuple(space.shape or ())
-        self._library = library
-        self.is_pixels = image_shape(space) is not None
-        self.moves_channels = self.is_pixels and channels_last(self.shape) and not is_mask(name)
-        self.is_one_hot = isinstance(space, spaces.Discrete | spaces.MultiDiscrete) and not is_index
-        self.may_be_additive = is_mask(name) and isinstance(space, spaces.Box) and bool((space.low < 0).any())
-        self.size = spaces.flatdim(space) if self.is_one_hot else math.prod(self.shape)
-        if self.is_one_hot:
-            starts, sizes = joint_choices(space)
-            levels = [start + level for start, n in zip(starts, sizes, strict=True) for level in range(n)]
-            self._choices = library.asarray(np.repeat(np.arange(len(sizes)), sizes), device=device)
-            self._levels = library.asarray(np.array(levels), device=device)
-
-    def arranged(self, values: Any, count: int) -> Any:
-        """Return values as [B, *shape]. A picture may have its channels at the other end than its space."""
-        given, wanted = tuple(values.shape[1:]), self.shape
-        if values.ndim and values.shape[0] == count and math.prod(given) == math.prod(wanted):
-            if given != wanted and len(given) == len(wanted) > 2:
-                for source, destination in ((-1, -3), (-3, -1)):
-                    moved = self._library.moveaxis(values, source, destination)
-                    if tuple(moved.shape[1:]) == wanted:
-                        return moved
-            sides = [[side for side in shape if side != 1] for shape in (given, wanted)]
-            if sides[0] == sides[1] or min(map(len, sides)) < 2:
-                return values.reshape(count, *wanted)
-        raise FieldError(f"gave {self.name} the shape {list(values.shape)}, in place of {[count, *wanted]}")
-
-    def require_bytes(self, values: Any) -> None:
-        """Refuse pixels that a cast to uint8 would change."""
-        if not self.is_pixels or values.dtype == self._library.uint8:
-            return
-        if not ((values >= 0) & (values <= 255) & (values % 1 == 0)).all():
-            raise FieldError(
-                f"gave {self.name} as {values.dtype} values from {float(values.min()):.3g} to "
-                f"{float(values.max()):.3g}, but its space is uint8: give whole numbers from 0 to 255, "
-                "or make the space float32 with these bounds"
-            )
-
-    def encode(self, values: Any) -> Any:
-        """Turn [B, *shape] into [B, size]."""
-        if self.moves_channels:
-            values = values.swapaxes(-1, -2).swapaxes(-2, -3)
-        rows = values.reshape(-1, math.prod(self.shape)) if self.size else values.reshape(len(values), 0)
-        if self.is_one_hot:
-            return rows[:, self._choices] == self._levels
-        if self.may_be_additive:  # then 0 allows an option, and a negative number forbids it
-            return (rows > 0) | ((rows == 0) & ~(rows > 0).any(1)[:, None])
-        return rows
-
-    def require_options(self, values: Array, encoded: Array) -> None:
-        """Refuse a discrete value that turned none of its entries on."""
-        if self.is_one_hot and np.count_nonzero(encoded) != values.size:
-            row = np.flatnonzero(encoded.sum(1) != math.prod(self.shape))[0]
-            raise FieldError(f"gave {self.name} the value {values[row]}, which is not in {self.space}")
-
-    def decode(self, rows: Array) -> Array:
-        """Turn [B, size] back into [B, *shape]."""
-        if self.is_one_hot:
-            rows = self._levels[rows.nonzero()[1]]
-        if self.moves_channels:
-            *frames, height, width, channels = self.shape
-            rows = np.moveaxis(rows.reshape(-1, *frames, channels, height, width), -3, -1)
-        return rows.reshape(-1, *self.shape).astype(np.uint8 if self.is_pixels else rows.dtype, copy=False)
 
 
 class Codec:
@@ -143,11 +75,10 @@ class Codec:
         self.observation_space = observations
         self.action_space = actions
         self._library = library
-        self._device = device
         leaves = dict(observed_parts(observations))
         indices = {group.name for group in groups if group.dtype == "int64"}
         self.parts = {
-            name: _Part(name, leaves[name], name in indices, library, device)
+            name: Part(name, leaves[name], name in indices, library, device)
             for name in [group.name for group in groups] or leaves
         }
         """The observation's parts by their groups' names, in the order of the flat vector."""
@@ -170,49 +101,33 @@ class Codec:
 
     def encode_observation(self, observation: Any) -> Array:
         """Return one observation as a new vector. Without pixels it is float64, so nothing is rounded."""
-        if not self._is_vector:
-            return self._encode(observation, None, self._exact_dtype)[0]  # type: ignore[no-any-return]
         try:
-            flat = np.array(() if observation is None else observation, np.float64).ravel()
+            if self._is_vector:
+                flat = np.array(() if observation is None else observation, np.float64).ravel()
+            else:
+                given = self._by_group(observation)
+                parts = [part.encode_one(given[name]) for name, part in self.parts.items()]
+                flat = np.concatenate(parts, dtype=self._exact_dtype, casting="unsafe")
         except _MISFITS as error:
-            raise FieldError(f"gave an observation that does not fit its space: {error!r}") from error
+            raise _misfit(error) from error
         if len(flat) != self.observation_size:
             raise FieldError(f"gave an observation of size {len(flat)}, in place of {self.observation_size}")
         return flat
 
     def encode_observations(self, observations: Any, count: int) -> Any:
         """Return `count` observations, batched as Gymnasium batches them, as a new array of [B, O]."""
-        return self._encode(observations, count, self.dtype)
-
-    def _encode(self, observations: Any, count: int | None, dtype: Any) -> Any:
         try:
-            given = {
-                name[1:] or "observation": self._numbers(values)[None if count is None else ...]
-                for name, values in named_values(self.observation_space, observations)
-            }
-            return self.encode_parts(given, 1 if count is None else count, dtype)
+            return self.encode_parts(self._by_group(observations), count)
         except _MISFITS as error:
-            raise FieldError(f"gave an observation that does not fit its space: {error!r}") from error
+            raise _misfit(error) from error
 
-    def _numbers(self, values: Any) -> Any:
-        if values is None:
-            raise TypeError("it is None")
-        if self._library is not np:
-            return self._library.asarray(values, device=self._device)
-        values = np.asarray(values)
-        return values if values.dtype.kind in "biuf" else values.astype(np.float64)
+    def _by_group(self, observation: Any) -> dict[str, Any]:
+        return {name[1:] or "observation": x for name, x in named_values(self.observation_space, observation)}
 
-    def encode_parts(self, given: Mapping[str, Any], count: int, dtype: Any = None) -> Any:
+    def encode_parts(self, given: Mapping[str, Any], count: int) -> Any:
         """Check the `count` rows of each of the observation's `parts`, and return them as [B, O]."""
-        encoded = []
-        for name, part in self.parts.items():
-            values = part.arranged(given[name], count)
-            part.require_bytes(values)
-            rows = part.encode(values)
-            if self._library is np:  # a check of tensors would make the host wait for their device
-                part.require_options(values, rows)
-            encoded.append(_cast(rows, dtype or self.dtype))
-        return self._library.concatenate(encoded, 1)
+        parts = (part.encode_checked(given[name], count) for name, part in self.parts.items())
+        return self._library.concatenate([_cast(rows, self.dtype) for rows in parts], 1)
 
     def decode_observations(self, flat: Array) -> dict[str, Array]:
         """Return each of the `parts` of [B, O] as the env gave it."""

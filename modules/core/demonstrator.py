@@ -19,6 +19,9 @@ from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.modules.core.algorithm import Algorithm
 from rollforge.modules.core.stages import SideRun, StageHost
 
+RECORDED = "demonstrations"
+"""The subfolder of a run that holds the episodes which it has recorded."""
+
 
 def choose_checkpoints(path: Path, source: DemonstrationSource) -> list[Path]:
     """Return the checkpoints that `source` asks of a run, earliest first, or say which is missing."""
@@ -101,7 +104,7 @@ class DemonstrationStages:
 
     def prepare(self, host: StageHost) -> None:
         """Find the latest result that exists, and check what it takes to go on from there."""
-        self._host, self._recorded, source = host, host.folder / "demonstrations", self._source
+        self._host, self._recorded, source = host, host.folder / RECORDED, self._source
         assert source is not None
         if self._recorded.exists():
             require(

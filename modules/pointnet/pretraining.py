@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import Literal
 
-import numpy as np
 import torch
 from tensordict import TensorDict
 from torch import Tensor
@@ -14,7 +13,8 @@ from rollforge.common.devices import drawn_on
 from rollforge.common.errors import require, require_fraction, require_non_negative, require_positive
 from rollforge.common.seeds import generator_for
 from rollforge.datamodules.collector import LearnedReward
-from rollforge.datamodules.protocols import Arrays
+from rollforge.datamodules.dataset import DatasetDataModule, dataset_module
+from rollforge.datamodules.protocols import Tensors
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
 from rollforge.modules.core.algorithm import Algorithm
@@ -35,15 +35,32 @@ def rotation_error(predicted: Tensor, true: Tensor) -> Tensor:
 POSES = "rollforge/RandomPoses-v0"
 
 
-class PointNetPretraining(Algorithm):
-    """Supervised learning, where one env step of `rollforge/RandomPoses-v0` is one sample."""
+class RandomPoses:
+    """A dataset of equal shares of the objects, each in two orientations that are uniform over all.
 
+    A row's `task` is the object's index, and its `observation` has the two quaternions.
+    """
+
+    def __init__(self, objects: int) -> None:
+        self._objects = objects
+
+    def sample(self, shape: tuple[int, ...], generator: torch.Generator, device: torch.device) -> Tensors:
+        task = torch.arange(math.prod(shape), device=device).view(shape) % self._objects
+        poses = functional.normalize(torch.randn(*shape, 2, 4, **drawn_on(device, generator)), dim=-1)
+        return {"task": task, "observation": poses}
+
+
+class PointNetPretraining(Algorithm):
+    """Supervised learning on the objects of `rollforge/RandomPoses-v0`. One sample counts as an env step."""
+
+    data_class = DatasetDataModule
     fixed_settings = ("feature_size", "unit")
     compiles_update = "gpu"  # a CPU spends all of its time on arithmetic
     surfaces: Tensor
 
     def __init__(
         self,
+        *,
         learning_rate: float = 4.086e-4,
         halve_every: int | None = 500_000,
         batch_size: int = 128,
@@ -97,16 +114,16 @@ class PointNetPretraining(Algorithm):
         self.classifier = Head(self.feature_size, spec.training_tasks)
         self.regressor = Head(self.feature_size, 9)
 
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        dataset_module(self.data, self).dataset = RandomPoses(self.spec.training_tasks)
+
     def configure_optimizers(self) -> Adam:
         self.optimizer = Adam(self.parameters(), self.learning_rate)
         return self.optimizer
 
     def updates_per_transition(self, data: RolloutDataModule) -> float:
         return 1 / self.batch_size
-
-    def act(self, inputs: Arrays, memory: Arrays, explore: bool) -> Arrays:
-        nothing = np.zeros((len(inputs["observation"]), 1), np.float32)
-        return {"env_action": nothing, "action": nothing}
 
     def clouds(self, task: Tensor, first: Tensor, second: Tensor, generator: torch.Generator) -> Tensor:
         points = torch.randint(
@@ -118,13 +135,10 @@ class PointNetPretraining(Algorithm):
         halvings = self.data.steps_before_chunk // self.halve_every if self.halve_every else 0
         self.optimizer.set_learning_rate(self.learning_rate / 2**halvings)
         self.record({"learning_rate": self.learning_rate / 2**halvings})
-        samples, features = chunk["observation"].flatten(0, 1), []
-        order = torch.randperm(len(samples), **self.draw())
-        for batch in samples[order[: len(order) - len(order) % self.batch_size]].split(self.batch_size):
-            task = self.spec.group(batch, "task")[:, 0].long()
-            first, second = (
-                self.spec.group(batch, name)[:, -4:] for name in ("achieved_goal", "desired_goal")
-            )
+        tasks, poses, features = chunk["task"].flatten(), chunk["observation"].flatten(0, 1), []
+        order = torch.randperm(len(tasks), **self.draw())
+        for batch in order[: len(order) - len(order) % self.batch_size].split(self.batch_size):
+            task, first, second = tasks[batch], poses[batch, 0], poses[batch, 1]
             clouds = self.clouds(task, first, second, self.generator)
             clouds.view(-1, 6)[:, :3] += self.jitter * self.randn(clouds.numel() // 6, 3)
             dice = torch.stack([torch.rand(len(batch), Head.WIDTH, **self.draw()) for _ in range(2)])

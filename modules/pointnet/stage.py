@@ -55,7 +55,7 @@ class PointNetStage:
         data = {"env_id": POSES, "env_kwargs": objects, "num_envs": spec.training_tasks, "chunk_steps": 256}
         return {
             "model": {"class_path": "rollforge.PointNetPretraining", "init_args": self._sizes},
-            "data": {"class_path": "rollforge.RolloutDataModule", "init_args": data},
+            "data": {"class_path": "rollforge.DatasetDataModule", "init_args": data},
             "run": {"total_steps": 3_000_000, "eval_every": 100_000},
         }
 

@@ -2,6 +2,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from running import QUICK, TINY_PPO, TINY_SAC, fit, last, metrics, summary
+from tricky_envs import Slider
 
 import rollforge
 from rollforge.datamodules.demonstrations.files import read_demonstrations
@@ -105,3 +106,23 @@ def test_a_move_that_the_mask_forces_teaches_nothing(tmp_path, form):
     episode = seen | {"actions": moves, "action_mask": masks}
     fit(tmp_path / "a", *cloning("rollforge/TicTacToe-v0", [episode], flags))
     assert metrics(tmp_path / "a")[-1]["loss/cloning"] == 0
+
+
+def test_cloning_steps_no_env_and_a_resume_reads_the_same_files_again(tmp_path, refusal):
+    episode = {"observations": np.zeros((20_000, 1)), "actions": np.zeros(20_000)}
+    flags = "--data RolloutDataModule --data.chunk_steps 2 --run.total_steps 16 --run.eval_episodes 0"
+    Slider.calls.clear()
+    counted = "--model.updates_per_step 0.5 --trainer.callbacks+ probes.Updates"
+    (updates,) = fit(tmp_path / "a", *cloning("tricky_envs:Slider-v0", [episode], flags, counted)).callbacks
+    assert Slider.calls == ["make"]
+    assert [len(each) for each in updates.iterations] == [4, 4]
+    assert last(tmp_path / "a").stat().st_size < 100_000
+    resume = [
+        "--run.trust tricky_envs --run.trust probes --run.total_steps 32 --ckpt_path",
+        last(tmp_path / "a"),
+    ]
+    (tmp_path / "0.npz").rename(tmp_path / "0.kept")
+    np.savez("0.npz", **episode | {"actions": np.ones(20_000)})
+    assert "have changed: put them back" in refusal("fit", *resume)
+    (tmp_path / "0.kept").replace(tmp_path / "0.npz")
+    assert fit(None, *resume).data.env_steps == 32

@@ -121,8 +121,8 @@ class RunFolder(Callback):
         data, update = data_of(trainer), "compiled" if algorithm_of(trainer).updater.compiled else "eager"
         ranks = f" on each of {trainer.world_size} ranks" * (trainer.world_size > 1)
         log.info(
-            f"{type(pl_module).__name__} on {data.num_envs} x {data.env_id}{ranks} "
-            f"({data.collector.envs.backend}); {update} update on {pl_module.device.type}.\n"
+            f"{type(pl_module).__name__} on {data.describe_source()}{ranks}; "
+            f"{update} update on {pl_module.device.type}.\n"
             f"Run folder: {self.path}"
         )
         for line in data.explain_spaces():

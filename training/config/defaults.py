@@ -12,6 +12,7 @@ import rollforge
 from rollforge.common.errors import require
 from rollforge.common.io import yaml_text
 from rollforge.common.io.config_files import read_config
+from rollforge.datamodules.dataset import DatasetDataModule
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.factories.selection import factory_for
 from rollforge.envs.spaces.layout import size_of_goals
@@ -32,7 +33,11 @@ def parse_with_defaults(
     if algorithm is None:  # the parser says what is wrong
         return parse(settings)
     if "data.class_path" in given:
-        return parse(_completed(settings, algorithm, _subclass(RolloutDataModule, given["data.class_path"])))
+        data = _subclass(RolloutDataModule, given["data.class_path"])
+        if data is RolloutDataModule and issubclass(algorithm.data_class, DatasetDataModule):
+            data = algorithm.data_class  # which has the same settings, and steps no env in vain
+            settings = [*settings, ("data", public_path(data))]
+        return parse(_completed(settings, algorithm, data))
     if algorithm.goal_data_class and issubclass(algorithm.goal_data_class, algorithm.data_class):
         completed = _completed(settings, algorithm, algorithm.goal_data_class)
         if _has_goals(parse([each for each in completed if each[0] != "print_config"]).data.init_args):
