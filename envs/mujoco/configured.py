@@ -10,7 +10,8 @@ import mujoco
 import numpy as np
 
 from rollforge.common.errors import require
-from rollforge.envs.base import EnvSpec
+from rollforge.envs.backends.attributes import LARGE, Attributes
+from rollforge.envs.base import Array, EnvSpec
 from rollforge.envs.mujoco import randomization
 from rollforge.envs.mujoco.cpu import BatchPhysics
 from rollforge.envs.mujoco.runner import TaskRunner
@@ -36,6 +37,21 @@ def _randomize(task: MujocoTask, settings: Any) -> None:
     require(
         not chosen.payload or lightest + chosen.payload[0] > 0,
         f"randomization.payload takes away more than the {lightest:.3g} kg of the body {trunk.name!r}",
+    )
+
+
+def _require_no_own_state(runner: TaskRunner, action: Array) -> None:
+    """Refuse a task whose attributes differ after the same step, taken twice from the same start."""
+    runner.reset(0)
+    runner.step(action)
+    attributes = Attributes(runner.task)
+    runner.reset(0)
+    runner.step(action)
+    changed = ", ".join(f"self.{name}" for name in attributes.changes(LARGE))
+    require(
+        not changed,
+        f"{type(runner.task).__name__} changes {changed}, which evaluation would share and a resume would "
+        "lose: keep it in a variable of w, draw from w, or base a curriculum on w.run_progress",
     )
 
 
@@ -77,7 +93,9 @@ class ConfiguredTask:
         task, physics = self.task, BatchPhysics(self.task, _TRIAL_WORLDS, 1)
         low, high = np.asarray(task.action_bounds(), np.float32)
         require(len(low), f"the model of {type(task).__name__} has no actuators")
-        layout = TaskRunner(task, physics, len(low)).layout
+        runner = TaskRunner(task, physics, len(low))
+        layout = runner.layout
+        _require_no_own_state(runner, np.tile(np.clip(0, low, high), (_TRIAL_WORLDS, 1)))
         self.varied_fields = physics.varied_fields()
         by_group = itertools.groupby(layout, lambda name: task.marks[name].group)
         self.layout = {group: {name: layout[name] for name in names} for group, names in by_group}

@@ -165,6 +165,7 @@ def test_a_diverged_world_is_reported_once_and_teaches_nothing(caplog, monkeypat
         (term.event(1), lambda self, w: setattr(w, "gaol", w.normal()), "did you mean w.goal"),
         (term.randomization(), lambda self, w: setattr(w, "body_mas", 1), "did you mean w.body_mass"),
         (term.reset(), lambda self, w: setattr(w.site("top"), "xpos", 0), "MuJoCo computes site_xpos"),
+        (term.reset(), lambda self, w: setattr(self, "level", vars(self).get("level", 0) + 1), "self.level"),
         (term.reset(), lambda self, w: setattr(w, "xpos", 0), "MuJoCo computes xpos"),
         (term.reset(), lambda self, w: setattr(w.body("puck"), "mass", 5), "only a term.randomization"),
     ],
