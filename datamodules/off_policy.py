@@ -21,13 +21,12 @@ from rollforge.datamodules.buffers.images import observation_bytes, stack_size
 from rollforge.datamodules.buffers.ring import StepRing, slots_per_step
 from rollforge.datamodules.buffers.samplers import (
     PrioritizedSampler,
-    Sequences,
     SequenceSampler,
     UniformSampler,
 )
 from rollforge.datamodules.buffers.storage import IN_MEMORY, Storage
 from rollforge.datamodules.collector import Collector
-from rollforge.datamodules.protocols import TRANSITION, ReplayUser
+from rollforge.datamodules.protocols import TRANSITION, ReplayUser, Sequences
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import Array, EnvSpec
 from rollforge.envs.goals import RewardCheck
@@ -75,6 +74,7 @@ class ReplayDataModule(RolloutDataModule):
         self.fields = list(TRANSITION)
         """What the replay keeps of each step. The replay shares this list, which may grow during a run."""
         self._priority_exponent = 0.0
+        self._sequences: Sequences | None = None
         self._folder = Path()
         self._stored = 0  # transitions that every rank has stored since its replay was empty
 
@@ -82,6 +82,8 @@ class ReplayDataModule(RolloutDataModule):
         """Note what the replay must keep of each step, and how it must draw them."""
         self.fields[:] = user.replayed_fields
         self._priority_exponent = user.priority_exponent
+        self._sequences = user.sequences
+        self._require_capacity()
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
@@ -101,6 +103,8 @@ class ReplayDataModule(RolloutDataModule):
     @functools.cached_property
     def replay(self) -> UniformSampler:
         ring, exponent = self._make_ring(), self._priority_exponent
+        if self._sequences:
+            return SequenceSampler(ring, self._sequences, exponent)
         return PrioritizedSampler(ring, exponent) if exponent else UniformSampler(ring)
 
     def _make_ring(self) -> StepRing:
@@ -118,16 +122,14 @@ class ReplayDataModule(RolloutDataModule):
         log.info(f"The replay's {needed / 1e9:,.1f} GB do not fit on {device}, so it stays on the host.")
         return IN_MEMORY
 
-    @property
-    def _least_capacity(self) -> int:
-        return 2 * slots_per_step(self.spec) * self.num_envs if slots_per_step(self.spec) > 1 else 1
-
-    def check(self, ranks_on_this_machine: int = 1) -> None:
-        super().check(ranks_on_this_machine)
-        least = self._least_capacity
+    def _require_capacity(self) -> None:
+        least = 2 * slots_per_step(self.spec) * self.num_envs if slots_per_step(self.spec) > 1 else 1
+        if self._sequences:
+            span = self._sequences.burn_in + self._sequences.length + stack_size(self.spec) + 1
+            least = max(least, 2 * span * self.num_envs)
+        what = "sequences" if self._sequences else "steps' frames"
         require(
-            self.capacity >= least,
-            f"data.capacity must be {least:,} or more, to hold two {self.yields} per env",
+            self.capacity >= least, f"data.capacity must be {least:,} or more, to hold two {what} per env"
         )
 
     @property
@@ -319,16 +321,16 @@ class SequenceDataModule(ReplayDataModule):
         self.burn_in, self.length, self.period = burn_in, length, period
         self.priority_exponent = priority_exponent
         self.importance_exponent, self.importance_updates = importance_exponent, importance_updates
+        self._sequences = Sequences(burn_in, length, period)
+
+    def prepare_replay(self, user: ReplayUser) -> None:
+        self.fields[:] = user.replayed_fields
+        self._require_capacity()
 
     @functools.cached_property
     def replay(self) -> SequenceSampler:
-        sequences = Sequences(self.burn_in, self.length, self.period)
-        return SequenceSampler(self._make_ring(), sequences, self.priority_exponent)
-
-    @property
-    def _least_capacity(self) -> int:
-        sequences = 2 * (self.burn_in + self.length + stack_size(self.spec) + 1) * self.num_envs
-        return max(sequences, super()._least_capacity)
+        assert self._sequences is not None
+        return SequenceSampler(self._make_ring(), self._sequences, self.priority_exponent)
 
     def sample(self, count: int, updates_so_far: int, generator: torch.Generator) -> TensorDict:
         share = min(1.0, updates_so_far / self.importance_updates) if self.importance_updates else 0.0

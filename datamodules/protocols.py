@@ -1,6 +1,7 @@
 """What the data side knows of an algorithm and of its callbacks."""
 
 from collections import defaultdict
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
@@ -94,12 +95,25 @@ class Replay(Protocol):
     def load_state_dict(self, state: dict[str, Any]) -> None: ...
 
 
-@runtime_checkable
+@dataclass(frozen=True)
+class Sequences:
+    """A sequence is `length` learning steps, and one starts at every `period`-th step of an episode.
+
+    It comes with the `burn_in` steps before it, and the observation after it. It never crosses an episode's
+    end, and one that opens its episode has no burn-in.
+    """
+
+    burn_in: int
+    length: int
+    period: int
+
+
 class ReplayUser(Protocol):
     """An algorithm that says what it needs of a replay."""
 
     replayed_fields: tuple[str, ...]
     priority_exponent: float
+    sequences: Sequences | None
 
 
 class TransitionReplay(Replay, Protocol):

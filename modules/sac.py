@@ -9,10 +9,10 @@ from torch import Tensor, nn
 
 from rollforge.common.errors import require, require_fraction, require_positive
 from rollforge.common.io.stored_file import header
-from rollforge.datamodules.protocols import Arrays, Tensors
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
-from rollforge.modules.core.off_policy import OffPolicyAlgorithm, move_target, require_bounded_actions
+from rollforge.modules.core.history import MEMORY_GROUPS, HistoryAlgorithm
+from rollforge.modules.core.off_policy import move_target, require_bounded_actions
 from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.core.schedules import Schedule, scheduled
 from rollforge.modules.losses.returns import td_target
@@ -20,7 +20,7 @@ from rollforge.modules.networks.builder import build_network
 from rollforge.modules.networks.encoder import unread_groups
 from rollforge.modules.networks.normalizer import ObservationNormalizer, observation_normalizer
 from rollforge.modules.networks.return_scale import ReturnScale
-from rollforge.modules.networks.settings import NetworkSettings, actor_and_critic, require_no_memory
+from rollforge.modules.networks.settings import NetworkSettings, actor_and_critic
 from rollforge.modules.networks.squashed import SquashedActor, from_gaussian
 from rollforge.modules.pointnet.settings import PointCloud
 
@@ -29,7 +29,7 @@ _LARGEST_RETURN = 5.0
 """In standard deviations."""
 
 
-class SAC(OffPolicyAlgorithm):
+class SAC(HistoryAlgorithm):
     """Off-policy learning of a maximum-entropy policy, for bounded continuous actions."""
 
     abilities = frozenset(["float images"])
@@ -45,6 +45,7 @@ class SAC(OffPolicyAlgorithm):
         "normalize_rewards",
         "actor",
         "critic",
+        "sequence_steps",
         "goal_as_turn",
         "point_cloud",
     )
@@ -72,6 +73,7 @@ class SAC(OffPolicyAlgorithm):
         n_step: int = 1,
         actor: NetworkSettings | None = None,
         critic: NetworkSettings | None = None,
+        sequence_steps: int = 16,
         goal_as_turn: bool = False,
         point_cloud: PointCloud | None = None,
     ) -> None:
@@ -96,8 +98,9 @@ class SAC(OffPolicyAlgorithm):
             uniform_warmup: Warm up with uniform actions. Else with the untrained actor's.
             compile: Compile the gradient step. `auto` does so on runs long enough to repay it.
             n_step: Rewards in a target, before it bootstraps. An episode's end cuts the sum short.
-            actor: The actor's inputs, encoders and body, where they are not the defaults.
+            actor: The actor's inputs, encoders, memory and body, where they are not the defaults.
             critic: The same for the critics, which share their encoders.
+            sequence_steps: With a memory, the steps of a replayed sequence. Half as many go before them.
             goal_as_turn: Goals end in a quaternion: show only the turn that is left to it, the shorter way.
             point_cloud: Settings of a frozen PointNet, whose features are one more input. Null has none.
         """
@@ -110,7 +113,7 @@ class SAC(OffPolicyAlgorithm):
         )
         require_positive(learning_rate=learning_rate, critic_learning_rate=critic_learning_rate)
         require_positive(temperature=temperature, max_grad_norm=max_grad_norm, hidden_sizes=hidden_sizes)
-        require_positive(target_rate=target_rate)
+        require_positive(target_rate=target_rate, sequence_steps=sequence_steps)
         require_fraction(target_rate=target_rate)
         self.learning_rate, self.critic_learning_rate = learning_rate, critic_learning_rate or learning_rate
         self.learning_rate_schedule, self.max_grad_norm = learning_rate_schedule, max_grad_norm
@@ -122,7 +125,7 @@ class SAC(OffPolicyAlgorithm):
         self.normalize_rewards = normalize_rewards
         self.goal_as_turn, self.point_cloud = goal_as_turn, point_cloud
         self.actor_settings, self.critic_settings = actor_and_critic(actor, critic)
-        require_no_memory(self, self.actor_settings, self.critic_settings)
+        self.sequence_steps = sequence_steps
 
     def check(self, data: RolloutDataModule) -> None:
         super().check(data)
@@ -131,12 +134,17 @@ class SAC(OffPolicyAlgorithm):
     def build(self, spec: EnvSpec) -> None:
         require_bounded_actions(spec, type(self).__name__)
         groups, actions = self.use_goal_inputs(spec, self.goal_as_turn), spec.action_size
-        self.normalizer = observation_normalizer(groups, self.normalize_observations)
-        self.actor = SquashedActor(groups, self.actor_settings, self.hidden_sizes, actions)
-        self.unread_groups = () if self.goal_inputs else unread_groups(groups, self.actor_settings)
+        groups, (actor, critic) = self.use_memories(
+            groups, actor=self.actor_settings, critic=self.critic_settings
+        )
+        self.normalizer = observation_normalizer(
+            groups, self.normalize_observations, unscaled=MEMORY_GROUPS.values()
+        )
+        self.actor = SquashedActor(groups, actor, self.hidden_sizes, actions)
+        self.unread_groups = () if self.goal_inputs else unread_groups(groups, actor)
         self.critics = build_network(
             groups,
-            self.critic_settings,
+            critic,
             1,
             self.hidden_sizes,
             extra_size=actions,
@@ -150,8 +158,10 @@ class SAC(OffPolicyAlgorithm):
     def configure_optimizers(self) -> list[Adam]:
         if not self.learn_temperature:  # the setting wins over a checkpoint's value
             self.log_temperature.detach().fill_(math.log(self.temperature))
-        self.actor_optimizer = Adam(self.actor.parameters(), self.learning_rate, self.max_grad_norm)
-        self.critic_optimizer = Adam(self.critics.parameters(), self.critic_learning_rate, self.max_grad_norm)
+        actor = [*self.actor.parameters(), *self.memory_parameters("actor")]
+        critics = [*self.critics.parameters(), *self.memory_parameters("critic")]
+        self.actor_optimizer = Adam(actor, self.learning_rate, self.max_grad_norm)
+        self.critic_optimizer = Adam(critics, self.critic_learning_rate, self.max_grad_norm)
         self.temperature_optimizer = Adam([self.log_temperature], self.learning_rate)
         return [self.actor_optimizer, self.critic_optimizer, self.temperature_optimizer]
 
@@ -182,16 +192,6 @@ class SAC(OffPolicyAlgorithm):
     def explore(self, observation: Tensor, noise: Tensor) -> dict[str, Tensor]:
         mean, log_std = self.actor(self.normalizer(self.network_inputs(observation)))
         return {"action": (mean + log_std.exp() * noise).tanh()}
-
-    def act(self, inputs: Arrays, memory: Arrays, explore: bool) -> Arrays:
-        if explore and self.uniform_warmup and self.data.warming_up:
-            return self.act_uniformly(inputs)
-        return super().act(inputs, memory, explore)
-
-    def act_on_device(self, inputs: Tensors, memory: Tensors) -> Tensors:
-        if self.uniform_warmup and self.data.warming_up:
-            return self.act_uniformly_on_device(inputs)
-        return super().act_on_device(inputs, memory)
 
     def learn(self, chunk: TensorDict) -> None:
         if isinstance(self.normalizer, ObservationNormalizer):

@@ -1,5 +1,6 @@
 """XQC (Palenicek et al. 2025). `N` is the batch size, `A` the action size and `K` the number of atoms."""
 
+import dataclasses
 import math
 from typing import Any, ClassVar, Literal
 
@@ -9,14 +10,15 @@ from torch import Tensor, nn
 
 from rollforge.common.errors import require, require_fraction, require_non_negative, require_positive
 from rollforge.common.io.stored_file import header
-from rollforge.datamodules.protocols import Arrays, Tensors
 from rollforge.envs.base import EnvSpec
-from rollforge.modules.core.off_policy import OffPolicyAlgorithm, move_target, require_bounded_actions
+from rollforge.modules.core.history import MEMORY_GROUPS, HistoryAlgorithm
+from rollforge.modules.core.off_policy import move_target, require_bounded_actions
 from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.losses.categorical import cross_entropy, mean_of, project_onto
 from rollforge.modules.losses.returns import td_target
 from rollforge.modules.networks.normalizer import ObservationNormalizer, observation_normalizer
 from rollforge.modules.networks.return_scale import ReturnScale
+from rollforge.modules.networks.settings import NetworkSettings
 from rollforge.modules.networks.squashed import squashed_sample
 from rollforge.modules.networks.unit_mlp import UnitMLP
 from rollforge.modules.pointnet.settings import PointCloud
@@ -24,7 +26,7 @@ from rollforge.modules.pointnet.settings import PointCloud
 _ATOMS, _LIMIT, _MOMENTUM = 101, 5.0, 0.01
 
 
-class XQC(OffPolicyAlgorithm):
+class XQC(HistoryAlgorithm):
     """SAC with batch normalisation, weights of unit length and categorical critics, for few env steps."""
 
     initial_settings: ClassVar[dict[str, str | None]] = {
@@ -32,7 +34,16 @@ class XQC(OffPolicyAlgorithm):
         "point_cloud.encoder": None,
         "point_cloud.pretraining": None,
     }
-    fixed_settings = ("hidden_sizes", "normalize_observations", "temperature", "goal_as_turn", "point_cloud")
+    fixed_settings = (
+        "hidden_sizes",
+        "normalize_observations",
+        "temperature",
+        "actor",
+        "sequence_steps",
+        "goal_as_turn",
+        "point_cloud",
+    )
+    uniform_warmup = True
     atoms: Tensor
 
     def __init__(
@@ -51,6 +62,8 @@ class XQC(OffPolicyAlgorithm):
         hidden_sizes: tuple[int, ...] = (128, 128),
         normalize_observations: bool = True,
         compile: bool | Literal["auto"] = "auto",
+        actor: NetworkSettings | None = None,
+        sequence_steps: int = 16,
         goal_as_turn: bool = False,
         point_cloud: PointCloud | None = None,
     ) -> None:
@@ -70,6 +83,8 @@ class XQC(OffPolicyAlgorithm):
             normalize_observations: Standardise observations with running statistics before the first
                 BatchNorm, whose epsilon would hide those with small units.
             compile: Compile the gradient steps. `auto` does so on runs long enough to repay it.
+            actor: Only its `memory` and `memory_size` apply. The critics read that memory too, and train it.
+            sequence_steps: With a memory, the steps of a replayed sequence. Half as many go before them.
             goal_as_turn: Goals end in a quaternion: show only the turn that is left to it, the shorter way.
             point_cloud: Settings of a frozen PointNet, whose features are one more input. Null has none.
         """
@@ -86,6 +101,13 @@ class XQC(OffPolicyAlgorithm):
         self.goal_as_turn, self.point_cloud = goal_as_turn, point_cloud
         self._gamma, self._updates = gamma, 0
         self.normalize_observations = normalize_observations
+        require_positive(sequence_steps=sequence_steps)
+        self.sequence_steps = sequence_steps
+        self.actor_settings = actor or NetworkSettings()
+        require(
+            dataclasses.replace(self.actor_settings, memory=None, memory_size=None) == NetworkSettings(),
+            "of the actor's settings, XQC takes only memory and memory_size: use SAC",
+        )
 
     def build(self, spec: EnvSpec) -> None:
         require_bounded_actions(spec, type(self).__name__)
@@ -93,7 +115,10 @@ class XQC(OffPolicyAlgorithm):
         by_time_limit = min(max(1 - 5 / (spec.max_episode_steps or math.inf), 0.95), 0.995)
         self.gamma = by_time_limit if self._gamma is None else self._gamma
         groups = self.use_goal_inputs(spec, self.goal_as_turn)
-        self.normalizer = observation_normalizer(groups, self.normalize_observations)
+        groups, _ = self.use_memories(groups, actor=self.actor_settings)
+        self.normalizer = observation_normalizer(
+            groups, self.normalize_observations, unscaled=MEMORY_GROUPS.values()
+        )
         size = sum(group.size for group in groups)
         halves = [math.ceil(width / 2) for width in self.hidden_sizes]
         # The actor's statistics move only in its own steps, so each of those counts for several.
@@ -111,7 +136,9 @@ class XQC(OffPolicyAlgorithm):
 
     def configure_optimizers(self) -> list[Adam]:
         self.actor_optimizer = Adam([*self.actor.parameters(), self.log_temperature], self.learning_rate)
-        self.critic_optimizer = Adam(self.critics.parameters(), self.learning_rate)
+        self.critic_optimizer = Adam(
+            [*self.critics.parameters(), *self.memory_parameters("actor")], self.learning_rate
+        )
         return [self.actor_optimizer, self.critic_optimizer]
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -133,16 +160,6 @@ class XQC(OffPolicyAlgorithm):
     def explore(self, observation: Tensor, noise: Tensor) -> dict[str, Tensor]:
         return {"action": squashed_sample(*self.gaussian(self.network_inputs(observation)), noise)[0]}
 
-    def act(self, inputs: Arrays, memory: Arrays, explore: bool) -> Arrays:
-        if explore and self.data.warming_up:
-            return self.act_uniformly(inputs)
-        return super().act(inputs, memory, explore)
-
-    def act_on_device(self, inputs: Tensors, memory: Tensors) -> Tensors:
-        if self.data.warming_up:
-            return self.act_uniformly_on_device(inputs)
-        return super().act_on_device(inputs, memory)
-
     def learn(self, chunk: TensorDict) -> None:
         if isinstance(self.normalizer, ObservationNormalizer):
             self.normalizer.update(self.network_inputs(chunk["observation"], in_blocks=True))
@@ -155,7 +172,9 @@ class XQC(OffPolicyAlgorithm):
         for batch in self.scaled_batches(chunk, self.return_scale):
             self.updater(**batch, noise=self.randn(*shape))
             if self._updates % self.actor_every == 0:
-                self.actor_updater(observation=batch["observation"], noise=self.randn(*shape))
+                self.actor_updater(
+                    observation=batch["observation"], **self.history_in(batch), noise=self.randn(*shape)
+                )
             self._updates += 1
 
     def rate_after(self, steps: float) -> float:
@@ -175,8 +194,9 @@ class XQC(OffPolicyAlgorithm):
         count, divisor = len(reward), self.return_scale.scale
         with torch.no_grad():
             next_action, log_prob = squashed_sample(*self.gaussian(next_observation), noise)
-            features = self.normalizer(torch.cat([observation, next_observation]))
-            both = torch.cat([features, torch.cat([action, next_action])], 1)
+        features = self.normalizer(torch.cat([observation, next_observation]))
+        both = torch.cat([features, torch.cat([action, next_action])], 1)
+        with torch.no_grad():
             ahead = self.target_critics(both, batch_statistics=True)[:, count:]  # [2, N, K]
             first, second = mean_of(ahead, self.atoms)
             masses = torch.where((first <= second)[:, None], ahead[0], ahead[1]).softmax(-1)

@@ -2,7 +2,6 @@
 
 import heapq
 from collections import OrderedDict
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,10 +13,12 @@ from rollforge.common.devices import drawn_on, upload
 from rollforge.datamodules.buffers.images import SIDES
 from rollforge.datamodules.buffers.ring import StepRing
 from rollforge.datamodules.buffers.sum_tree import SumTree
-from rollforge.datamodules.protocols import Tensors
+from rollforge.datamodules.protocols import Sequences, Tensors
 from rollforge.envs.base import Array
 
 _MIN_PRIORITY, _MAX_PRIORITY = 1e-6, 1e30
+_STEPS_PER_ROW = 2
+"""Sequences are drawn with this many steps for each row of a batch, so that few rows are the same."""
 
 
 class UniformSampler:
@@ -159,19 +160,6 @@ class PrioritizedSampler(UniformSampler):
         self._set(numbers, saved if "highest" in state else 1.0)  # a uniform sampler's steps are all equal
 
 
-@dataclass(frozen=True)
-class Sequences:
-    """A sequence is `length` learning steps, and one starts at every `period`-th step of an episode.
-
-    It comes with the `burn_in` steps before it, and the observation after it. It never crosses an episode's
-    end, and one that opens its episode has no burn-in.
-    """
-
-    burn_in: int
-    length: int
-    period: int
-
-
 class SequenceSampler(PrioritizedSampler):
     """Draws sequences by priority, each with the actor's hidden state from before its burn-in.
 
@@ -228,6 +216,31 @@ class SequenceSampler(PrioritizedSampler):
 
     def sample(self, shape: tuple[int, ...], generator: torch.Generator) -> TensorDict:
         return super().sample((int(np.prod(shape)),), generator).view(shape)
+
+    def sample_steps(
+        self, shape: tuple[int, int], steps: int, generator: torch.Generator
+    ) -> tuple[TensorDict, Tensors]:
+        """For each of U updates, draw a few sequences, and then R windows of up to `steps` within those.
+
+        Return the windows, [steps, U, R], and the sequences, [U, N, T, ...]. A window's `step` and
+        `next_step` say where its observations are among its update's N * T.
+        """
+        (updates, rows), length = shape, self._shape.length
+        numbers, _ = self._draw((updates, -(-_STEPS_PER_ROW * rows // length)), generator)
+        paths = self.ring.walk(numbers, "onward", length - 1)
+        sizes = 1 + (paths[1:] > paths[:-1]).sum(0)  # [U, N]
+        ends, totals = sizes.cumsum(), sizes.sum(1, keepdims=True)
+        uniform = torch.rand(shape, generator=generator, dtype=torch.float64).numpy()
+        chosen = totals.cumsum(0) - totals + (uniform * totals).astype(np.int64)  # among all their steps
+        sequence = ends.searchsorted(chosen, side="right")
+        size = sizes.ravel()[sequence]
+        time = np.minimum(chosen - ends[sequence] + size + np.arange(steps)[:, None, None], size - 1)
+        step = sequence % sizes.shape[1] * (self._shape.burn_in + length + 1) + self._shape.burn_in + time
+        known = {"step": step, "next_step": step + 1, "continues": time + 1 < size}
+        windows = self.ring.read(self._slots(paths.reshape(length, -1)[time, sequence]))
+        windows |= {name: upload(values, self.ring.device) for name, values in known.items()}
+        sequences = {name: x.unflatten(0, numbers.shape) for name, x in self.read(numbers.ravel()).items()}
+        return TensorDict(windows, batch_size=[steps, *shape]), sequences
 
     def starts(self) -> Array:
         """Return all sequences that can be drawn."""

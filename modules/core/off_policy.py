@@ -13,7 +13,7 @@ from rollforge.common.errors import RollforgeError, require, require_fraction, r
 from rollforge.common.io.stored_file import header
 from rollforge.datamodules.buffers.samplers import PrioritizedSampler
 from rollforge.datamodules.off_policy import ReplayDataModule
-from rollforge.datamodules.protocols import TRANSITION, Arrays, Tensors, TransitionReplay
+from rollforge.datamodules.protocols import TRANSITION, Arrays, Sequences, Tensors, TransitionReplay
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
 from rollforge.envs.factories.base import EnvFactory
@@ -71,6 +71,10 @@ class OffPolicyAlgorithm(Algorithm):
     """Above 0, transitions are replayed in proportion to their priorities to this power."""
     importance_exponent: float = 0.4
     """How far a batch's `weight` undoes those priorities at the start. It rises to 1 over the budget."""
+    sequences: Sequences | None = None
+    """If it is set, the replay draws such sequences, and each step needs a `state`."""
+    uniform_warmup: bool = False
+    """Whether continuous actions are uniformly random during `data.warmup_steps`."""
     data_class: ClassVar[type[ReplayDataModule]] = ReplayDataModule
     counters: ClassVar[tuple[str, ...]] = ("update_credit",)
     update_credit: Tensor
@@ -165,6 +169,16 @@ class OffPolicyAlgorithm(Algorithm):
         self.reward_pipeline.load_state_dict(header(checkpoint)["reward_pipeline"])
         self.data.fields[:] = [*self.replayed_fields, *self.reward_pipeline.further_fields]
 
+    def act(self, inputs: Arrays, memory: Arrays, explore: bool) -> Arrays:
+        if explore and self.uniform_warmup and self.data.warming_up:
+            return self.act_uniformly(inputs)
+        return super().act(inputs, memory, explore)
+
+    def act_on_device(self, inputs: Tensors, memory: Tensors) -> Tensors:
+        if self.uniform_warmup and self.data.warming_up:
+            return self.act_uniformly_on_device(inputs)
+        return super().act_on_device(inputs, memory)
+
     def act_uniformly(self, inputs: Arrays) -> Arrays:
         """Return what `act` does, for uniform random actions. Further replayed fields are the policy's."""
         shape = (len(inputs["observation"]), self.spec.action_size)
@@ -207,7 +221,8 @@ class OffPolicyAlgorithm(Algorithm):
         count, rows = self.updates_due(), self.rows_per_update
         most_rows = min(_ROWS_PER_DRAW, _ENTRIES_PER_DRAW // (self.n_step * self.spec.observation_size))
         at_once = max(1, min(_BATCHES_PER_DRAW, most_rows // rows))
-        prioritized = self.data.replay if isinstance(self.data.replay, PrioritizedSampler) else None
+        replay = self.data.replay
+        prioritized = replay if self.priority_exponent and isinstance(replay, PrioritizedSampler) else None
         if prioritized is not None:
             prioritized.importance_exponent = 1 - (1 - self.importance_exponent) * (1 - self.progress)
         for done in range(0, count, at_once):

@@ -1,6 +1,6 @@
 """Running statistics that are part of the module, and so of every checkpoint."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -76,13 +76,15 @@ class ObservationNormalizer(RunningMoments):
         return ((observation - self.shift) / self.scale).clamp(-10.0, 10.0)
 
 
-class _BesideImages(ObservationNormalizer):
-    """Standardises the groups that are no images, and passes the images on."""
+class _OfSomeGroups(ObservationNormalizer):
+    """Standardises the groups in `vectors`, and passes on the others. Those at the end may be missing."""
 
-    def __init__(self, groups: Sequence[Group], scale_limits: tuple[float, float] | None) -> None:
-        super().__init__(vector_size(groups), scale_limits)
+    def __init__(
+        self, groups: Sequence[Group], vectors: Sequence[Group], scale_limits: tuple[float, float] | None
+    ) -> None:
+        super().__init__(vector_size(vectors), scale_limits)
         self._groups, self._places = groups, places(groups)
-        self._vectors = [group for group in groups if not group.is_image]
+        self._vectors = vectors
 
     def _select(self, observation: Tensor) -> Tensor:
         return torch.cat([observation[..., self._places[group.name]] for group in self._vectors], dim=-1)
@@ -93,20 +95,25 @@ class _BesideImages(ObservationNormalizer):
     def forward(self, observation: Tensor) -> Tensor:
         standard = iter(super().forward(self._select(observation)).split([x.size for x in self._vectors], -1))
         parts = [
-            observation[..., self._places[x.name]] if x.is_image else next(standard) for x in self._groups
+            next(standard) if x in self._vectors else observation[..., self._places[x.name]]
+            for x in self._groups
         ]
         return torch.cat(parts, dim=-1)
 
 
 def observation_normalizer(
-    groups: Sequence[Group], wanted: bool, scale_limits: tuple[float, float] | None = None
+    groups: Sequence[Group],
+    wanted: bool,
+    scale_limits: tuple[float, float] | None = None,
+    unscaled: Collection[str] = (),
 ) -> nn.Module:
-    size = vector_size(groups)
-    if not (wanted and size):
+    """Return what standardises all groups but the images, and those that `unscaled` names."""
+    vectors = [group for group in groups if not (group.is_image or group.name in unscaled)]
+    if not (wanted and vector_size(vectors)):
         return nn.Identity()
-    if any(group.is_image for group in groups):
-        return _BesideImages(groups, scale_limits)
-    return ObservationNormalizer(size, scale_limits)
+    if len(vectors) < len(groups):
+        return _OfSomeGroups(groups, vectors, scale_limits)
+    return ObservationNormalizer(vector_size(vectors), scale_limits)
 
 
 class PixelNormalizer(RunningMoments):

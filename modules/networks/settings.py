@@ -76,5 +76,5 @@ def one_network(actor: NetworkSettings | None, critic: NetworkSettings | None) -
 def require_no_memory(algorithm: object, *networks: NetworkSettings) -> None:
     require(
         not any(each.has_memory for each in networks),
-        f"{type(algorithm).__name__} learns from single transitions, so it has no memory: use PPO or R2D2",
+        f"{type(algorithm).__name__} learns from single steps, so it has no memory: use PPO, SAC or R2D2",
     )

@@ -64,3 +64,12 @@ def test_the_config_inside_has_the_limits_of_a_config_file(path, leaf, copies, l
     torch.save({"rollforge": {"format": 1, "config": {"data": leaf}}}, path)
     with pytest.raises(RollforgeError, match=f"the config in .*{message}"):
         stored_file.load(path)
+
+
+def test_a_file_too_large_for_the_memory_is_not_changed_through_what_was_read(path, monkeypatch):
+    stored_file.save({"state_dict": WEIGHTS, "note": "café", "replay": {"other": torch.ones(3)}}, path)
+    monkeypatch.setattr(stored_file, "available_memory", lambda: 0)
+    stored = stored_file.load(path)
+    assert stored["replay"]["other"].tolist() == [1, 1, 1]
+    stored["state_dict"]["weight"].zero_()
+    assert_whole(stored_file.load(path))

@@ -31,6 +31,7 @@ TINY = {
     "ppo": tiny("ppo", "ppo/pendulum"),
     "ppo_h": tiny("ppo_h", "ppo_h/hopper"),
     "sac": tiny("sac", "sac/pendulum"),
+    "sac_memory": tiny("sac_memory", "sac/pendulum_angle"),
     "mbpo": tiny("mbpo", "mbpo/pendulum"),
     "mbsac": tiny("mbsac", "mbsac/pendulum"),
     "xqc": tiny("xqc", "xqc/pendulum"),

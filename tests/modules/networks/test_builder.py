@@ -165,7 +165,6 @@ def test_an_export_carries_the_state_of_a_users_own_recurrent_policy(tmp_path, c
             "--model.actor.encoders.true_state eye.Eye",
             "the encoder of true_state, made with shape=(2, 2)",
         ),
-        ("sac", "--model.actor.memory gru", "SAC learns from single transitions"),
         ("mbpo", "", "a world model does not take image observations"),
         ("r2d2", "--model.actor.memory gru --model.critic.memory lstm", "give memory only once"),
     ],
