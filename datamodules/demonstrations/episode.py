@@ -157,7 +157,7 @@ def _require_units(episodes: list[Demonstration], actions: list[Array], spec: En
     with np.errstate(over="ignore"):
         margin = _FAR * np.where(spec.bounded, high - low, 1.0)
     far = [(each < low - margin) | (each > high + margin) for each in actions]
-    shares = sum(each.sum(0) for each in far) / sum(map(len, far))
+    shares = np.concatenate(far).mean(0)
     entry = int(np.argmax(shares))
     if shares[entry] > _OFTEN:
         index = next(index for index, each in enumerate(far) if each[:, entry].any())

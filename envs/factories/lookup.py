@@ -122,7 +122,8 @@ def make_first(registered: gym.envs.registration.EnvSpec, env_kwargs: dict[str, 
                 raise MadeABatch(f"{registered.id} steps a batch")
             return env
 
-        recipe = dataclasses.replace(registered, entry_point=creator if isinstance(creator, type) else create)
+        entry_point: Any = creator if isinstance(creator, type) else create
+        recipe = dataclasses.replace(registered, entry_point=entry_point)
         return call_with_lists(
             lambda given: gym.make(recipe, **{"disable_env_checker": True, **given}), env_kwargs, creator
         )[0]
