@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from rollforge.modules.pointnet.pretraining import PointNetPretraining as PointNetPretraining
     from rollforge.modules.pointnet.settings import PointCloud as PointCloud
     from rollforge.modules.ppo import PPO as PPO
+    from rollforge.modules.ppo_h import ElegantPPO as ElegantPPO
     from rollforge.modules.r2d2 import R2D2 as R2D2
     from rollforge.modules.sac import SAC as SAC
     from rollforge.modules.xqc import XQC as XQC
@@ -58,6 +59,7 @@ _CLASSES = {
     "DatasetDataModule": "datamodules.dataset",
     "DDPG": "modules.ddpg",
     "DQN": "modules.dqn",
+    "ElegantPPO": "modules.ppo_h",
     "EnsembleWorldModel": "modules.callbacks.world_model.callback",
     "EpisodicNovelty": "modules.callbacks.curiosity.episodic",
     "HindsightDataModule": "datamodules.off_policy",

@@ -6,18 +6,25 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor, nn
 
-from rollforge.common.errors import require, require_fraction, require_positive
-from rollforge.envs.base import EnvSpec
-from rollforge.modules.core.off_policy import OffPolicyAlgorithm
-from rollforge.modules.core.optimizer import Adam
-from rollforge.modules.core.schedules import Schedule, scheduled
-from rollforge.modules.losses.returns import td_target
-from rollforge.modules.networks.builder import build_network
-from rollforge.modules.networks.choices import masked
-from rollforge.modules.networks.encoder import unread_groups
-from rollforge.modules.networks.normalizer import ObservationNormalizer, observation_normalizer
-from rollforge.modules.networks.return_scale import ReturnScale
-from rollforge.modules.networks.settings import NetworkSettings, one_network
+from rollforge.modules.toolkit import (
+    Adam,
+    EnvSpec,
+    NetworkSettings,
+    ObservationNormalizer,
+    OffPolicyAlgorithm,
+    ReturnScale,
+    Schedule,
+    build_network,
+    masked,
+    observation_normalizer,
+    one_network,
+    require,
+    require_fraction,
+    require_positive,
+    scheduled,
+    td_target,
+    unread_groups,
+)
 
 _RETURN_STD = 10.0
 _LARGEST_RETURN = 5.0

@@ -1,44 +1,57 @@
 """Proximal policy optimisation (Schulman et al. 2017). `B` envs, `T` steps, `N = B * T` samples."""
 
-import itertools
 import math
-import operator
 from typing import Any, ClassVar, Literal, cast
 
 import torch
 from tensordict import TensorDict
 from torch import Tensor
 
-from rollforge.common import ranks
-from rollforge.common.devices import upload
-from rollforge.common.errors import log, require, require_fraction, require_non_negative, require_positive
-from rollforge.common.modes import eval_mode, varies_with_mode
-from rollforge.common.seeds import generator_for
-from rollforge.datamodules.buffers.best_episodes import EpisodeStore
-from rollforge.datamodules.protocols import Arrays, Tensors
-from rollforge.datamodules.rollout import RolloutDataModule
-from rollforge.envs.base import EnvSpec
-from rollforge.envs.spaces.inference import ABILITIES
-from rollforge.modules.core.algorithm import Algorithm
-from rollforge.modules.core.kl_control import KLControl
-from rollforge.modules.core.optimizer import Adam
-from rollforge.modules.core.recurrence import Recurrence
-from rollforge.modules.core.schedules import Schedule, scheduled
-from rollforge.modules.losses.h_term import HTerm
-from rollforge.modules.losses.ppo import approximate_kl, clipped_policy_loss, clipped_value_loss, standardize
-from rollforge.modules.losses.returns import explained_variance, generalized_advantage
-from rollforge.modules.networks.builder import build_network, init_orthogonal
-from rollforge.modules.networks.choices import distribution_for, masked, output_size
-from rollforge.modules.networks.distributions import ActionBound, ActionScaler
-from rollforge.modules.networks.encoder import unread_groups
-from rollforge.modules.networks.mlp import Activation
-from rollforge.modules.networks.normalizer import (
+from rollforge.modules.toolkit import (
+    ABILITIES,
+    ActionBound,
+    ActionScaler,
+    Activation,
+    Adam,
+    Algorithm,
+    Arrays,
+    BestEpisodes,
+    EnvSpec,
+    HTerm,
+    KLControl,
+    NetworkSettings,
     ObservationNormalizer,
+    Recurrence,
+    ReturnScale,
+    RolloutDataModule,
+    Schedule,
+    Tensors,
+    actor_and_critic,
+    approximate_kl,
+    build_network,
+    build_trunk,
+    clipped_policy_loss,
+    clipped_value_loss,
+    distribution_for,
+    eval_mode,
+    explained_variance,
+    generalized_advantage,
+    init_orthogonal,
+    log,
+    masked,
     observation_normalizer,
+    output_size,
+    ranks,
+    require,
+    require_fraction,
+    require_non_negative,
+    require_positive,
+    scheduled,
+    standardize,
+    unread_groups,
+    upload,
+    varies_with_mode,
 )
-from rollforge.modules.networks.return_scale import ReturnScale
-from rollforge.modules.networks.settings import NetworkSettings, actor_and_critic
-from rollforge.modules.networks.trunk import build_trunk
 
 _LARGEST_VALUE = 10.0
 
@@ -56,14 +69,12 @@ class PPO(Algorithm):
         "action_bound",
         "normalize_observations",
         "normalize_values",
-        "observation_scale_limits",
-        "separate_optimizers",
         "reward_scale",
         "actor",
         "critic",
     )
     abilities = ABILITIES
-    explores_in_eval_mode = True
+    shares_trunk = True
     initial_settings: ClassVar[dict[str, str | None]] = {
         "initial_log_std": "log_std",
         "orthogonal_init": None,
@@ -96,13 +107,6 @@ class PPO(Algorithm):
         initial_log_std: float = -0.5,
         action_bound: ActionBound = "clip",
         reward_scale: float = 1.0,
-        observation_scale_limits: tuple[float, float] | None = None,
-        value_target: Literal["gae", "monte_carlo"] = "gae",
-        value_loss: Literal["squared", "huber"] = "squared",
-        density_weight: float = 0.0,
-        sample_with_replacement: bool = False,
-        separate_optimizers: bool = False,
-        actor_every: int = 1,
         h_term: HTerm | None = None,
         compile: bool | Literal["auto"] = "auto",
         actor: NetworkSettings | None = None,
@@ -138,15 +142,6 @@ class PPO(Algorithm):
             initial_log_std: Log of the first exploration noise, where the action's range is -1 to 1.
             action_bound: How a raw action is kept within the env's bounds.
             reward_scale: Multiplies the rewards that are learned from. Logged returns stay raw.
-            observation_scale_limits: Keep the spread that observations are divided by within these,
-                in place of clipping the result to ±10.
-            value_target: The critic learns value plus advantage, or the discounted sum of rewards.
-            value_loss: `huber` grows only linearly beyond an error of 1.
-            density_weight: Weight of ElegantRL's loss term p * log p. It is no entropy bonus: it pulls the
-                log of the noise toward 1.5 / action size - 1.169 from either side.
-            sample_with_replacement: Draw 1 + epochs * rollout size / batch_size independent minibatches.
-            separate_optimizers: Clip the actor's and the critic's gradients apart.
-            actor_every: Minibatches per step of the actor. Above 1, it needs `separate_optimizers`.
             h_term: Settings of the H-term. Null has none.
             compile: Compile the gradient step. `auto` does so on runs long enough to repay it.
             actor: The actor's inputs, encoders, memory and body, where they are not the defaults.
@@ -159,6 +154,8 @@ class PPO(Algorithm):
         require_positive(learning_rate=learning_rate, epochs=epochs, batch_size=batch_size)
         require_positive(ratio_clip=ratio_clip, value_clip=value_clip, max_grad_norm=max_grad_norm)
         require_positive(hidden_sizes=hidden_sizes, shared_sizes=shared_sizes, conv_channels=conv_channels)
+        require_positive(reward_scale=reward_scale, sequence_steps=sequence_steps)
+        require_positive(target_kl=target_kl, desired_kl=desired_kl)
         require_non_negative(value_weight=value_weight, entropy_weight=entropy_weight)
         require_fraction(gamma=gamma, gae_lambda=gae_lambda)
         require(math.isfinite(initial_log_std), f"initial_log_std must be finite, but is {initial_log_std}")
@@ -166,41 +163,24 @@ class PPO(Algorithm):
             batch_size > 1 or normalize_advantages == "none",
             "batch_size must be at least 2 to normalise advantages",
         )
-        require_positive(reward_scale=reward_scale, observation_scale_limits=observation_scale_limits)
-        require_positive(actor_every=actor_every, sequence_steps=sequence_steps)
-        require_positive(target_kl=target_kl, desired_kl=desired_kl)
-        require_non_negative(density_weight=density_weight)
-        require(separate_optimizers or actor_every == 1, "actor_every needs separate_optimizers")
-        require(not (separate_optimizers and shared_sizes), "separate_optimizers cannot share shared_sizes")
-        if observation_scale_limits:
-            require(normalize_observations, "observation_scale_limits needs normalize_observations")
-            require(operator.le(*observation_scale_limits), "observation_scale_limits must rise")
-        if h_term:
-            require(
-                h_term.window_steps <= batch_size,
-                f"h_term.window_steps is {h_term.window_steps}, but batch_size is only {batch_size}",
-            )
         self.learning_rate, adapts = learning_rate, learning_rate_schedule == "adaptive"
         self.learning_rate_schedule = cast(Schedule, "constant" if adapts else learning_rate_schedule)
         self.kl_control = KLControl(target_kl, desired_kl if adapts else None, learning_rate)
-        self.epochs, self.batch_size = epochs, batch_size
+        self.epochs, self.batch_size, self.max_grad_norm = epochs, batch_size, max_grad_norm
         self.gamma, self.gae_lambda, self.reward_scale = gamma, gae_lambda, reward_scale
         self.ratio_clip, self.ratio_clip_schedule = ratio_clip, ratio_clip_schedule
-        self.value_clip, self.value_weight = value_clip, value_weight
-        self.value_target, self.value_loss = value_target, value_loss
-        self.entropy_weight, self.density_weight, self.h_term = entropy_weight, density_weight, h_term
-        self.max_grad_norm, self.separate_optimizers = max_grad_norm, separate_optimizers
-        self.sample_with_replacement, self.actor_every = sample_with_replacement, actor_every
+        self.value_clip, self.value_weight, self.entropy_weight = value_clip, value_weight, entropy_weight
         self.recompute_advantages, self.normalize_advantages = recompute_advantages, normalize_advantages
         self.normalize_values, self.normalize_observations = normalize_values, normalize_observations
-        self.observation_scale_limits, self.action_bound = observation_scale_limits, action_bound
-        self.hidden_sizes, self.shared_sizes, self.activation = hidden_sizes, shared_sizes, activation
-        self.orthogonal_init, self.initial_log_std = orthogonal_init, initial_log_std
-        self.conv_channels = conv_channels
+        self.hidden_sizes, self.shared_sizes, self.conv_channels = hidden_sizes, shared_sizes, conv_channels
+        self.activation, self.orthogonal_init = activation, orthogonal_init
+        self.initial_log_std, self.action_bound = initial_log_std, action_bound
         self.actor_settings, self.critic_settings = actor_and_critic(actor, critic)
         remembers = self.actor_settings.has_memory or self.critic_settings.has_memory
-        require(not (remembers and h_term), "the H-term's windows have no state, so it cannot have a memory")
         self.sequence_steps = sequence_steps if remembers else 1
+        self.h_term = h_term
+        if h_term:
+            h_term.check(batch_size, remembers)
 
     def check(self, data: RolloutDataModule) -> None:
         require(
@@ -216,14 +196,12 @@ class PPO(Algorithm):
         self.require_budget_for(self.learning_rate_schedule, self.ratio_clip_schedule)
 
     def build(self, spec: EnvSpec) -> None:
-        self.normalizer = observation_normalizer(
-            spec.groups, self.normalize_observations, self.observation_scale_limits
-        )
+        self.normalizer = observation_normalizer(spec.groups, self.normalize_observations)
         self.returns = ReturnScale(self.gamma, _LARGEST_VALUE)
         self.unread_groups = unread_groups(spec.groups, self.actor_settings)
-        settings, shared = (self.actor_settings, self.critic_settings), not self.separate_optimizers
+        settings = (self.actor_settings, self.critic_settings)
         self.trunk, groups, networks = build_trunk(
-            spec.groups, settings, shared, self.conv_channels, self.shared_sizes, self.activation
+            spec.groups, settings, self.shares_trunk, self.conv_channels, self.shared_sizes, self.activation
         )
         self.actor, self.critic = (
             build_network(
@@ -231,10 +209,8 @@ class PPO(Algorithm):
             )
             for own, size in zip(networks, (output_size(spec), 1), strict=True)
         )
-        self._actor_state, self._critic_state = (
-            Recurrence("state", self.actor),
-            Recurrence("critic_state", self.critic),
-        )
+        self._actor_state = Recurrence("state", self.actor)
+        self._critic_state = Recurrence("critic_state", self.critic)
         self.distribution = distribution_for(spec, self.initial_log_std)
         self.to_env = ActionScaler(spec, self.action_bound)
         if self.orthogonal_init:
@@ -249,22 +225,12 @@ class PPO(Algorithm):
                 "The actor has Dropout or BatchNorm, which are in eval mode while it acts. That alone moves "
                 "PPO's probability ratio away from 1, so watch clip_fraction. LayerNorm has no such effect."
             )
-        if term := self.h_term:
-            generator = generator_for("h-term", ranks.rank())
-            self.store = EpisodeStore(
-                term.window_steps, term.drop_ratio, self.data.max_episode_steps, generator, self.data.device
-            )
+        if self.h_term:
+            self.store = BestEpisodes(self.h_term, self.data.max_episode_steps, self.data.device)
 
     def configure_optimizers(self) -> list[Adam]:
-        actor, critic = [*self.actor.parameters(), *self.distribution.parameters()], self.critic.parameters()
-        apart = {"grad_norm/actor": actor, "grad_norm/critic": list(critic)}
-        groups = apart if self.separate_optimizers else {"grad_norm": list(self.parameters())}
-        self.optimizer_by_name = {
-            name: Adam(parameters, self.learning_rate, self.max_grad_norm)
-            for name, parameters in groups.items()
-        }
-        """By the name under which each one's gradient norm is logged."""
-        return list(self.optimizer_by_name.values())
+        self.adams = [Adam(self.parameters(), self.learning_rate, self.max_grad_norm)]
+        return self.adams
 
     def updates_per_transition(self, data: RolloutDataModule) -> float:
         return self.epochs / self.batch_size
@@ -272,8 +238,8 @@ class PPO(Algorithm):
     def act(self, inputs: Arrays, memory: Arrays, explore: bool) -> Arrays:
         if not (self._actor_state.size or self._critic_state.size):
             return super().act(inputs, memory, explore)
-        states = self._actor_state.recall(memory, inputs["is_first"])
-        states |= self._critic_state.recall(memory, inputs["is_first"]) if explore else {}
+        states = self._actor_state.initial_state(memory, inputs["is_first"])
+        states |= self._critic_state.initial_state(memory, inputs["is_first"]) if explore else {}
         seen = {"observation": inputs["observation"]} | self.mask_among(inputs)
         given = {name: upload(x, self.device) for name, x in (states | seen).items()}
         with torch.no_grad():
@@ -285,8 +251,8 @@ class PPO(Algorithm):
 
     def act_on_device(self, inputs: Tensors, memory: Tensors) -> Tensors:
         observation, first = inputs["observation"], inputs["is_first"]
-        states = self._actor_state.recall_on_device(memory, first)
-        states |= self._critic_state.recall_on_device(memory, first)
+        states = self._actor_state.initial_state_on_device(memory, first)
+        states |= self._critic_state.initial_state_on_device(memory, first)
         mask = self.mask_among(inputs)
         row = self.explorer(
             **states, **mask, observation=observation, noise=self.exploration_noise(len(first))
@@ -329,34 +295,25 @@ class PPO(Algorithm):
 
     def learn(self, chunk: TensorDict) -> None:
         learning_rate = scheduled(self.learning_rate, self.learning_rate_schedule, self.progress)
-        self.record({"learning_rate": self.kl_control.begin(self.optimizer_by_name.values(), learning_rate)})
+        self.record({"learning_rate": self.kl_control.begin(self.adams, learning_rate)})
         if self.h_term:
             self.store.add(chunk)
             self.record({"h_term/stored_steps": self.store.steps})
-            ready = self.store.steps >= self.h_term.min_steps and len(self.store.starts) > 0
-            self._h_term_is_on = self.h_term.weight > 0 and all(ranks.gather(ready))
-        ratio_clip = scheduled(self.ratio_clip, self.ratio_clip_schedule, self.progress)
         if self.normalize_values:
             self.returns.observe(self.reward_scale * chunk["reward"], chunk["is_first"])
+        ratio_clip = scheduled(self.ratio_clip, self.ratio_clip_schedule, self.progress)
+        clip = torch.full((), ratio_clip, device=self.device)
         observation = self.normalizer(chunk["observation"])
         next_observation = self.normalizer(chunk["next_observation"])
-        samples = {
-            "observation": observation.flatten(0, 1),
-            "action": chunk["action"].flatten(0, 1),
-            "old_log_prob": chunk["log_prob"].flatten(),
-        }
-        if self.spec.action_mask:
-            samples["action_mask"] = chunk["action_mask"].flatten(0, 1)
-        if states := [each.name for each in (self._actor_state, self._critic_state) if each.size]:
-            samples |= {name: chunk[name].flatten(0, 1) for name in ("is_first", *states)}
-        actor_step = {"ratio_clip": torch.full((), ratio_clip, device=self.device)}
-        turns = itertools.cycle(range(self.actor_every))
+        names = [name for name in ("action", "action_mask", "state", "critic_state") if name in chunk]
+        samples = {name: chunk[name].flatten(0, 1) for name in (*names, "is_first")}
+        samples |= {"observation": observation.flatten(0, 1), "old_log_prob": chunk["log_prob"].flatten()}
         for epoch in range(self.epochs):
             if epoch == 0 or self.recompute_advantages:
                 with eval_mode(self):
                     samples |= self.targets(chunk, observation, next_observation)
             for rows in self.minibatches(chunk.numel(), epoch):
-                self.updater(rows=rows, **samples, **({} if next(turns) else actor_step | self.windows()))
+                self.train_on(rows, clip, samples)
                 if self.kl_control.has_stopped:
                     break
             if self.kl_control.has_stopped:
@@ -367,21 +324,16 @@ class PPO(Algorithm):
     def minibatches(self, count: int, epoch: int) -> list[Tensor]:
         """Return the rows of each minibatch. They come in whole sequences, if there is a memory."""
         steps = self.sequence_steps
-        count, size = count // steps, self.batch_size // steps
-        if self.sample_with_replacement:
-            batches = (epoch == 0) + (epoch + 1) * count // size - epoch * count // size
-            drawn = torch.randint(count, (batches, size), **self.draw())
-        else:
-            drawn = torch.randperm(count, **self.draw())[: count - count % size].view(-1, size)
+        drawn = self.draw_sequences(count // steps, self.batch_size // steps, epoch)
         return list((steps * drawn[..., None] + torch.arange(steps, device=self.device)).flatten(1))
 
-    def windows(self) -> dict[str, Tensor]:
-        """Return the H-term's arguments for one update, once it has any."""
-        term = self.h_term
-        if not (term and self._h_term_is_on):
-            return {}
-        drawn = self.store.windows(self.batch_size // term.window_steps)
-        return {f"window_{name}": values for name, values in drawn.items()}
+    def draw_sequences(self, count: int, size: int, epoch: int) -> Tensor:
+        """Return an epoch's choice among `count` sequences, [minibatches, size]."""
+        return torch.randperm(count, **self.draw())[: count - count % size].view(-1, size)
+
+    def train_on(self, rows: Tensor, ratio_clip: Tensor, samples: dict[str, Tensor]) -> None:
+        windows = self.store.minibatch(self.batch_size) if self.h_term else {}
+        self.updater(rows=rows, ratio_clip=ratio_clip, **samples, **windows)
 
     @torch.no_grad()
     def targets(self, chunk: TensorDict, observation: Tensor, next_observation: Tensor) -> dict[str, Tensor]:
@@ -390,26 +342,18 @@ class PPO(Algorithm):
         def values(seen: Tensor, state: Tensor | None) -> Tensor:
             return self._critic_state.step(self.critic, self.trunk(seen), state)[0][..., 0]
 
-        value, after = (
-            values(observation, chunk.get("critic_state", None)),
-            chunk.get("next_critic_state", None),
-        )
+        value = values(observation, chunk.get("critic_state", None))
+        after = chunk.get("next_critic_state", None)
         if value.is_cpu:
-            next_value, unseen = value.roll(-1, dims=1), chunk["terminated"] | chunk["truncated"]
+            next_value = value.roll(-1, dims=1)
+            unseen = chunk["terminated"] | chunk["truncated"]
             unseen[:, -1] = True  # every other next observation is the following step's
             next_value[unseen] = values(next_observation[unseen], None if after is None else after[unseen])
         else:  # choosing rows would make the host wait for their number
             next_value = values(next_observation, after)
-        steps = (
-            self.reward_scale * chunk["reward"] / self.returns.scale,
-            value,
-            next_value,
-            chunk["terminated"],
-            chunk["truncated"],
-        )
-        advantage = generalized_advantage(*steps, self.gamma, self.gae_lambda)
-        returns = value + (
-            advantage if self.value_target == "gae" else generalized_advantage(*steps, self.gamma, 1)
+        reward = self.reward_scale * chunk["reward"] / self.returns.scale
+        advantage, returns = self.advantages(
+            reward, value, next_value, chunk["terminated"], chunk["truncated"]
         )
         if self.normalize_advantages == "rollout":
             advantage = standardize(advantage)
@@ -420,47 +364,55 @@ class PPO(Algorithm):
             "value_target": returns.flatten(),
         }
 
-    def update(self, rows: Tensor, ratio_clip: Tensor | None = None, **tensors: Tensor) -> dict[str, Tensor]:
-        """Learn from `rows` of the rollout. Without `ratio_clip`, only the critic does."""
+    def advantages(
+        self, reward: Tensor, value: Tensor, next_value: Tensor, terminated: Tensor, truncated: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Return the advantages, and the returns that the critic learns. All tensors are [B, T]."""
+        steps = (reward, value, next_value, terminated, truncated)
+        advantage = generalized_advantage(*steps, self.gamma, self.gae_lambda)
+        return advantage, value + advantage
+
+    def update(self, rows: Tensor, ratio_clip: Tensor, **tensors: Tensor) -> dict[str, Tensor]:
+        """Learn from `rows` of the rollout, and from the H-term's windows if there are any."""
         windows = {name: tensors.pop(name) for name in list(tensors) if name.startswith("window_")}
         batch = {name: values[rows] for name, values in tensors.items()}
         features = self.trunk(batch["observation"])
-        value = self._critic_state.replay(self.critic, features, batch, self.sequence_steps)[:, 0]
-        huber = self.value_loss == "huber"
-        value_loss = clipped_value_loss(
-            value, batch["old_value"], batch["value_target"], self.value_clip, huber
-        )
-        metrics = {"loss/value": value_loss.mean()}
-        losses = {"grad_norm/critic": self.value_weight * metrics["loss/value"]}
-        if ratio_clip is not None:
-            output = self._actor_state.replay(self.actor, features, batch, self.sequence_steps)
-            output = masked(output, batch.get("action_mask"), self.spec)
-            losses["grad_norm/actor"] = self.actor_loss(output, batch, ratio_clip, metrics)
-            self.kl_control.observe(metrics["kl"], self.optimizer_by_name.values())
+        metrics: dict[str, Tensor] = {}
+        critic_loss = self.critic_loss(self.values(features, batch), batch, metrics)
+        output = self._actor_state.unroll(self.actor, features, batch, self.sequence_steps)
+        output = masked(output, batch.get("action_mask"), self.spec)
+        actor_loss = self.actor_loss(output, batch, ratio_clip, metrics)
         if windows:
-            losses["grad_norm/actor"] += self.h_loss(metrics, **windows)
-        if not self.separate_optimizers:
-            losses = {"grad_norm": losses["grad_norm/actor"] + losses["grad_norm/critic"]}
-        gate, optimizers = self.kl_control.gate, self.optimizer_by_name
-        return metrics | {name: optimizers[name].minimize(loss, gate) for name, loss in losses.items()}
+            actor_loss = actor_loss + self.h_loss(metrics, **windows)
+        self.kl_control.observe(metrics["kl"], self.adams)
+        return metrics | self.minimize(actor_loss, critic_loss)
+
+    def values(self, features: Tensor, batch: dict[str, Tensor]) -> Tensor:
+        return self._critic_state.unroll(self.critic, features, batch, self.sequence_steps)[:, 0]
+
+    def minimize(self, actor_loss: Tensor, critic_loss: Tensor) -> dict[str, Tensor]:
+        return {"grad_norm": self.adams[0].minimize(actor_loss + critic_loss, self.kl_control.gate)}
+
+    def critic_loss(self, value: Tensor, batch: dict[str, Tensor], metrics: dict[str, Tensor]) -> Tensor:
+        """Return the critic's weighted loss on a minibatch, and add what should be logged to `metrics`."""
+        losses = clipped_value_loss(value, batch["old_value"], batch["value_target"], self.value_clip)
+        metrics["loss/value"] = losses.mean()
+        return self.value_weight * metrics["loss/value"]
 
     def actor_loss(
         self, output: Tensor, batch: dict[str, Tensor], ratio_clip: Tensor, metrics: dict[str, Tensor]
     ) -> Tensor:
-        log_prob = self.distribution.log_prob(output, batch["action"])
-        log_ratio = log_prob - batch["old_log_prob"]
-        ratio, advantage = log_ratio.exp(), batch["advantage"]
+        """Return the loss for the actor's `output`, and add what should be logged to `metrics`."""
+        log_ratio = self.distribution.log_prob(output, batch["action"]) - batch["old_log_prob"]
+        ratio = log_ratio.exp()
+        advantage = batch["advantage"]
         if self.normalize_advantages == "minibatch":
             advantage = standardize(advantage)
         metrics["loss/policy"] = clipped_policy_loss(ratio, advantage, ratio_clip).mean()
         metrics["entropy"] = self.distribution.entropy(output)
         metrics["kl"] = approximate_kl(log_ratio).mean()
         metrics["clip_fraction"] = ((ratio - 1).abs() > ratio_clip).float().mean()
-        loss = metrics["loss/policy"] - self.entropy_weight * metrics["entropy"]
-        if self.density_weight:
-            metrics["loss/density"] = (log_prob.exp() * log_prob).mean()
-            loss = loss + self.density_weight * metrics["loss/density"]
-        return loss
+        return metrics["loss/policy"] - self.entropy_weight * metrics["entropy"]
 
     def h_loss(
         self,

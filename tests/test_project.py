@@ -21,7 +21,7 @@ from rollforge.common.io.config_files import presets
 from rollforge.datamodules.demonstrations.source import DemonstrationSource
 from rollforge.modules.callbacks.reward.queries import Queries
 from rollforge.modules.callbacks.world_model.imagination import Imagination
-from rollforge.modules.losses.h_term import HTerm
+from rollforge.modules.h_term import HTerm
 from rollforge.modules.pointnet.settings import PointCloud
 from rollforge.results.runs import _flatten
 from rollforge.training.config.settings import RunSettings

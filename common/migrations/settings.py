@@ -24,6 +24,18 @@ RENAMED: dict[str, dict[str, str | Callable[[Any], Settings]]] = {}
 """Each old name has its new one, or a function from its value to the settings that replace it."""
 
 MOVED_TO_SUBCLASS: dict[str, Subclass] = {
+    "PPO": Subclass(
+        "ElegantPPO",
+        {
+            "observation_scale_limits": None,
+            "value_target": "gae",
+            "value_loss": "squared",
+            "density_weight": 0.0,
+            "sample_with_replacement": False,
+            "separate_optimizers": False,
+            "actor_every": 1,
+        },
+    ),
     "R2D2": Subclass(
         "NGU", {"arms": 1, "beta": 0.3, "explorer_gamma": 0.99, "relabel_ratio": 0.0, "eval_arm": "exploit"}
     ),

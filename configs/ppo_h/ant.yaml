@@ -1,7 +1,7 @@
 # PPO with the H-term on Ant, with ElegantRL's settings. `--model.h_term null` is its plain PPO.
 seed_everything: 1
 model:
-  class_path: rollforge.PPO
+  class_path: rollforge.ElegantPPO
   init_args:
     learning_rate: 3.0517578125e-05  # 2^-15
     epochs: 32

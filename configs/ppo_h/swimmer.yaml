@@ -1,7 +1,7 @@
 # PPO with the H-term on Swimmer, with ElegantRL's settings. `--model.h_term null` is its plain PPO.
 seed_everything: 1
 model:
-  class_path: rollforge.PPO
+  class_path: rollforge.ElegantPPO
   init_args:
     learning_rate: 6.103515625e-05  # 2^-14
     epochs: 4

@@ -26,15 +26,15 @@ class Recurrence:
         self.name, self._shape = name, memory_shape(network)
         self.size = math.prod(self._shape)
 
-    def recall(self, memory: Arrays, is_first: Array) -> Arrays:
+    def initial_state(self, memory: Arrays, is_first: Array) -> Arrays:
         """Return the state that each env acts from, which is 0 at an episode's start."""
         if not self.size:
             return {}
         kept = memory.get(f"next_{self.name}", np.zeros((len(is_first), self.size), np.float32))
         return {self.name: np.where(is_first[:, None], np.float32(0), kept)}
 
-    def recall_on_device(self, memory: Tensors, is_first: Tensor) -> Tensors:
-        """The same, for tensors."""
+    def initial_state_on_device(self, memory: Tensors, is_first: Tensor) -> Tensors:
+        """Return the state that each env acts from, on the device."""
         if not self.size:
             return {}
         kept = memory.get(f"next_{self.name}", torch.zeros(len(is_first), self.size, device=is_first.device))
@@ -51,7 +51,7 @@ class Recurrence:
         outputs, after = unroll(network, rows, state.reshape(-1, *self._shape))
         return outputs.reshape(*inputs.shape[:-1], -1), {f"next_{self.name}": after.reshape(state.shape)}
 
-    def replay(self, network: nn.Module, inputs: Tensor, batch: Mapping[str, Tensor], steps: int) -> Tensor:
+    def unroll(self, network: nn.Module, inputs: Tensor, batch: Mapping[str, Tensor], steps: int) -> Tensor:
         """Return the outputs, [N, ...], for rows that are sequences of `steps`, one after another."""
         if not self.size:
             return network(inputs)  # type: ignore[no-any-return]

@@ -28,6 +28,7 @@ def parse_with_defaults(
     parse: Callable[[Sequence[Setting]], Namespace], settings: Sequence[Setting]
 ) -> Namespace:
     """Parse the settings, together with the defaults of the algorithm that they name."""
+    settings = [(name, _ours_first(name, value)) for name, value in settings]
     given = _given(settings)
     algorithm = _subclass(Algorithm, given.get("model.class_path"))
     if algorithm is None:  # the parser says what is wrong
@@ -45,6 +46,12 @@ def parse_with_defaults(
     return parse(_completed(settings, algorithm, algorithm.data_class))
 
 
+def _ours_first(name: str, value: Any) -> Any:
+    """`PPO` stays our class once a user's copy of it, under the same name, has been imported."""
+    names_a_class = canonical(name).removesuffix(".class_path") in ("model", "data", CALLBACKS)
+    return f"rollforge.{value}" if names_a_class and value in list(rollforge._CLASSES) else value
+
+
 def _has_goals(data: Namespace) -> bool:
     factory = factory_for(data.env_id, data.env_kwargs or {}, data.wrappers or [], trial="none")
     return size_of_goals(factory.spaces[0]) > 0
@@ -59,7 +66,8 @@ def _completed(
     for section, owner in (("model", algorithm), ("data", data)):
         if owner and not _begins_with_class(settings, section):
             before[section] = {"class_path": given.get(f"{section}.class_path") or public_path(owner)}
-    if algorithm.default_callbacks and CALLBACKS not in given:
+    replacing = _given([each for each in settings if not each[0].endswith("+")])
+    if algorithm.default_callbacks and CALLBACKS not in replacing:
         before["trainer"] = {"callbacks": [{"class_path": path} for path in algorithm.default_callbacks]}
     defaults = _data_defaults(algorithm, data) if data else {}
     missing = {name: value for name, value in defaults.items() if f"data.{name}" not in given}

@@ -39,7 +39,7 @@ def test_no_step_is_taken_from_the_first_minibatch_beyond_the_target_on():
 def test_a_target_holds_ppos_divergence_down(tmp_path):
     flags = f"{TINY['ppo']} --model.epochs 30 --model.learning_rate 0.003 --run.total_steps 64"
     free, held = (fit(tmp_path / kl, flags, "--model.target_kl", kl).model for kl in ("null", "0.001"))
-    steps = [each.optimizer_by_name["grad_norm"].tensors["exp_avg_sq_weight"] * 1000 for each in (free, held)]
+    steps = [each.adams[0].tensors["exp_avg_sq_weight"] * 1000 for each in (free, held)]
     assert steps[0] > 55 and 0.9 < steps[1] < 10
 
 

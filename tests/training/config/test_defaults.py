@@ -82,3 +82,9 @@ def test_fit_takes_an_algorithm_and_an_env_and_its_checkpoint_needs_no_trust():
     assert stored["model"]["class_path"] == "rollforge.SAC"
     assert stored["data"]["class_path"] == "rollforge.ReplayDataModule"
     assert rollforge.load_policy(folder / "checkpoints/last.ckpt").act([1.0, 0.0, 0.0]).shape == (1,)
+
+
+def test_a_further_callback_joins_the_algorithms_own():
+    resolved = config("--model MBSAC --data.env_id Pendulum-v1 --trainer.callbacks+ RND").resolved
+    names = [each["class_path"] for each in resolved["trainer"]["callbacks"]]
+    assert names == ["rollforge.EnsembleWorldModel", "rollforge.RND"]

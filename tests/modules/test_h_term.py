@@ -6,9 +6,8 @@ from probes import Updates
 from running import QUICK, TINY, assert_identical, fit, learned, load, summary
 from tensordict import TensorDict
 
-from rollforge import PPO, RolloutDataModule
-from rollforge.datamodules.buffers.best_episodes import EpisodeStore
-from rollforge.modules.losses.h_term import HTerm
+from rollforge import ElegantPPO, RolloutDataModule
+from rollforge.modules.h_term import EpisodeStore, HTerm
 from rollforge.modules.losses.ppo import clipped_value_loss
 
 MERIT = torch.tensor([[0.5, 1.0, 0.25]])
@@ -86,7 +85,7 @@ def test_merit_spans_the_stored_rewards(reward, merit):
 
 
 def test_the_references_critic_learns_the_discounted_return_by_huber():
-    ppo = PPO(
+    ppo = ElegantPPO(
         gamma=0.9, gae_lambda=0.5, value_target="monte_carlo", normalize_values=False, reward_scale=0.25
     )
     ppo.attach(RolloutDataModule("Pendulum-v1"))

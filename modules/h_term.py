@@ -1,12 +1,78 @@
-"""The best episodes so far, from which the H-term draws `M` windows of `K` steps."""
+"""ElegantRL's H-term: reward-weighted imitation of short windows from the best past episodes.
 
-from typing import Any
+`M` windows of `K` steps. Step k counts from 1, and `log_prob` is the current policy's.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import torch
 from tensordict import TensorDict
 from torch import Tensor
 
+from rollforge.common import ranks
 from rollforge.common.devices import CPU, drawn_on, upload
+from rollforge.common.errors import require, require_fraction, require_non_negative, require_positive
+from rollforge.common.seeds import generator_for
+
+
+@dataclass
+class HTerm:
+    """An extra loss for PPO's actor.
+
+    Args:
+        weight: Its weight in the loss. 0 gives plain PPO, bit for bit.
+        form: `log` sums log-probabilities along a window. `density` sums probabilities.
+        window_steps: Consecutive env steps in a window. A minibatch has `batch_size / window_steps` windows.
+        discount: Discount per step within a window. It is not the task's gamma.
+        drop_ratio: The share of stored episodes, the worst by return, that is dropped after each rollout.
+        min_steps: The term is 0 while the store holds fewer env steps.
+    """
+
+    weight: float = 0.125
+    form: Literal["log", "density"] = "log"
+    window_steps: int = 16
+    discount: float = 0.8
+    drop_ratio: float = 0.25
+    min_steps: int = 4096
+
+    def __post_init__(self) -> None:
+        require_non_negative(**{"h_term.weight": self.weight, "h_term.min_steps": self.min_steps})
+        require_positive(**{"h_term.window_steps": self.window_steps})
+        require_fraction(**{"h_term.discount": self.discount})
+        require(
+            0 < self.drop_ratio < 1,
+            f"h_term.drop_ratio must be above 0 and below 1, but is {self.drop_ratio}",
+        )
+
+    def check(self, batch_size: int, has_memory: bool) -> None:
+        """Refuse settings of PPO that the term cannot work with."""
+        require(
+            self.window_steps <= batch_size,
+            f"h_term.window_steps is {self.window_steps}, but batch_size is only {batch_size}",
+        )
+        require(not has_memory, "the H-term's windows have no state, so it cannot have a memory")
+
+    def loss(self, log_prob: Tensor, merit: Tensor, gamma: float) -> tuple[Tensor, Tensor]:
+        """Return the loss, and the share of its terms that are unclamped and so have a gradient.
+
+        Args:
+            log_prob: l_k, [M, K].
+            merit: w_k, each step's reward scaled to [0, 1] by the store's extremes.
+            gamma: The task's discount.
+        """
+        k = torch.arange(1, log_prob.shape[-1] + 1, device=log_prob.device)
+        if self.form == "log":  # sum of g^k * w_k * clamp(l_1 + ... + l_k, -16, 2)
+            total = log_prob.cumsum(-1)
+            clamped = total.clamp(-16.0, 2.0)
+            gain = (self.discount**k * merit * clamped).sum(-1)
+        else:  # w_K * min(sum of (g * gamma)^(K - k) * exp(l_k), 2)
+            density = log_prob.clamp(max=60.0).exp()  # an overflow would give a NaN gradient
+            total = ((self.discount * gamma) ** (len(k) - k) * density).sum(-1)
+            clamped = total.clamp(max=2.0)
+            gain = merit[:, -1] * clamped
+        return -self.weight * gain.mean(), (clamped == total).float().mean()
+
 
 _FIELDS = ("observation", "action", "reward", "action_mask")
 
@@ -74,8 +140,9 @@ class EpisodeStore:
             return
         self._rows = _join(self.episodes)
         reward = self._rows.pop("reward")
-        low, spread = reward.min(), reward.max() - reward.min()
-        self._rows["merit"] = torch.where(spread > 0, (reward - low) / spread, 0.0)
+        low = reward.min()
+        span = reward.max() - low
+        self._rows["merit"] = torch.where(span > 0, (reward - low) / span, 0.0)
         lengths = torch.tensor([len(episode["reward"]) for episode in self.episodes])
         remaining = lengths.cumsum(0).repeat_interleave(lengths) - torch.arange(len(reward))
         self.steps = len(reward)
@@ -106,3 +173,23 @@ class EpisodeStore:
         self._unfinished = {env: self._copy(episode) for env, episode in state["unfinished"].items()}
         self._generator.set_state(state["generator"].clone())
         self._index()
+
+
+class BestEpisodes(EpisodeStore):
+    """The store of one rank of a run, which serves windows once every rank has enough of them."""
+
+    def __init__(self, term: HTerm, max_episode_steps: int, device: torch.device) -> None:
+        generator = generator_for("h-term", ranks.rank())
+        super().__init__(term.window_steps, term.drop_ratio, max_episode_steps, generator, device)
+        self._term = term
+        self._is_on = False
+
+    def add(self, chunk: TensorDict) -> None:
+        super().add(chunk)
+        ready = self.steps >= self._term.min_steps and len(self.starts) > 0
+        self._is_on = self._term.weight > 0 and all(ranks.gather(ready))
+
+    def minibatch(self, batch_size: int) -> Steps:
+        """Return windows of that many steps in all, under names that begin with `window_`."""
+        drawn = self.windows(batch_size // self._window_steps) if self._is_on else {}
+        return {f"window_{name}": values for name, values in drawn.items()}
