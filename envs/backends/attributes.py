@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 from rollforge.common.sources import is_users_module
 from rollforge.envs.backends.state import from_plain, random_state, same_plain, set_random_state, to_plain
@@ -22,6 +23,7 @@ Changes = dict[str, list[Any]]
 _ENVS = (gym.Env, gym.vector.VectorEnv)
 _CARRY_NOTHING = ("gymnasium.", "rollforge.")
 _SEEDED_BY_RESET = ("_np_random", "_np_random_seed")
+_SCALARS = (type(None), bool, int, float, str)
 _COLLECTIONS = (list, tuple, set, frozenset, dict, collections.deque)
 
 
@@ -46,7 +48,10 @@ def _walk(owner: object, path: str, seen: set[int]) -> Iterator[tuple[str, dict[
     namespace = getattr(owner, "__dict__", {})
     may_carry = not type(owner).__module__.startswith(_CARRY_NOTHING)
     for name, value in list(namespace.items()):
-        if isinstance(value, _ENVS) or (may_carry and is_users_module(type(value).__module__)):
+        if type(value) in _SCALARS:
+            if may_carry and name not in _SEEDED_BY_RESET:
+                yield f"{path}{name}", namespace, name
+        elif isinstance(value, _ENVS) or (may_carry and is_users_module(type(value).__module__)):
             yield from _walk(value, f"{path}{name}.", seen)
         elif isinstance(value, list) and value and isinstance(value[0], _ENVS):
             for index, env in enumerate(value):
@@ -81,16 +86,21 @@ class Attributes:
 
     def __init__(self, env: object) -> None:
         self._env = env
+        self._opaque: set[type] = set()
+        """The types that cannot be saved, which are not tried again."""
         self._first = {path: (value, plain) for path, value, plain in self._read(LARGE)}
 
     def _read(self, limit: int) -> Iterator[tuple[str, Any, Any]]:
         for path, namespace, name in _walk(self._env, "", set()):
             value = namespace[name]
             try:
-                if _entries(value, limit) <= limit:
+                if type(value) in _SCALARS:
+                    yield path, value, value
+                elif type(value) not in self._opaque and _entries(value, limit) <= limit:
                     yield path, value, to_plain(value)
             except (FieldError, RecursionError):
-                continue
+                if not isinstance(value, (*_COLLECTIONS, np.ndarray)):  # for those, it depends on the content
+                    self._opaque.add(type(value))
 
     def changes(self, limit: int) -> Changes:
         """Return the attributes of at most `limit` entries that have changed."""
@@ -99,7 +109,7 @@ class Attributes:
         changed = {}
         for path, value, plain in self._read(limit):
             first, first_plain = self._first.get(path, (None, []))
-            if not same_plain(plain, first_plain):
+            if plain is not first_plain and not same_plain(plain, first_plain):
                 changed[path] = [value is first, plain]
         return changed
 

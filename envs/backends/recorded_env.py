@@ -1,5 +1,6 @@
 """Saving and restoring one Gymnasium env."""
 
+import struct
 import zlib
 from collections.abc import Callable
 from typing import Any
@@ -61,7 +62,7 @@ class RecordedEnv(SingleEnv):
             return None
 
     def _checksum(self) -> int:
-        return zlib.crc32(self.observation.tobytes() + np.float64(self._return).tobytes())
+        return zlib.crc32(self.observation.tobytes() + struct.pack("d", self._return))
 
     def reset(self, seed: int | None = None) -> Array:
         self._actions, self._checksums, self._return = [], [], 0.0
