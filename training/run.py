@@ -154,7 +154,8 @@ class Run:
             return False
         summary = self.folder.path / "summary.json"  # Lightning's own limits end a run too
         ended = not self.changes and summary.exists() and read_json(summary).get("env_steps") == steps
-        return bool(ended or (total and steps >= total) or self.evaluation.reached_target(steps))
+        spent = total and steps >= total and (summary.exists() or not self.folder.in_place)
+        return bool(ended or spent or self.evaluation.reached_target(steps))
 
     def _announce_resume(self) -> None:
         total = self.config.run.total_steps

@@ -105,11 +105,14 @@ def test_a_run_that_lightnings_own_limit_ended_stays_finished(tmp_path, command,
     assert "Finished at env step 192" in command(line, "--trainer.max_steps 3")
 
 
-def test_a_failure_after_the_last_update_loses_no_training(tmp_path, monkeypatch):
-    monkeypatch.setattr("rollforge.training.callbacks.summary.write_summary", lambda *_: 1 / 0)
-    with pytest.raises(ZeroDivisionError):
+def test_a_failure_after_the_last_update_loses_no_training(tmp_path, monkeypatch, command):
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("rollforge.training.callbacks.summary.write_summary", lambda *_: 1 / 0)
         fit(tmp_path, TINY["ppo"], "--run.total_steps 128")
-    assert load(last(tmp_path))["rollforge"]["env_steps"] == 128
+    trained = learned(tmp_path)[0]
+    assert "Finished at env step 128" in command("fit --ckpt_path", last(tmp_path))
+    assert_identical(learned(tmp_path)[0], trained)
+    assert summary(tmp_path)["env_steps"] == 128
 
 
 def test_a_new_temperature_wins_over_the_learned_one(tmp_path):
