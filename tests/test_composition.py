@@ -34,6 +34,7 @@ SHORT = "--data.env_kwargs.max_episode_steps 10"
 DDPG = f"{TINY['her']} --data ReplayDataModule --data.env_id Pendulum-v1 --data.warmup_steps 20"
 ALGORITHMS = {
     "PPO": f"{TINY['ppo']} --data.env_id CartPole-v1",
+    "ElegantPPO": TINY["ppo_h"],
     "SAC": f"{TINY['sac']} --model.n_step 2",
     "XQC": TINY["xqc"],
     "MBSAC": f"{TINY['sac']} --model MBSAC",
@@ -41,6 +42,7 @@ ALGORITHMS = {
     "DDPG with hindsight": TINY["her"],
     "R2D2": TINY["r2d2"],
     "NGU": TINY["ngu"],
+    "DQN": TINY["dqn"],
     "PointNetPretraining": TINY["pointnet"],
     "BehaviorCloning": TINY["bc"],
 }
@@ -48,8 +50,10 @@ CONTINUOUS = {"episodic": "needs discrete actions"}
 NO_REPLAY = dict.fromkeys(["world model", "imagination"], "needs a replay of transitions")
 REFUSED = {
     "PPO": NO_REPLAY,
+    "ElegantPPO": NO_REPLAY | CONTINUOUS,
     "R2D2": NO_REPLAY,
     "NGU": NO_REPLAY,
+    "DQN": dict.fromkeys(NO_REPLAY, "needs continuous actions"),
     "DDPG with hindsight": CONTINUOUS | dict.fromkeys(NO_REPLAY, "cannot learn from hindsight"),
     "PointNetPretraining": dict.fromkeys(CALLBACKS, "does not apply to pre-training"),
     "BehaviorCloning": dict.fromkeys(CALLBACKS, "does not apply to behaviour cloning"),

@@ -50,6 +50,7 @@ OLD_DEFAULTS: dict[str, Settings] = {
     "XQC": {"normalize_observations": False},
     "R2D2": {"normalize_observations": False, "normalize_rewards": False},
     "DDPG": {"min_observation_std": 0.01, "normalize_rewards": False, "sees_achieved_goal": False},
+    "Curiosity": {"normalize_observations": False},
     "EnsembleWorldModel": {"mean_loss": "likelihood"},
     "RankedReward": {"sees_actions": False, "spread_penalty": 0.0},
 }

@@ -40,10 +40,12 @@ trainer:
   callbacks:
     - class_path: rollforge.EpisodicNovelty
       init_args:
+        normalize_observations: false
         kernel_eps: 0.01
         classifier_size: 32
         learning_rate: 1e-4
     - class_path: rollforge.RND
       init_args:
+        normalize_observations: false
         form: multiplier
         hidden_sizes: [32]

@@ -46,9 +46,11 @@ trainer:
   callbacks:
     - class_path: rollforge.EpisodicNovelty
       init_args:
+        normalize_observations: false
         kernel_eps: 0.01
         hidden_sizes: [64]
     - class_path: rollforge.RND
       init_args:
+        normalize_observations: false
         form: multiplier
         hidden_sizes: [64]

@@ -24,6 +24,7 @@ trainer:
   callbacks:
     - class_path: rollforge.EpisodicNovelty
       init_args:
+        normalize_observations: false
         reward_weight: 0.1
         kernel_eps: 0.01
         classifier_size: 32

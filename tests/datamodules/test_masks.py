@@ -84,13 +84,13 @@ def test_a_final_state_has_its_own_mask(workers):
 def test_r2d2s_targets_ignore_the_value_of_an_illegal_action(tmp_path):
     flags = "--data.env_id odd_envs:Trap-v0 --model.value_rescale null --run.total_steps 60"
     agent = fit(tmp_path, TINY["r2d2"], flags, "--model.learning_rate 1e-12").model
-    batch = dict(agent.for_arms(agent.data.sample(8, 0, agent.generator)).items())
+    batch = dict(agent.sample_sequences(0).items())
     errors = []
     for bias in (10.0, 100.0):  # a duelling head: the legal actions' values stay as they are
         for network in (agent.network, agent.target_network):
             network.advantage.output_layer.bias.data = torch.tensor([0.0, 0.0, bias])
             network.value.output_layer.bias.data.fill_(bias / 3)
-        errors.append(agent.update(torch.empty(8), **batch)["td_error"].item())
+        errors.append(agent.update(torch.empty(agent.batch_size), **batch)["td_error"].item())
     assert errors[0] == pytest.approx(errors[1], abs=1e-3)
 
 

@@ -21,10 +21,20 @@ from rollforge.modules.core.algorithm import Algorithm, algorithm_of
 from rollforge.modules.core.hooks import CompanionModel, network_needs
 from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.networks.encoder import Encoder, pixel_normalizer
+from rollforge.modules.networks.normalizer import ObservationNormalizer, observation_normalizer
 
 
 def mean_of(values: Tensor, valid: Tensor | None) -> Tensor:
     return values.mean() if valid is None else torch.where(valid, values, 0.0).sum() / valid.sum()
+
+
+class _NormalizedEncoder(Encoder):
+    """An encoder that holds its normaliser, so that a copy of its weights has the statistics too."""
+
+    normalizer: nn.Module
+
+    def forward(self, observation: Tensor) -> Tensor:
+        return super().forward(self.normalizer(observation))
 
 
 @runtime_checkable
@@ -47,6 +57,7 @@ class Curiosity(CompanionModel):
         "least_pixel_spread",
         "hidden_sizes",
         "embedding_size",
+        "normalize_observations",
     )
     reward_settings: ClassVar[tuple[str, ...]] = ("reward_weight",)
 
@@ -64,6 +75,7 @@ class Curiosity(CompanionModel):
         updates_per_step: float = 0.003125,
         recent_steps: int = 32_000,
         least_pixel_spread: float = 16.0,
+        normalize_observations: bool = True,
     ) -> None:
         """
         Args:
@@ -80,6 +92,7 @@ class Curiosity(CompanionModel):
             recent_steps: Env steps that count as recent. Without a sequence replay, only a chunk's do.
             least_pixel_spread: The least standard deviation by which `standardize_pixels` divides. With a
                 small one, a faint sprite stands out as much as a bright one.
+            normalize_observations: Standardise observations other than images with running statistics.
         """
         require_positive(
             conv_channels=conv_channels, hidden_sizes=hidden_sizes, embedding_size=embedding_size
@@ -92,6 +105,7 @@ class Curiosity(CompanionModel):
         self.conv_channels = conv_channels
         self.standardize_pixels = standardize_pixels
         self.least_pixel_spread = least_pixel_spread
+        self.normalize_observations = normalize_observations
         self.hidden_sizes = hidden_sizes
         self.embedding_size = embedding_size
         self.learning_rate = learning_rate
@@ -112,7 +126,11 @@ class Curiosity(CompanionModel):
 
     def make_encoder(self, spec: EnvSpec) -> Encoder:
         sizes = [*self.hidden_sizes, self.embedding_size]
-        return Encoder(spec.groups, self.conv_channels, sizes, activate_output=False, pixels=self.pixels)
+        encoder = _NormalizedEncoder(
+            spec.groups, self.conv_channels, sizes, activate_output=False, pixels=self.pixels
+        )
+        encoder.normalizer = self.normalizer
+        return encoder
 
     def score(self, context: StepContext) -> Array:
         """Return the novelty of the states just reached, [B]. It may change nothing but `context`."""
@@ -153,6 +171,7 @@ class Curiosity(CompanionModel):
     def attach(self, algorithm: Algorithm, device: torch.device) -> None:
         name = type(self).__name__
         self.pixels = pixel_normalizer(algorithm.spec, self.standardize_pixels, self.least_pixel_spread)
+        self.normalizer = observation_normalizer(algorithm.spec.groups, self.normalize_observations)
         with seeded_weights(name):
             network = self.build(algorithm.spec).to(device)
         self.adopt(network, Adam(network.parameters(), self.learning_rate), name)
@@ -203,6 +222,8 @@ class Curiosity(CompanionModel):
     def on_chunk(self, algorithm: Algorithm, chunk: TensorDict) -> None:
         if self.pixels:
             self.pixels.observe(chunk["observation"])
+        if isinstance(self.normalizer, ObservationNormalizer):
+            self.normalizer.update(chunk["observation"])
 
     def before_updates(self, algorithm: Algorithm) -> None:
         data, rate = algorithm.data, self.updates_per_step / ranks.world_size()

@@ -114,7 +114,7 @@ class EpisodicNovelty(Curiosity):
 
     def forward_bonus(self, observation: Tensor, **weights: Tensor) -> dict[str, Tensor]:
         """Embed with the weights that each env's episode began with, so its distances stay comparable."""
-        embed = torch.vmap(lambda own, x: torch.func.functional_call(self.encoder, own, x))
+        embed = torch.vmap(lambda of_env, x: torch.func.functional_call(self.encoder, of_env, x))
         return {"embedding": embed(weights, observation)}
 
     def _begin_episodes(self, memory: Arrays, first: Array, observation: Array) -> None:

@@ -11,7 +11,7 @@ from rollforge.datamodules.protocols import StepContext
 from rollforge.envs.base import Array, EnvSpec
 from rollforge.modules.callbacks.curiosity.base import Curiosity, mean_of
 from rollforge.modules.core.algorithm import Algorithm
-from rollforge.modules.networks.normalizer import RunningMoments
+from rollforge.modules.networks.normalizer import ObservationNormalizer, RunningMoments
 
 
 class RND(Curiosity):
@@ -74,7 +74,11 @@ class RND(Curiosity):
 
     def on_chunk(self, algorithm: Algorithm, chunk: TensorDict) -> None:
         super().on_chunk(algorithm, chunk)
-        self.errors.update(chunk["rnd_error"])
+        errors = chunk["rnd_error"]
+        if isinstance(self.normalizer, ObservationNormalizer) and not algorithm.data.steps_before_chunk:
+            with torch.no_grad():  # those were the errors of observations in the env's own units
+                errors = self.error(chunk["next_observation"])
+        self.errors.update(errors)
         if self.statistics_steps:
             self.errors.count.clamp_(max=self.statistics_steps)
 

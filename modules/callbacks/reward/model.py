@@ -109,8 +109,8 @@ class RewardNetwork(nn.Module):
             if self._spread_penalty:
                 raw -= self._spread_penalty * self.outputs.scale.mean() * self._mean_and_std(inputs)[1]
             return raw
-        mean, spread = self._mean_and_std(inputs)
-        centred = mean - self._spread_penalty * spread
+        mean, std = self._mean_and_std(inputs)
+        centred = mean - self._spread_penalty * std
         if offset == "sigmoid":
             return centred.sigmoid()
         return centred if offset == "centred" else centred + offset

@@ -95,6 +95,4 @@ class RewardStages(DemonstrationStages):
         known = (f"{name} {value:,.3f}" for name, value in figures.items() if value is not None)
         log.info(f"Reward: {', '.join(known)}")
         if (figures["demo_rank_correlation"] or 0) < 0:
-            log.info(
-                "The ranking goes against the recorded returns. A higher rank must mean a better episode."
-            )
+            log.info("The ranking goes against the recorded returns. Check which end of it is the best.")

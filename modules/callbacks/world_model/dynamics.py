@@ -43,8 +43,8 @@ class Dynamics(nn.Module):
         self.ensemble = EnsembleMLP(members, sizes, "silu")
         self.elites = EnsembleMLP(elites, sizes, "silu").requires_grad_(False)
         for weight, bias in zip(self.ensemble.weights, self.ensemble.biases, strict=True):
-            spread = 0.5 / math.sqrt(weight.shape[1])
-            nn.init.trunc_normal_(weight, std=spread, a=-2 * spread, b=2 * spread)
+            std = 0.5 / math.sqrt(weight.shape[1])
+            nn.init.trunc_normal_(weight, std=std, a=-2 * std, b=2 * std)
             nn.init.zeros_(bias)
         if self.learns_termination:  # until the data say otherwise, episodes go on
             nn.init.constant_(self.ensemble.biases[-1][..., -1], -4.0)

@@ -47,7 +47,7 @@ def test_a_minari_dataset_by_id_or_folder_is_ranked_by_return_or_by_a_file(tmp_p
     read = read_demonstrations("pole/mine-v0")
     assert [each.rank for each in read] == [len(each) for each in read] == lengths
     np.testing.assert_equal([each.observations[0] for each in read], first)
-    (tmp_path / "minari/pole/mine-v0/ranking.csv").write_text("id,rank\n0,5\n1,3\n2,4")
+    (tmp_path / "minari/pole/mine-v0/ranking.csv").write_text("id,score\n0,5\n1,3\n2,4")
     assert [each.rank for each in read_demonstrations("minari/pole/mine-v0")] == [5, 3, 4]
 
 

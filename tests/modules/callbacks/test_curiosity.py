@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -91,6 +93,16 @@ def test_a_weight_penalty_keeps_rnds_error_high_on_rare_states():
     assert shares[1] == sorted(shares[1]) and shares[1][-1] > 0.1
 
 
+def test_rnds_bonus_does_not_depend_on_the_observations_unit():
+    states, scores = torch.randn(2, 20, 4), []
+    for unit in (1, 2.0**-20):
+        rnd, algorithm = attached(RND()), SimpleNamespace(data=SimpleNamespace(steps_before_chunk=0))
+        seen = unit * states
+        rnd.on_chunk(algorithm, {"observation": seen, "next_observation": seen, "rnd_error": rnd.error(seen)})
+        scores.append(score(rnd, {}, seen[0].numpy(), 3 * seen[0].numpy(), [False] * 20)["bonus"])
+    assert scores[0].std() > 1 and scores[1] == pytest.approx(scores[0], rel=1e-3)
+
+
 def test_the_last_reward_of_an_episode_can_be_rescaled():
     novelty = attached(EpisodicNovelty(rescale_last_reward=True, last_reward_weight=10, last_steps=None))
     terminated = torch.tensor([[False, False, True], [False] * 3])
@@ -117,7 +129,7 @@ def test_only_with_the_episodic_bonus_does_ppo_cross_the_corridor(tmp_path, weig
 def test_rnds_statistics_can_forget_the_errors_of_the_start():
     means = []
     for steps in (None, 100):
-        rnd = attached(RND(statistics_steps=steps))
+        rnd = attached(RND(statistics_steps=steps, normalize_observations=False))
         for error in [50.0] + [1.0] * 9:
             rnd.on_chunk(None, {"rnd_error": torch.full((4, 25), error)})
         means.append(rnd.errors.mean.item())
