@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from rollforge.common.errors import RollforgeError as RollforgeError
     from rollforge.datamodules.dataset import DatasetDataModule as DatasetDataModule
-    from rollforge.datamodules.off_policy import HindsightDataModule as HindsightDataModule
+    from rollforge.datamodules.hindsight import HindsightDataModule as HindsightDataModule
     from rollforge.datamodules.off_policy import ReplayDataModule as ReplayDataModule
     from rollforge.datamodules.off_policy import SequenceDataModule as SequenceDataModule
     from rollforge.datamodules.rollout import RolloutDataModule as RolloutDataModule
@@ -62,7 +62,7 @@ _CLASSES = {
     "ElegantPPO": "modules.ppo_h",
     "EnsembleWorldModel": "modules.callbacks.world_model.callback",
     "EpisodicNovelty": "modules.callbacks.curiosity.episodic",
-    "HindsightDataModule": "datamodules.off_policy",
+    "HindsightDataModule": "datamodules.hindsight",
     "MBSAC": "modules.mbsac",
     "NGU": "modules.ngu",
     "PPO": "modules.ppo",

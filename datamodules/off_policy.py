@@ -1,22 +1,19 @@
-"""The DataModules of off-policy algorithms: transitions, hindsight episodes and sequences."""
+"""The DataModules of off-policy algorithms, which keep a ring of steps and choose its sampler."""
 
-import dataclasses
 import functools
 import shutil
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
 import torch
 from tensordict import TensorDict
 from torch import Tensor
 
 from rollforge.common import ranks
+from rollforge.common.devices import batch_on, upload
 from rollforge.common.errors import log, require, require_fraction, require_non_negative, require_positive
 from rollforge.common.memory import Needs
-from rollforge.common.seeds import generator_for
-from rollforge.datamodules.buffers.hindsight import HindsightBuffer, Packing, Strategy
 from rollforge.datamodules.buffers.images import observation_bytes, stack_size
 from rollforge.datamodules.buffers.ring import StepRing, slots_per_step
 from rollforge.datamodules.buffers.samplers import (
@@ -25,13 +22,10 @@ from rollforge.datamodules.buffers.samplers import (
     UniformSampler,
 )
 from rollforge.datamodules.buffers.storage import IN_MEMORY, Storage
-from rollforge.datamodules.collector import Collector
-from rollforge.datamodules.protocols import TRANSITION, ReplayUser, Sequences
+from rollforge.datamodules.prior import Recording
+from rollforge.datamodules.protocols import TRANSITION, ReplayUser, Sequences, TransitionReplay
 from rollforge.datamodules.rollout import RolloutDataModule
-from rollforge.envs.base import Array, EnvSpec
-from rollforge.envs.goals import RewardCheck
-from rollforge.envs.spaces.inference import Ability
-from rollforge.envs.spaces.layout import size_of_goals
+from rollforge.envs.base import Array
 
 _SHARE_OF_DEVICE = 0.5
 """How much of a GPU's free memory a replay may take. The rest is left to the networks."""
@@ -54,6 +48,7 @@ class ReplayDataModule(RolloutDataModule):
         capacity: int = 1_000_000,
         warmup_steps: int = 1_000,
         storage: Literal["memory", "memmap"] = "memory",
+        prior: str | list[str] | None = None,
         **kwargs: Any,
     ) -> None:
         """
@@ -65,12 +60,15 @@ class ReplayDataModule(RolloutDataModule):
             capacity: Transitions that each rank's replay holds. With images, it counts their frames.
             warmup_steps: Env steps before the first update.
             storage: `memmap` keeps the replay on the run folder's disk, so that it may exceed the memory.
+            prior: Files of recorded episodes, with actions and rewards. Half of each batch comes from them.
         """
         super().__init__(env_id, num_envs=num_envs, chunk_steps=chunk_steps, **kwargs)
         require_positive(capacity=capacity)
         require_non_negative(warmup_steps=warmup_steps)
         self.capacity, self.warmup_steps = capacity, warmup_steps
         self.storage = storage
+        self.prior = [prior] if isinstance(prior, str) else prior or []
+        self.recording: Recording | None = None
         self.fields = list(TRANSITION)
         """What the replay keeps of each step. The replay shares this list, which may grow during a run."""
         self._priority_exponent = 0.0
@@ -84,6 +82,36 @@ class ReplayDataModule(RolloutDataModule):
         self._priority_exponent = user.priority_exponent
         self._sequences = user.sequences
         self._require_capacity()
+
+    def read_prior(self, to_raw: Callable[[Array], Array]) -> None:
+        """Read the files of `prior`, once. `to_raw` turns the env's actions into the policy's."""
+        if self.prior and not self.recording:
+            require(not self._sequences, "data.prior cannot be combined with a memory, whose states it lacks")
+            self.require_recorded(self.fields)
+            self.recording = Recording(
+                self.prior, self.factory.codec, self.spec, to_raw, self.relabels_rewards
+            )
+
+    def require_recorded(self, fields: Collection[str]) -> None:
+        """Refuse fields of a step that a recording does not have."""
+        missing = ", ".join(name for name in fields if name not in (*TRANSITION, "next_action_mask"))
+        require(not (self.prior and missing), f"this run needs each step's {missing}, which data.prior lacks")
+
+    @functools.cached_property
+    def prior_replay(self) -> TransitionReplay:
+        """The recording, in a buffer that never changes."""
+        assert self.recording is not None
+        capacity = slots_per_step(self.spec) * self.recording.size
+        storage = self._choose_storage(self._replay_bytes * capacity // self.capacity)
+        replay = UniformSampler(StepRing(self.spec, capacity, self.fields, storage))
+        for chunk in self.recording.take_chunks():
+            replay.add(batch_on(chunk, storage.device))
+        return replay
+
+    @property
+    def stores_env_rewards(self) -> bool:
+        """Whether the replay gets the env's own rewards, so that callbacks change them after each draw."""
+        return self.relabels_rewards or bool(self.prior)
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
@@ -108,11 +136,11 @@ class ReplayDataModule(RolloutDataModule):
         return PrioritizedSampler(ring, exponent) if exponent else UniformSampler(ring)
 
     def _make_ring(self) -> StepRing:
-        return StepRing(self.spec, self.capacity, self.fields, self._choose_storage())
+        return StepRing(self.spec, self.capacity, self.fields, self._choose_storage(self._replay_bytes))
 
-    def _choose_storage(self) -> Storage:
+    def _choose_storage(self, needed: int) -> Storage:
         """A replay in memory goes to the learner's device if it fits there, and else stays on the host."""
-        device, needed = self.device, self._replay_bytes
+        device = self.device
         if self.storage == "memmap":
             return Storage(folder=self._folder)
         if device.type == "cpu":
@@ -154,9 +182,17 @@ class ReplayDataModule(RolloutDataModule):
         steps = max(0, min(self.chunk_size, self._stored - self.warmup_steps // ranks.world_size()))
         return steps if steps and all(ranks.gather(self.replay.can_sample)) else 0
 
+    def _collect(self) -> TensorDict:
+        chunk = super()._collect()
+        if self.stores_env_rewards:
+            self._env_reward = chunk["reward"].clone()
+        return chunk
+
     def accept(self, chunk: TensorDict) -> None:
         super().accept(chunk)
-        self._store(chunk)
+        self._store(
+            chunk.exclude("reward").set("reward", self._env_reward) if self.stores_env_rewards else chunk
+        )
         self.meter.add({"replay_size": len(self.replay)})
         self._stored += self.chunk_size
 
@@ -167,6 +203,26 @@ class ReplayDataModule(RolloutDataModule):
         """Return what the latest chunk added, as the learner will see it, for running statistics."""
         observations: Tensor = self._latest["observation"]
         return observations
+
+    def with_prior(self, observations: Tensor, generator: torch.Generator) -> Tensor:
+        """Return new observations with as many recorded ones, so that statistics cover what batches have."""
+        if not self.recording:
+            return observations
+        rows = observations.flatten(0, -2)
+        recorded = self.prior_replay.sample((max(1, len(rows)),), generator)["observation"]
+        return torch.cat([rows, upload(recorded, rows.device)])
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"prior": self.recording and self.recording.fingerprint}
+
+    def require_same_prior(self, checkpoint: dict[str, Any]) -> None:
+        """Refuse a resume whose recording is not the one that the run has learned from."""
+        stored = checkpoint.get(type(self).__qualname__, {}).get("prior")
+        require(
+            stored == (self.recording and self.recording.fingerprint),
+            "data.prior does not hold the steps that it did in this run: put those back, or start a run with "
+            "--run.init_from",
+        )
 
     def replay_state_dict(self) -> dict[str, Any]:
         return {**self.replay.state_dict(), "stored": self._stored}
@@ -180,100 +236,6 @@ class ReplayDataModule(RolloutDataModule):
                 f"The checkpoint has no replay, so the policy refills it for {self.warmup_steps:,} env steps "
                 "before updates go on."
             )
-
-
-class HindsightDataModule(ReplayDataModule):
-    """Replays a goal env's episodes as if what they achieved had been the goal. `capacity` is per task."""
-
-    relabels_rewards = True
-    fixed_settings = (*ReplayDataModule.fixed_settings, "capacity", "total_capacity")
-
-    def __init__(
-        self,
-        *,
-        strategy: Strategy = "future",
-        goals_per_step: float = 4,
-        total_capacity: int = 10_000_000,
-        **kwargs: Any,
-    ) -> None:
-        """
-        Args:
-            strategy: A new goal is one achieved at a later step, at the last, or at any step of the same
-                episode. `none` keeps the real goals.
-            goals_per_step: Relabelled transitions that are drawn for each real one.
-            total_capacity: The most transitions of all tasks together, on each rank.
-        """
-        super().__init__(**kwargs)
-        require_positive(goals_per_step=goals_per_step, total_capacity=total_capacity)
-        self.strategy, self.goals_per_step, self.total_capacity = strategy, goals_per_step, total_capacity
-
-    def read_spaces(self, abilities: Collection[Ability]) -> EnvSpec:
-        """Only hindsight takes an env with further observation keys for a goal env."""
-        spec = super().read_spaces(abilities)
-        return dataclasses.replace(spec, goal_size=spec.goal_size or size_of_goals(self.factory.spaces[0]))
-
-    @property
-    def _keeps_info(self) -> bool:
-        return self.factory.goal_rules.read_info
-
-    @property
-    def slots(self) -> int:
-        """Episodes that each task's buffer holds."""
-        return min(self.capacity, self.total_capacity // self.spec.training_tasks) // self.max_episode_steps
-
-    @functools.cached_property
-    def replay(self) -> HindsightBuffer:  # type: ignore[override]
-        ratio, generator = 1 - 1 / (1 + self.goals_per_step), generator_for("hindsight", ranks.rank())
-        rules, storage = self.factory.goal_rules, self._choose_storage()
-        return HindsightBuffer(
-            self.spec, self.slots, self.strategy, ratio, rules, generator, self.fields, storage
-        )
-
-    @property
-    def _replay_bytes(self) -> int:
-        steps = self.slots * self.spec.training_tasks * self.max_episode_steps
-        return steps * (Packing(self.spec).bytes + 4 * (self.spec.action_size + 2) + 1)
-
-    def check(self, ranks_on_this_machine: int = 1) -> None:
-        require(
-            self.spec.goal_size,
-            f"hindsight needs a goal env, whose observations have the keys achieved_goal and desired_goal, "
-            f"of one shape, and {self.env_id} is none: use rollforge.ReplayDataModule",
-        )
-        _ = self.factory.goal_rules  # faulty ones are named now
-        require(self.spec.max_episode_steps, "hindsight needs max_episode_steps: put it in data.env_kwargs")
-        require(self.slots, f"each task's share of the replay must hold {self.max_episode_steps} steps")
-        super().check(ranks_on_this_machine)
-
-    @functools.cached_property
-    def _reward_check(self) -> RewardCheck:
-        return RewardCheck(self.factory.goal_rules)
-
-    def _collect(self) -> TensorDict:
-        chunk = super()._collect()
-        self._env_reward = chunk["reward"].to("cpu", copy=True)
-        return chunk
-
-    def _store(self, chunk: TensorDict) -> None:
-        """The replay gets the env's own reward. Callbacks change it after each relabelling."""
-        reported = self.collector.infos if isinstance(self.collector, Collector) else []
-        infos = np.stack(reported, 1) if reported else None
-
-        def goals(side: str, name: str) -> Array:
-            observations: Tensor = chunk[side].flatten(0, 1)
-            return self.spec.group(observations, name).numpy(force=True)
-
-        self._reward_check.compare(
-            self._env_reward.flatten().numpy(),
-            goals("next_observation", "achieved_goal"),
-            [goals("next_observation", "desired_goal"), goals("observation", "desired_goal")],
-            None if infos is None else infos.ravel(),
-        )
-        self.replay.add(chunk.exclude("reward").set("reward", self._env_reward), infos)
-
-    def new_observations(self, generator: torch.Generator) -> Tensor:
-        observations: Tensor = self.replay.sample_newest(generator)["observation"]
-        return observations
 
 
 class SequenceDataModule(ReplayDataModule):

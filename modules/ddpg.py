@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from rollforge.common.devices import upload
 from rollforge.common.errors import require, require_fraction, require_non_negative, require_positive
-from rollforge.datamodules.off_policy import HindsightDataModule
+from rollforge.datamodules.hindsight import HindsightDataModule
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
 from rollforge.envs.spaces.groups import vector_size
@@ -216,6 +216,7 @@ class DDPG(OffPolicyAlgorithm):
 
     def learn(self, chunk: TensorDict) -> None:
         observations = upload(self.data.new_observations(self.generator), self.device)
+        observations = self.data.with_prior(observations, self.generator)
         self.normalizer.update(self.goal_inputs.view(observations))
         self.record({"learning_rate": self.learning_rate})
         has_updated = False

@@ -195,7 +195,7 @@ class DQN(OffPolicyAlgorithm):
 
     def learn(self, chunk: TensorDict) -> None:
         if isinstance(self.normalizer, ObservationNormalizer):
-            self.normalizer.update(chunk["observation"])
+            self.normalizer.update(self.data.with_prior(chunk["observation"], self.generator))
         rate = scheduled(self.learning_rate, self.learning_rate_schedule, self.progress)
         self.optimizer.set_learning_rate(rate)
         self.record({"learning_rate": rate, "epsilon": self.current_epsilon})

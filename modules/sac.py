@@ -195,7 +195,8 @@ class SAC(HistoryAlgorithm):
 
     def learn(self, chunk: TensorDict) -> None:
         if isinstance(self.normalizer, ObservationNormalizer):
-            self.normalizer.update(self.network_inputs(chunk["observation"], in_blocks=True))
+            observations = self.data.with_prior(chunk["observation"], self.generator)
+            self.normalizer.update(self.network_inputs(observations, in_blocks=True))
         decay = scheduled(1.0, self.learning_rate_schedule, self.progress)
         self.actor_optimizer.set_learning_rate(decay * self.learning_rate)
         self.critic_optimizer.set_learning_rate(decay * self.critic_learning_rate)

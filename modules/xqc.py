@@ -162,7 +162,8 @@ class XQC(HistoryAlgorithm):
 
     def learn(self, chunk: TensorDict) -> None:
         if isinstance(self.normalizer, ObservationNormalizer):
-            self.normalizer.update(self.network_inputs(chunk["observation"], in_blocks=True))
+            observations = self.data.with_prior(chunk["observation"], self.generator)
+            self.normalizer.update(self.network_inputs(observations, in_blocks=True))
         steps = self.data.steps_before_chunk
         self.critic_optimizer.set_learning_rate(self.rate_after(steps))
         # The actor's schedule advances only with its own steps, as in the authors' code.

@@ -1,7 +1,8 @@
 """An episode as named arrays of an env's own values, which the env's codec reads. `T` steps.
 
-The names are `observations`, `actions`, `rewards` and `action_mask`. A `Dict` or `Tuple` has an array for
-each part, such as `observations.camera`. A name that begins with `encoded_` has been through the codec.
+The names are `observations`, `next_observations`, `actions`, `rewards` and `action_mask`. A `Dict` or `Tuple`
+has an array for each part, such as `observations.camera`. A name that begins with `encoded_` has been through
+the codec.
 """
 
 import dataclasses
@@ -33,6 +34,11 @@ def arrays_of(episode: Demonstration, codec: Codec | None) -> dict[str, Array]:
     if codec:
         parts = codec.decode_observations(episode.observations)
         arrays = {name: parts[group] for name, group in _groups(codec).items()}
+    if codec and episode.next_observations is not None:
+        parts = codec.decode_observations(episode.next_observations)
+        arrays |= {f"next_{name}": parts[group] for name, group in _groups(codec).items()}
+        is_last = np.arange(len(episode)) == len(episode) - 1
+        arrays |= {"terminals": is_last & episode.terminated, "timeouts": is_last & (not episode.terminated)}
     if codec and episode.actions is not None:
         names = array_names(codec.action_space, "actions")
         arrays |= zip(names, codec.split_actions(episode.actions).values(), strict=True)
@@ -49,6 +55,7 @@ def episode_of(name: str, origin: str, arrays: Arrays, codec: Codec | None) -> D
     try:
         with np.errstate(over="ignore", invalid="ignore"):
             observations = _observations(arrays, codec, origin)
+            reached = _next_observations(arrays, observations, codec, origin)
             rewards = arrays["rewards"].astype(np.float32).ravel() if "rewards" in arrays else None
     except FieldError as error:
         raise RollforgeError(f"{origin} does not fit the env: it {error}") from error
@@ -62,11 +69,27 @@ def episode_of(name: str, origin: str, arrays: Arrays, codec: Codec | None) -> D
     _require_finite(observations, "observations", origin)
     episode = Demonstration(name, observations, rewards=rewards)
     try:
-        return _with_actions(episode, arrays, codec, origin)
+        episode = _with_actions(episode, arrays, codec, origin)
     except FieldError as error:
-        return dataclasses.replace(episode, action_fault=f"{origin} {error}")
+        episode = dataclasses.replace(episode, action_fault=f"{origin} {error}")
     except RollforgeError as error:
-        return dataclasses.replace(episode, action_fault=str(error))
+        episode = dataclasses.replace(episode, action_fault=str(error))
+    if len(reached) < len(episode):
+        return episode
+    return dataclasses.replace(episode, next_observations=reached[: len(episode)])
+
+
+def _next_observations(arrays: Arrays, observations: Array, codec: Codec, origin: str) -> Array:
+    """Return those of the arrays, or else the observations from the second on."""
+    given = {name.removeprefix("next_"): x for name, x in _field(arrays, "next_observations").items()}
+    if not given:
+        return observations[1:]
+    reached = _observations(given, codec, f"{origin}, among its next_observations,")
+    require(
+        len(reached) == len(observations),
+        f"{origin} has {len(observations)} observations but {len(reached)} next_observations",
+    )
+    return reached
 
 
 def _groups(codec: Codec) -> dict[str, str]:

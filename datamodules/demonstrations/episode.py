@@ -23,7 +23,7 @@ class Demonstration:
     rank: float = 0.0
     """Higher is better. Only the order counts."""
     rewards: Array | None = None
-    """[T], the true rewards if they are known. They are for reports, and never learned from."""
+    """[T], the true rewards if they are known. A reward model only reports on them."""
     actions: Array | None = None
     """[T] or [T, A], as a vector env takes them."""
     action_fault: str = ""
@@ -34,6 +34,10 @@ class Demonstration:
     """[T, options], if the env has a mask beside its observation, and that was recorded."""
     unfinished: bool = False
     """Whether its file marks the ends of other episodes, but none for this one."""
+    next_observations: Array | None = None
+    """[T, O], the flat observation after each action, if the final one is known."""
+    done: bool = False
+    """Whether its file marks its end without telling a termination from a time limit."""
 
     def __len__(self) -> int:
         return len(self.observations)
@@ -44,7 +48,8 @@ class Demonstration:
 
     def excerpt(self, name: str, start: int, end: int) -> "Demonstration":
         """Return some of the steps as an episode of their own."""
-        fields = {key: getattr(self, key) for key in ("observations", "rewards", "actions", "action_mask")}
+        names = ("observations", "next_observations", "rewards", "actions", "action_mask")
+        fields = {key: getattr(self, key) for key in names}
         steps = {key: values[start:end] for key, values in fields.items() if values is not None}
         return dataclasses.replace(self, name=name, **steps)
 

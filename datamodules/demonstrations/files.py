@@ -52,12 +52,15 @@ def locate(source: str) -> Path:
     return downloaded if downloaded.exists() and not place.exists() else place
 
 
-def read_demonstrations(source: str, codec: Codec | None = None, ranked: bool = True) -> list[Demonstration]:
+def read_demonstrations(
+    source: str, codec: Codec | None = None, ranked: bool = True, transitions: bool = False
+) -> list[Demonstration]:
     """Read an `.npz` file, a folder of them, or a Minari dataset by its folder or local id.
 
     Ranks come from the folder's `ranking.csv` if it has one, and else from the episodes' returns.
     Unless the episodes are to be `ranked`, neither is needed.
-    They are read by the env's `codec`, as its own output is.
+    They are read by the env's `codec`, as its own output is. For `transitions`, next observations are
+    read too.
     """
     place = locate(source)
     require(
@@ -65,7 +68,7 @@ def read_demonstrations(source: str, codec: Codec | None = None, ranked: bool = 
         f"the demonstrations {source} are not a folder, an .npz file or a downloaded Minari dataset",
     )
     contents = sorted(place.iterdir()) if place.is_dir() else [place]
-    by_file = {path: read_npz(path, codec) for path in contents if _is_npz(path)}
+    by_file = {path: read_npz(path, codec, transitions) for path in contents if _is_npz(path)}
     if ranked:
         by_file = {path: _finished(each, path) for path, each in by_file.items()}
     episodes = [episode for each in by_file.values() for episode in each]

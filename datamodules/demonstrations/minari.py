@@ -1,5 +1,6 @@
 """A Minari dataset, with the parts of its observations matched to the env's by name."""
 
+import dataclasses
 import json
 import os
 from collections.abc import Iterator
@@ -50,7 +51,8 @@ def read_minari(folder: Path, codec: Codec | None) -> Iterator[Demonstration]:
             arrays["rewards"] = episode.rewards
             if isinstance(mask := (episode.infos or {}).get("action_mask"), np.ndarray):
                 arrays["action_mask"] = mask
-            yield episode_of(str(episode.id), f"episode {episode.id} of {folder}", arrays, codec)
+            steps = episode_of(str(episode.id), f"episode {episode.id} of {folder}", arrays, codec)
+            yield dataclasses.replace(steps, terminated=bool(episode.terminations[-1]))
     except ImportError as error:
         raise RollforgeError(
             f"{folder} is a Minari dataset: install the extra, pip install '.[minari]' ({error})"

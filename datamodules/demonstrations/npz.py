@@ -5,6 +5,7 @@ import itertools
 import math
 import zipfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -18,23 +19,27 @@ from rollforge.envs.spaces.codec import Codec
 
 _FIELDS = {
     "observations": ("observations", "observation", "obs", "states", "state"),
+    "next_observations": ("next_observations", "next_observation", "next_obs", "next_states", "next_state"),
     "actions": ("actions", "action", "acts", "act"),
     "rewards": ("rewards", "reward", "rews", "rew"),
     "action_mask": ("action_mask", "action_masks", "infos.action_mask", "info.action_mask"),
 }
 """The names that recorders give each array. The first of them that a file has counts."""
-_ENDS = (
-    *("terminals", "terminal", "terminations", "terminated", "is_terminal", "dones", "done"),
-    *("timeouts", "timeout", "truncations", "truncated", "is_last"),
-)
+_TERMINALS = ("terminals", "terminal", "terminations", "terminated", "is_terminal")
+_TIMEOUTS = ("timeouts", "timeout", "truncations", "truncated")
+_DONES = ("dones", "done")
+_ENDS = (*_TERMINALS, *_TIMEOUTS, *_DONES, "is_last")
 _STARTS = ("episode_starts", "episode_start", "is_first")
 _NUMBERS = ("episode_index", "episode_ids", "episode_id")
 
 
-def read_npz(path: Path, codec: Codec | None) -> list[Demonstration]:
-    """Return a file's one episode under the file's name, or its several as `name-0`, `name-1` and so on."""
+def read_npz(path: Path, codec: Codec | None, transitions: bool = False) -> list[Demonstration]:
+    """Return a file's one episode under the file's name, or its several as `name-0`, `name-1` and so on.
+
+    An array of next observations is read only for `transitions`.
+    """
     try:
-        arrays, fault = _read_arrays(path, codec)
+        arrays, fault = _read_arrays(path, codec, transitions)
         version = int(arrays.get("format", current_version("episode")))  # only our own files have one
         fields = migrate("episode", arrays | {"format": version}, path)
         steps = episode_of(path.stem, str(path), fields, codec)
@@ -60,9 +65,11 @@ def _our_names(theirs: list[str], codec: Codec | None) -> dict[str, str]:
     plain = {_plain(name): name for name in theirs}
     found = {name: plain[name] for name in ("format", *_ENDS, *_STARTS, *_NUMBERS) if name in plain}
     spaces = {"observations": codec.observation_space, "actions": codec.action_space} if codec else {}
+    if codec:
+        spaces["next_observations"] = codec.observation_space
     for field, aliases in _FIELDS.items():
         parts = array_names(spaces[field], field) if field in spaces else []
-        keys = [part.partition(".")[2] for part in parts]
+        keys = [part.partition(".")[2] for part in parts if field != "next_observations"]
         if keys and all(key in theirs for key in keys):  # as `savez(**observations)` names them
             found |= zip(parts, keys, strict=True)
             continue
@@ -79,11 +86,13 @@ def _is_part_of(name: str, whole: str) -> bool:
     return f"{_plain(name)}.".startswith(f"{whole}.")
 
 
-def _read_arrays(path: Path, codec: Codec | None) -> tuple[dict[str, Array], str]:
+def _read_arrays(path: Path, codec: Codec | None, transitions: bool) -> tuple[dict[str, Array], str]:
     """Return the arrays by our names, and why the actions are not among them if they cannot be read."""
     with zipfile.ZipFile(path) as archive:
         entries = {entry.filename.removesuffix(".npy"): entry for entry in archive.infolist()}
         wanted = {ours: entries[theirs] for ours, theirs in _our_names(list(entries), codec).items()}
+        if not transitions:
+            wanted = {name: x for name, x in wanted.items() if not _is_part_of(name, "next_observations")}
         require(
             any(_is_part_of(name, "observations") for name in wanted),
             f"{path} has no array named observations, only {', '.join(entries)}",
@@ -138,10 +147,21 @@ def _split(steps: Demonstration, arrays: dict[str, Array], path: Path) -> list[D
     names = [name for name in (*_ENDS, *_STARTS, *_NUMBERS) if name in arrays and arrays[name].ndim]
     cuts = {min(cut, len(steps)) for x in names for cut in _cuts(x, arrays[x].ravel(), len(steps), path)}
     bounds = sorted({0, *cuts, len(steps)})
-    if len(bounds) == 2:
-        return [steps]
-    *episodes, last = (
-        steps.excerpt(f"{steps.name}-{number}", start, end)
-        for number, (start, end) in enumerate(itertools.pairwise(bounds))
-    )
-    return [*episodes, dataclasses.replace(last, unfinished=len(steps) not in cuts)]
+
+    def is_marked(kinds: tuple[str, ...], end: int) -> bool:
+        marks = (arrays[name].ravel() for name in kinds if name in names)
+        return any(each[end - 1 : None if end == len(steps) else end].any() for each in marks)
+
+    episodes = []
+    for number, (start, end) in enumerate(itertools.pairwise(bounds)):
+        episode = steps.excerpt(f"{steps.name}-{number}", start, end) if len(bounds) > 2 else steps
+        has_final = end == len(steps) or any(_is_part_of(name, "next_observations") for name in arrays)
+        is_explained = is_marked(_TIMEOUTS, end) or any(name in names for name in _TERMINALS)
+        ending: dict[str, Any] = {
+            "next_observations": episode.next_observations if has_final else None,
+            "terminated": is_marked(_TERMINALS, end),
+            "done": is_marked(_DONES, end) and not is_explained,
+            "unfinished": len(bounds) > 2 and end not in cuts,
+        }
+        episodes.append(dataclasses.replace(episode, **ending))
+    return episodes

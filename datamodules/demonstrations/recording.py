@@ -78,6 +78,7 @@ def _episode(name: str, rows: list[Arrays], env: int, spec: EnvSpec) -> Demonstr
     return Demonstration(
         name,
         observations,
+        next_observations=column("next_observation"),
         rewards=rewards if np.isfinite(rewards).all() else None,
         actions=actions if spec.discrete else actions.clip(spec.action_low, spec.action_high).astype("f"),
         terminated=bool(rows[-1]["terminated"][env]),

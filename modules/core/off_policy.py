@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, ClassVar, Literal, Protocol, TypeVar, cast
 
 import torch
@@ -19,7 +20,7 @@ from rollforge.envs.base import EnvSpec
 from rollforge.envs.factories.base import EnvFactory
 from rollforge.envs.spaces.groups import Group
 from rollforge.modules.core.algorithm import Algorithm
-from rollforge.modules.core.hooks import SampleHook
+from rollforge.modules.core.hooks import RewardHook, SampleHook
 from rollforge.modules.core.rewards import ReplayRewardPipeline
 from rollforge.modules.core.stages import Stage
 from rollforge.modules.losses.returns import fold_window
@@ -159,6 +160,18 @@ class OffPolicyAlgorithm(Algorithm):
     def attach(self, data: RolloutDataModule, training: bool = True) -> None:
         super().attach(data, training)
         self.data.prepare_replay(self)
+        if training:
+            self.data.read_prior(self.to_env.to_raw)
+
+    def check_callbacks(self, callbacks: Sequence[object]) -> None:
+        super().check_callbacks(callbacks)
+        for callback in callbacks:
+            if isinstance(callback, RewardHook):
+                self.data.require_recorded(callback.reward_fields)
+
+    def read_again(self, checkpoint: dict[str, Any], folder: Path | None) -> None:
+        """See `datamodules.dataset.ReadsAgain`."""
+        self.data.require_same_prior(checkpoint)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
@@ -237,7 +250,8 @@ class OffPolicyAlgorithm(Algorithm):
                     batch |= self.goal_inputs.for_update(observed, self.draw())
                 yield batch
             if prioritized is not None:
-                prioritized.prioritize(slots, fields["priority"])
+                live = self._live_rows(rows)
+                prioritized.prioritize(slots[:, :live], fields["priority"][:, :live])
 
     def scaled_batches(self, chunk: TensorDict, scale: ReturnScale | None) -> Iterator[dict[str, Tensor]]:
         """Yield `batches()`, and keep `scale` up with the chunk's rewards and with the replayed ones."""
@@ -252,14 +266,31 @@ class OffPolicyAlgorithm(Algorithm):
         if rewards:
             scale.allow_for(torch.stack(rewards) / self.n_step)
 
+    def _live_rows(self, rows: int) -> int:
+        """Return how many of a batch's rows come from the replay. The others come from the prior data."""
+        return rows - rows // 2 if self.data.recording else rows
+
     def _transitions(self, shape: tuple[int, int]) -> dict[str, Tensor]:
-        replay: TransitionReplay = self.data.replay
+        updates, rows = shape
+        steps = self._draw_from(self.data.replay, (updates, self._live_rows(rows)))
+        if self._live_rows(rows) < rows:
+            recorded = self._draw_from(self.data.prior_replay, (updates, rows - self._live_rows(rows)))
+            if "weight" in steps:  # the recorded rows are drawn uniformly, and weigh as much as the others
+                recorded["weight"] = steps["weight"].mean(1, keepdim=True).expand(recorded.shape)
+                recorded["slot"] = torch.zeros_like(steps["slot"][:, : recorded.shape[1]])
+            steps = TensorDict(
+                {name: torch.cat([x, recorded[name]], 1) for name, x in steps.items()}, [len(steps), rows]
+            )
+        steps = self.apply_sample_hooks(steps)
         if self.n_step == 1:
-            return dict(self.apply_sample_hooks(replay.sample(shape, self.generator)).items())
-        windows = self.apply_sample_hooks(
-            replay.sample_windows(shape, self.n_step, self.generator).flatten(0, 1)
-        )
-        return fold_window(dict(windows.unflatten(0, (self.n_step, shape[0])).items()), self.gamma)
+            return dict(steps.items())
+        return fold_window(dict(steps.unflatten(0, (self.n_step, updates)).items()), self.gamma)
+
+    def _draw_from(self, replay: TransitionReplay, shape: tuple[int, int]) -> TensorDict:
+        """Return the steps of some batches on the device, [n_step * updates, rows]."""
+        if self.n_step == 1:
+            return batch_on(replay.sample(shape, self.generator), self.device)
+        return batch_on(replay.sample_windows(shape, self.n_step, self.generator).flatten(0, 1), self.device)
 
     def with_current_rewards(self, steps: TensorDict) -> TensorDict:
         """Return replayed steps on the device, with the reward that the pipeline gives them today."""

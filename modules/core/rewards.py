@@ -40,8 +40,9 @@ class RewardPipeline:
 class ReplayRewardPipeline(RewardPipeline):
     """Also passes replayed steps through the callbacks, wherever their stored reward is out of date.
 
-    That is so under hindsight, and under a learned reward that is still being revised. An `on_chunk` takes
-    part once it has been seen to write the reward. It then gets dry runs, which leave its state unchanged.
+    That is so under hindsight, with prior data, and under a learned reward that is still being revised. An
+    `on_chunk` takes part once it has been seen to write the reward. It then gets dry runs, which leave its
+    state unchanged.
 
     An algorithm that replays the field `env_reward` gets the env's own reward there, or 0 if a callback
     has replaced it.
@@ -65,7 +66,7 @@ class ReplayRewardPipeline(RewardPipeline):
         if models:  # whatever came before the last one has been replaced
             stages = stages[stages.index(models[-1]) :]
         is_revised = any(each.is_being_revised for each in algorithm.hooks(RevisedReward) if each in stages)
-        return stages if is_revised or algorithm.data.relabels_rewards else []
+        return stages if is_revised or algorithm.data.stores_env_rewards else []
 
     def _fields_needed(self, algorithm: AnyAlgorithm) -> list[str]:
         names: list[str] = []
@@ -83,6 +84,7 @@ class ReplayRewardPipeline(RewardPipeline):
         if keeps_env_reward and self.replaces_env_reward(algorithm):
             chunk["env_reward"].zero_()
         self.further_fields = self._fields_needed(algorithm)
+        algorithm.data.require_recorded(self.further_fields)
         algorithm.data.fields[:] = [*algorithm.replayed_fields, *self.further_fields]
 
     def _call_on_chunk(self, algorithm: AnyAlgorithm, callback: ChunkHook, chunk: TensorDict) -> None:

@@ -131,6 +131,7 @@ class EnsembleWorldModel(CompanionModel):
                 f"a world model needs a replay of transitions, and {name} has none: use SAC or MBSAC"
             )
         data = algorithm.data
+        require(not data.prior, "a world model learns only from the replay, so it takes no data.prior")
         require(
             not data.relabels_rewards,
             "a world model cannot learn from hindsight: set data.class_path to rollforge.ReplayDataModule",
