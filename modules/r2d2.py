@@ -64,7 +64,6 @@ class R2D2(OffPolicyAlgorithm):
         "period": 8,
     }
     counters = (*OffPolicyAlgorithm.counters, "updates")
-    compiles_update = "gpu"  # the CPU's tracer cannot take an LSTM
     replayed_fields = (*OffPolicyAlgorithm.replayed_fields, "env_reward")
     conditioning_size = 2
     updates: Tensor
@@ -123,7 +122,7 @@ class R2D2(OffPolicyAlgorithm):
             hidden_sizes: Linear layers before the LSTM.
             lstm_size: Width of the LSTM, and of each dueling branch.
             recurrent: False clears the LSTM's state before every step.
-            compile: Compile acting, curiosity included. `auto` does so on runs long enough to repay it.
+            compile: Record each step once, and replay it. On a GPU, `auto` does so only on long runs.
             actor: The Q network's inputs, encoders, memory and body, where they are not the defaults.
             critic: The same network, under its other name.
             least_pixel_spread: The least standard deviation by which `standardize_pixels` divides. With a

@@ -44,7 +44,10 @@ def _pattern(value: Any, is_stored: bool) -> Any:
     if isinstance(value, np.ndarray):
         return _SameEntries(value)
     if not isinstance(value, _CONTAINERS):
-        return _Same(value) if is_stored and not isinstance(value, Tensor) else mock.ANY
+        if isinstance(value, Tensor) or not is_stored:
+            return mock.ANY
+        has_own_equality = any("__eq__" in vars(kind) for kind in type(value).__mro__[:-1])
+        return _Same(value) if has_own_equality else value
     parts = [_pattern(each, is_stored) for each in (value.values() if isinstance(value, dict) else value)]
     if all(part is mock.ANY for part in parts):
         return mock.ANY
@@ -74,6 +77,8 @@ class Constants:
     def __init__(self, function: Callable[..., Any], call: Callable[[], object]) -> None:
         self._reads: dict[tuple[int, str], _Read] = {}
         self._followed: dict[int, object] = {}
+        self._tensors: dict[int, dict[str, dict[str, Any]]] = {}
+        """Each module's own tensors, from before `functional_call` could put others in their place."""
         self._patched: set[type] = set()
         self._is_busy = True
         with contextlib.ExitStack() as self._patches:
@@ -81,6 +86,7 @@ class Constants:
             self._is_busy = False
             call()
         self._followed.clear()
+        self._tensors.clear()
         self._owners = [read.owner for read in self._reads.values()]
         self._names = [read.name for read in self._reads.values()]
         self._patterns = [read.pattern for read in self._reads.values()]
@@ -114,6 +120,8 @@ class Constants:
         if isinstance(value, (*_PLAIN, Tensor, type)) or id(value) in self._followed:
             return
         self._followed[id(value)] = value
+        if isinstance(value, nn.Module):
+            self._tensors[id(value)] = {kind: dict(vars(value)[kind]) for kind in ("_buffers", "_parameters")}
         if isinstance(value, FunctionType):
             self._note_variables(value)
         elif isinstance(value, SimpleNamespace):
@@ -136,10 +144,10 @@ class Constants:
     def _note_attribute(self, owner: object, name: str, value: object) -> None:
         if not (name.startswith("__") or name in _MODULE_PLUMBING):
             self._note(owner, name, value)
-        elif name == "__dict__" and isinstance(owner, nn.Module):  # it is looking up a layer or a buffer
+        elif name == "__dict__" and isinstance(owner, nn.Module):  # it is looking up a layer or a tensor
             self._note(owner, "_modules", owner._modules)
-            buffers = {key: _Same(buffer) for key, buffer in owner._buffers.items()}
-            self._watch(owner, "_buffers", buffers or mock.ANY, owner._buffers)
+            for kind, tensors in self._tensors[id(owner)].items():
+                self._watch(owner, kind, {key: _Same(x) for key, x in tensors.items()} or mock.ANY, tensors)
 
     def _intercept(self, kind: type) -> None:
         if kind in self._patched:

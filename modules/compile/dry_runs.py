@@ -1,4 +1,4 @@
-"""What the CPU's compiler and the GPU's capture share: real steps that are taken only to be watched."""
+"""What the CPU's tape and the GPU's capture share: real steps that are taken only to be watched."""
 
 import contextlib
 from collections.abc import Callable, Iterator

@@ -1,9 +1,9 @@
-"""Functions of tensors and gradient steps that run eagerly, or as one compiled call."""
+"""Functions of tensors and gradient steps that run eagerly, or as the replay of a recording."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from types import MethodType
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -13,14 +13,30 @@ from rollforge.common.errors import log
 from rollforge.common.meter import Meter
 from rollforge.envs.base import Array
 from rollforge.modules.compile.constants import Constants
-from rollforge.modules.compile.cpu import compile_graph
 from rollforge.modules.compile.cuda import capture_graph
 from rollforge.modules.compile.dry_runs import CompileError, Graph, trial
+from rollforge.modules.compile.tape.library import load_library
+from rollforge.modules.compile.tape.recorder import Recorder
 
 Key = TypeVar("Key")
 
+_UPDATES_WORTH_CAPTURING = 20_000
 _MAX_SIGNATURES = 32
 _MAX_VERSIONS = 3  # enough for a run's phases. A schedule would compile for ever.
+
+
+def should_compile(setting: bool | Literal["auto"], device: torch.device, updates: float) -> bool:
+    """Return what `model.compile` means for this many updates. If a CPU cannot compile, a notice says why."""
+    if device.type != "cpu":
+        return updates >= _UPDATES_WORTH_CAPTURING if setting == "auto" else setting
+    if not setting:
+        return False
+    try:
+        load_library()
+    except CompileError as error:
+        log.info(f"The update runs eagerly, which is slower, since {error}")
+        return False
+    return True
 
 
 class _Version(NamedTuple):
@@ -29,14 +45,16 @@ class _Version(NamedTuple):
     graph: Graph
     keys: list[Any]
     constants: Constants
+    is_current: Callable[[], bool] = lambda: True
 
 
 class Compiled(Generic[Key]):
     """Calls `function(**tensors)`, which returns a dict of tensors.
 
     To be compiled, it must depend on nothing but its arguments and `state`, change `state` only in
-    place, draw no random numbers and never branch on a tensor's value. It is compiled once for each
-    combination of argument shapes and dtypes, and of the Python values that it is given or reads.
+    place, and never branch on a tensor's value. It is recorded once for each combination of argument
+    shapes and dtypes, and of the Python values that it is given or reads: on a tape on a CPU, and in a
+    CUDA graph on a GPU.
 
     Args:
         name: What messages call it.
@@ -55,14 +73,18 @@ class Compiled(Generic[Key]):
         self._name, self._function, self._state, self.enabled = name, function, state, enabled
         self.graphs: dict[Any, list[_Version]] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy records its own steps, since a recording holds the addresses of the original's state."""
+        return vars(self) | {"graphs": {}}
+
     def __call__(self, **arguments: Any) -> dict[Key, Tensor]:
         if not self.enabled:
             return self._function(**arguments)
         tensors = [value.contiguous() for value in arguments.values() if isinstance(value, Tensor)]
         kinds = [(x.shape, x.dtype) if isinstance(x, Tensor) else repr(x) for x in arguments.values()]
-        versions = self.graphs.setdefault((*arguments, *kinds), [])
+        versions = self.graphs.setdefault((*arguments, *kinds, torch.is_autocast_enabled("cpu")), [])
         for version in versions:
-            if version.constants.hold():
+            if version.constants.hold() and version.is_current():
                 break
         else:
             try:
@@ -91,7 +113,9 @@ class Compiled(Generic[Key]):
                 f"it was given {_MAX_SIGNATURES} different shapes or values. Pass numbers as tensors"
             )
         if len(outdated) >= _MAX_VERSIONS:
-            raise CompileError(f"{outdated[-1].constants.changed()} keeps changing. Pass numbers as tensors")
+            if changed := outdated[-1].constants.changed():
+                raise CompileError(f"{changed} keeps changing. Pass numbers as tensors")
+            raise CompileError("the data of one of its tensors keeps being replaced. Change it in place")
         has_gradients = torch.is_grad_enabled()  # leaving inference mode would turn them on
         with torch.inference_mode(False), torch.set_grad_enabled(has_gradients):
             return self._build(given)
@@ -108,14 +132,22 @@ class Compiled(Generic[Key]):
         arguments = [tensor.clone(memory_format=torch.contiguous_format) for tensor in tensors.values()]
         state = list(dict.fromkeys(self._state()))
         device = next((tensor.device for tensor in state + arguments if not tensor.is_cpu), CPU)
-        with trial(state + arguments, device):
-            constants = Constants(self._function, lambda: positional(arguments))
+        if device.type != "cpu":
+            constants = self._try(lambda: positional(arguments), state + arguments, device)
+            return _Version(capture_graph(positional, state, arguments, device), keys, constants)
+        recorder = Recorder(state, arguments)
+        constants = self._try(lambda: recorder.record(positional), state, device)
+        tape = recorder.finish()
+        return _Version(tape, keys, constants, tape.is_current)
+
+    def _try(self, step: Callable[[], object], state: list[Tensor], device: torch.device) -> Constants:
+        """Take a step that leaves no trace, and return the Python values that it has read."""
+        with trial(state, device):
+            constants = Constants(self._function, step)
         if changed := constants.changed():
             constants.restore()
             raise CompileError(f"it changes {changed}, and a compiled step runs no Python")
-        if device.type == "cpu":
-            return _Version(compile_graph(self._name, positional, state, arguments), keys, constants)
-        return _Version(capture_graph(positional, state, arguments, device), keys, constants)
+        return constants
 
 
 Update = Callable[..., dict[str, Tensor]]

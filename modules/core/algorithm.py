@@ -15,15 +15,14 @@ from torch import Tensor
 
 from rollforge.common import ranks
 from rollforge.common.constructors import made_again, section_for
-from rollforge.common.errors import log, require
+from rollforge.common.errors import require
 from rollforge.common.io import stored_file
 from rollforge.common.lightning_internals import count_step, set_epoch_length
 from rollforge.common.migrations.formats import current_version
 from rollforge.common.seeds import seeded_weights
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
-from rollforge.modules.compile.cpu import has_compiler
-from rollforge.modules.compile.step import Compiled, Update, Updater
+from rollforge.modules.compile.step import Compiled, Update, Updater, should_compile
 from rollforge.modules.core.hooks import CompanionModel, PairingCheck, UpdateHook
 from rollforge.modules.core.loading import require_live_objects, stored_data_module
 from rollforge.modules.core.optimizer import Adam
@@ -31,9 +30,6 @@ from rollforge.modules.core.policy import Acting
 from rollforge.modules.core.rewards import RewardPipeline
 from rollforge.modules.core.schedules import Schedule, crossed
 from rollforge.modules.networks.distributions import ActionScaler
-
-UPDATES_WORTH_COMPILING = 20_000
-"""Compiling takes about 30 s, and saves about 1.5 ms a step."""
 
 
 def require_supported_precision(precision: object) -> None:
@@ -77,7 +73,7 @@ class Algorithm(Acting):
     def __init__(self, compile: bool | Literal["auto"] = "auto") -> None:
         """
         Args:
-            compile: Compile the gradient step. `auto` does so on runs long enough to repay it.
+            compile: Record each step once, and replay it. On a GPU, `auto` does so only on long runs.
         """
         super().__init__()
         self.automatic_optimization = False
@@ -160,7 +156,7 @@ class Algorithm(Acting):
         raise NotImplementedError
 
     def updates_per_transition(self, data: RolloutDataModule) -> float:
-        """Estimate the gradient steps per collected transition, for `compile: auto`."""
+        """Estimate the gradient steps per collected transition, for `compile: auto` on a GPU."""
         return 1.0
 
     def update_state(self) -> Iterator[Tensor]:
@@ -251,14 +247,9 @@ class Algorithm(Acting):
         return self._updaters[-1]
 
     def _should_compile(self) -> bool:
-        wanted = self._compile
-        if wanted == "auto":
-            transitions = (self.total_steps or math.inf) / ranks.world_size()
-            wanted = transitions * self.updates_per_transition(self.data) >= UPDATES_WORTH_COMPILING
-        if wanted and self.data.device.type == "cpu" and not has_compiler():
-            log.info("The update runs eagerly, which is slower: compiling needs CUDA, or a CPU and g++.")
-            return False
-        return wanted
+        transitions = (self.total_steps or math.inf) / ranks.world_size()
+        updates = transitions * self.updates_per_transition(self.data)
+        return should_compile(self._compile, self.data.device, updates)
 
     def on_train_start(self) -> None:
         super().on_train_start()

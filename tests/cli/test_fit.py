@@ -38,7 +38,7 @@ def test_the_run_folder(tmp_path, command):
     assert "256/256 steps" in output
     config = yaml.safe_load((folder / "config.yaml").read_text())
     assert config["model"]["class_path"] == "rollforge.PPO"
-    assert config["model"]["init_args"]["compile"] is False
+    assert config["model"]["init_args"]["compile"] is True
     assert config["run"]["total_steps"] == 256
     for name in ("last", "best"):
         assert load(folder / "checkpoints" / f"{name}.ckpt")["rollforge"]["config"] == config

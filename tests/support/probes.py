@@ -8,8 +8,6 @@ from pathlib import Path
 import torch
 from lightning.pytorch import Callback
 
-from rollforge.modules.compile import cpu as compiler
-
 
 class Signal(Callback):
     """Sends its own process the signal in $TEST_SIGNAL, given as NAME:ENV_STEPS:RANK.
@@ -81,10 +79,7 @@ class Updates(Callback):
 
 
 class OwnSignature(Callback):
-    """Has rank 1 alone trace its update anew in the second iteration. The traces run as they are, unbuilt."""
-
-    def setup(self, *_, **__):
-        compiler._load_library = lambda name, traced, inputs: torch.no_grad()(lambda each: traced(*each))
+    """Has rank 1 alone record its update anew in the second iteration."""
 
     def before_updates(self, algorithm):
         if algorithm.trainer.global_rank == algorithm.trainer.global_step == 1:

@@ -26,8 +26,8 @@ from rollforge.modules.callbacks.reward.rounds import LabelledClips, padded
 from rollforge.modules.callbacks.reward.snippets import Snippets
 from rollforge.modules.callbacks.reward.stage import RewardStages
 from rollforge.modules.callbacks.reward.teachers import Teacher
-from rollforge.modules.compile.cpu import has_compiler
-from rollforge.modules.core.algorithm import UPDATES_WORTH_COMPILING, Algorithm, algorithm_of
+from rollforge.modules.compile.step import should_compile
+from rollforge.modules.core.algorithm import Algorithm, algorithm_of
 from rollforge.modules.core.hooks import network_needs
 from rollforge.modules.networks.mlp import Activation
 from rollforge.modules.networks.settings import NetworkSettings
@@ -226,7 +226,8 @@ class RankedReward(LearnedRewardModel):
         self._build_new(has_actions)
         self._train, self._held_out = split(self._as_inputs(demonstrations), self.holdout_ratio)
         batches = -(-self.pairs // self.batch_size)
-        learner = self._make_learner(may_compile and batches >= UPDATES_WORTH_COMPILING and has_compiler())
+        device = trainer.strategy.root_device
+        learner = self._make_learner(may_compile and should_compile("auto", device, batches))
         if self.normalize_observations:
             self.network.fit_inputs(learner.snippets.observations)
         trainer.fit(

@@ -1,16 +1,17 @@
-"""When a step is compiled anew. The traces run as they are, without being built."""
+"""When a step is compiled anew."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
 import torch
+from tapes import needs_compiler
 from torch import nn
 
 from rollforge.common.errors import log
-from rollforge.modules.compile import cpu
 from rollforge.modules.compile.step import Compiled
 
+pytestmark = needs_compiler
 GLOBAL_WEIGHT = 1.0
 ONE = torch.tensor(1.0)
 
@@ -18,7 +19,6 @@ ONE = torch.tensor(1.0)
 @pytest.fixture(autouse=True)
 def notices(monkeypatch):
     found = []
-    monkeypatch.setattr(cpu, "_load_library", lambda name, traced, inputs: lambda each: traced(*each))
     monkeypatch.setattr(log, "info", found.append)
     return found
 

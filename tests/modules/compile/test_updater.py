@@ -4,16 +4,15 @@ import pytest
 import torch
 from probes import Updates
 from running import TINY, TINY_R2D2, assert_identical, fit, last, learned, load
+from tapes import needs_compiler
 from torch import nn
 
 from rollforge.common.errors import log
-from rollforge.modules.compile import cpu as compiler
-from rollforge.modules.compile.cpu import has_compiler
 from rollforge.modules.compile.step import Updater
 from rollforge.modules.core.optimizer import Adam
 
-SLOW_TO_COMPILE = ("sac", "own_networks", "ppo_h", "ppo_mixed", "mbsac", "dex", "xqc", "td3")
-needs_compiler = pytest.mark.skipif(not has_compiler(), reason="needs a C++ compiler")
+VARIANTS = {"ppo_h", "ppo_rnd", "mbpo", "r2d2", "teacher", "her_sac", "her_xqc", "dex", "example", "trex"}
+"""Each of these has the algorithm of another entry of `TINY`."""
 
 
 @pytest.mark.parametrize("max_norm", [None, 0.1])
@@ -32,18 +31,23 @@ def test_adam_agrees_with_torchs(max_norm):
 
 @needs_compiler
 @pytest.mark.parametrize(
-    "algorithm", ["ppo", *(pytest.param(x, marks=pytest.mark.slow) for x in SLOW_TO_COMPILE)]
+    "algorithm", [pytest.param(x, marks=[pytest.mark.slow] if x in VARIANTS else []) for x in TINY]
 )
-def test_the_compiled_update_agrees_with_the_eager_one(tmp_path, algorithm):
+def test_the_compiled_update_agrees_with_the_eager_one(tmp_path, monkeypatch, algorithm):
+    notices = []
+    monkeypatch.setattr(log, "info", notices.append)
     horizon = "--trainer.callbacks.horizons [1,1]" * (algorithm == "mbsac")
     flags = f"{TINY[algorithm]} {horizon} --run.total_steps 130 --run.keep_every 60"
     fit(tmp_path / "eager", flags)
     run = fit(tmp_path / "compiled", flags, "--model.compile true --run.checkpoint_every 60")
-    assert run.model.updater.compiled
-    assert run.model.updater.step.graphs
-    assert bool(run.model.explorer.graphs) == (algorithm != "dex")
+    assert run.model.updater.step.graphs or run.model.compiles_update == "gpu"
+    assert not [notice for notice in notices if "eagerly" in notice]
     eager, compiled = learned(tmp_path / "eager"), learned(tmp_path / "compiled")
     torch.testing.assert_close(compiled[0], eager[0], atol=1e-4, rtol=1e-3)
+    if algorithm == "trex":
+        # A unit that is always active has a bias that cancels in a pair, and Adam scales up rounding errors.
+        for networks in (eager[2], compiled[2]):
+            del networks["RankedReward"]["ensemble.biases.1"]
     torch.testing.assert_close(compiled[2], eager[2], atol=1e-4, rtol=1e-3)
     if algorithm == "ppo":
         fit(tmp_path / "resumed", "--ckpt_path", tmp_path / "compiled/checkpoints/step-64.ckpt")
@@ -57,10 +61,8 @@ def test_ngu_acts_the_same_compiled_and_resumes_exactly(tmp_path):
     fit(tmp_path / "eager", *flags, "--run.total_steps 80")
     run = fit(tmp_path / "compiled", *flags, "--run.total_steps 80 --model.compile true")
     assert run.model.explorer.graphs
-    assert [len(each.examiner.graphs) for each in run.trainer.callbacks if hasattr(each, "examiner")] == [
-        1,
-        1,
-    ]
+    bonuses = [each.compiled_bonus for each in run.trainer.callbacks if hasattr(each, "compiled_bonus")]
+    assert [len(each.graphs) for each in bonuses] == [1, 1]
     torch.testing.assert_close(
         *(learned(tmp_path / name)[0] for name in ("compiled", "eager")), atol=1e-4, rtol=1e-3
     )
@@ -76,12 +78,12 @@ def test_without_a_compiler_the_update_runs_eagerly_and_says_so(tmp_path, comman
     assert load(last(tmp_path / "a"))["rollforge"]["config"]["model"]["init_args"]["compile"] is False
 
 
+@needs_compiler
 @pytest.mark.parametrize(
     ("flaw", "reason"),
     [
         ("hidden tensor", "neither an argument, a parameter nor a buffer"),
-        ("random numbers", "it draws random numbers"),
-        ("branch", "get value out of a tracing tensor"),
+        ("branch", "Python reads the values of a tensor"),
     ],
 )
 def test_an_update_that_would_be_miscompiled_runs_eagerly_instead(monkeypatch, flaw, reason):
@@ -91,20 +93,18 @@ def test_an_update_that_would_be_miscompiled_runs_eagerly_instead(monkeypatch, f
     adam = Adam(layer.parameters(), 0.1)
 
     def update(x):
-        factor = {"hidden tensor": lambda: hidden, "random numbers": lambda: torch.rand(1)}.get(
-            flaw, lambda: 1.0 if x.sum() > 0 else 2.0
-        )()
+        factor = hidden if flaw == "hidden tensor" else float(x.sum() > 0)
         return {"norm": adam.minimize((factor * layer(x)).sum())}
 
     updater = Updater(update, lambda: [*layer.parameters(), *adam.tensors.values()], compiled=True)
     before = layer.bias.item()
     updater(x=torch.ones(1, 1))
     assert not updater.compiled and reason in notices[0]
-    assert layer.bias.item() == pytest.approx(before - 0.1, abs=1e-5)  # one step: tracing left no trace
+    assert layer.bias.item() == pytest.approx(before - 0.1, abs=1e-5)  # one step: recording left no trace
 
 
-def test_each_plain_value_gets_a_compiled_step_of_its_own(monkeypatch):
-    monkeypatch.setattr(compiler, "_load_library", lambda name, traced, inputs: lambda each: traced(*each))
+@needs_compiler
+def test_each_plain_value_gets_a_compiled_step_of_its_own():
     total = torch.zeros(())
     updater = Updater(lambda x, twice: {"total": total.add_(x * (1 + twice))}, lambda: [total], compiled=True)
     for twice in (False, True, False, True):
