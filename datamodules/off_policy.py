@@ -74,6 +74,7 @@ class ReplayDataModule(RolloutDataModule):
         self._priority_exponent = 0.0
         self._sequences: Sequences | None = None
         self._folder = Path()
+        self._task_began = 0
         self._stored = 0  # transitions that every rank has stored since its replay was empty
 
     def prepare_replay(self, user: ReplayUser) -> None:
@@ -173,8 +174,8 @@ class ReplayDataModule(RolloutDataModule):
 
     @property
     def warming_up(self) -> bool:
-        """Whether the next chunk is one of the run's first. Refilling a lost replay is no warm-up."""
-        return self.is_training and self.env_steps < self.warmup_steps
+        """Whether the next chunk is one of the task's first. Refilling a lost replay is no warm-up."""
+        return self.is_training and self.env_steps < self._task_began + self.warmup_steps
 
     @property
     def steps_to_learn_from(self) -> int:
@@ -224,12 +225,17 @@ class ReplayDataModule(RolloutDataModule):
             "--run.init_from",
         )
 
+    def forget_experience(self) -> None:
+        """Warm up again for a new task. The old policy alone would not show what other actions now earn."""
+        self._task_began = self.env_steps
+
     def replay_state_dict(self) -> dict[str, Any]:
-        return {**self.replay.state_dict(), "stored": self._stored}
+        return {**self.replay.state_dict(), "stored": self._stored, "task_began": self._task_began}
 
     def load_replay_state_dict(self, state: dict[str, Any] | None) -> None:
         if state is not None:
             self.replay.load_state_dict(state)
+        self._task_began = max(ranks.gather(state.get("task_began", 0) if state else 0))
         self._stored = min(ranks.gather(state["stored"] if state else 0))
         if self.env_steps and not self._stored:
             log.info(

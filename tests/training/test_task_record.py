@@ -109,6 +109,17 @@ def test_a_resume_on_a_new_task_drops_its_replay_and_best_score_but_keeps_their_
     assert load(last(Path("a")))["replay"]["data"]["stored"] == 30
 
 
+def test_a_new_task_gets_a_warm_up_of_its_own_which_a_further_resume_completes(shop):
+    def warms_up(steps, flags=""):
+        run = Run(config(RESUME, f"--run.total_steps {steps} --data.warmup_steps 25", flags))
+        seen = []
+        run.task.on_train_end = lambda *_: seen.append(run.data.warming_up)
+        run.train()
+        return seen[0]
+
+    assert [warms_up(30, "--data.env_kwargs.wage 6"), warms_up(40), warms_up(50)] == [True, True, False]
+
+
 def test_a_checkpoint_without_a_record_is_judged_by_its_config(shop):
     stored = load(last(Path("a")))
     del stored["rollforge"]["task"]

@@ -182,4 +182,5 @@ class Checkpoints(Checkpoint):
             else:
                 log.info(f"The replay shard {name} is not beside the checkpoint.")
         for owner, holder in self._holders(trainer).items():
-            holder.load_replay_state_dict(None if self._task.outdates(holder) else replay.get(owner))
+            if not self._task.outdates(holder):
+                holder.load_replay_state_dict(replay.get(owner))

@@ -15,10 +15,10 @@ from rollforge.training.task_record import Differences, TaskRecord
 
 @runtime_checkable
 class KeepsExperience(Protocol):
-    """An algorithm or a callback that keeps past steps outside of a replay."""
+    """An algorithm, a data module or a callback that relies on past steps, beyond what a replay holds."""
 
     def forget_experience(self) -> None:
-        """Drop those steps. A resume calls this once it has loaded them, if the task has changed."""
+        """Do without those steps. A resume calls this after loading, if the task has changed."""
 
 
 class TaskKeeper(Callback):
@@ -55,7 +55,7 @@ class TaskKeeper(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.differences.outdate_experience:
-            for owner in (pl_module, *algorithm_of(trainer).hooks(KeepsExperience)):
+            for owner in (pl_module, data_of(trainer), *algorithm_of(trainer).hooks(KeepsExperience)):
                 if isinstance(owner, KeepsExperience):
                     owner.forget_experience()
 
