@@ -12,7 +12,7 @@ data:
     env_id: rollforge/PendulumAngle-v0
     capacity: 100_000
 run:
-  total_steps: 30_000
+  total_steps: 20_000
   eval_every: 5_000
 trainer:
   accelerator: cpu

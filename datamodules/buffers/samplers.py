@@ -1,7 +1,6 @@
 """Ways to draw from a ring of steps: uniformly, by priority, and in sequences. `N` is a batch's size."""
 
 import heapq
-from collections import OrderedDict
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from torch import Tensor
 from rollforge.common.devices import drawn_on, upload
 from rollforge.datamodules.buffers.images import SIDES
 from rollforge.datamodules.buffers.ring import StepRing
+from rollforge.datamodules.buffers.storage import Queue
 from rollforge.datamodules.buffers.sum_tree import SumTree
 from rollforge.datamodules.protocols import Sequences, Tensors
 from rollforge.envs.base import Array
@@ -174,8 +174,8 @@ class SequenceSampler(PrioritizedSampler):
         """The sequences that still wait for some of their steps."""
         self._expiry: list[tuple[int, int]] = []
         """A heap of the earliest step that each sequence reads, with that sequence."""
-        self._states: OrderedDict[int, Tensor] = OrderedDict()
-        """The hidden state before each step that begins a burn-in, oldest first."""
+        self._states = Queue(ring.device)
+        """The hidden state before each step that begins a burn-in, by that step's number."""
 
     def _enter(self, numbers: Array, chunk: TensorDict) -> None:
         ring, shape = self.ring, self._shape
@@ -185,12 +185,10 @@ class SequenceSampler(PrioritizedSampler):
         time = t - np.maximum.accumulate(np.where(back == 0, t, -before * (back[:, :1] > 0)), axis=1)
         ring.notes["time"][slots] = time
 
-        states = chunk["state"].to(ring.device).flatten(0, 1)
-        self._blank_state = torch.zeros_like(states[0])
-        for index in np.flatnonzero((time + shape.burn_in) % shape.period == 0).tolist():
-            self._states[int(numbers.flat[index])] = states[index].clone()
-        while self._states and next(iter(self._states)) < ring.oldest:
-            self._states.popitem(last=False)
+        begins = np.flatnonzero((time + shape.burn_in) % shape.period == 0)
+        states = chunk["state"].flatten(0, 1)
+        self._states.drop_before(ring.oldest)
+        self._states.extend(numbers.ravel()[begins], states[upload(begins, states.device)])
 
         starts = np.concatenate(
             [self._growing[self._growing >= ring.oldest], numbers[time % shape.period == 0]]
@@ -272,22 +270,19 @@ class SequenceSampler(PrioritizedSampler):
             blank = flags.view(*flags.shape, *[1] * (values.ndim - 2))
             batch[name] = values[:, 1:].masked_fill(blank[1], 0)
             batch[f"previous_{name}"] = values[:, :-1].masked_fill(blank[2], 0)
-        burn_ins = zip(path[:, 1].tolist(), is_first[:, burn_in].tolist(), strict=True)
-        batch["state"] = torch.stack(
-            [self._blank_state if opens else self._states[x] for x, opens in burn_ins]
-        )
+        states = self._states.look_up(path[:, 1])
+        batch["state"] = states.masked_fill(batch["opens_episode"].view(-1, *[1] * (states.ndim - 1)), 0)
         return batch
 
     def state_dict(self) -> dict[str, Any]:
-        states = torch.stack(list(self._states.values())).cpu() if self._states else torch.zeros(0)
-        ages = [self.ring.rows.count - number for number in self._states]
-        return super().state_dict() | {"state_ages": ages, "states": states}
+        ages = (self.ring.rows.count - self._states.keys).tolist()
+        return super().state_dict() | {"state_ages": ages, "states": self._states.saved()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         ring = self.ring
-        for age, hidden in zip(state["state_ages"], state["states"].to(ring.device), strict=True):
-            self._states[ring.rows.count - age] = hidden.clone()
+        if state["state_ages"]:
+            self._states.extend(ring.rows.count - np.array(state["state_ages"]), state["states"])
         newest = np.unique(ring.walk(ring.unfinished[ring.unfinished >= 0], "back", self._shape.length - 1))
         newest = newest[newest >= ring.oldest]
         time, priority = (ring.notes[name][newest % ring.capacity] for name in ("time", "priority"))

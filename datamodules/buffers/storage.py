@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from rollforge.common.devices import CPU, for_saving
+from rollforge.common.devices import CPU, for_saving, upload
+from rollforge.envs.base import Array
 
 
 @dataclass(frozen=True)
@@ -113,3 +115,33 @@ class RingTable(Table):
             for part in (slice(count % size, None), slice(count % size)):
                 self.append({name: values[part] for name, values in saved.items()})
         return count - self.count
+
+
+class Queue:
+    """Tensors under rising keys, in one block. Many small ones would fragment the heap by gigabytes."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.keys = np.zeros(0, np.int64)
+        self._block = torch.zeros(0, device=device)
+        self._start = 0
+
+    def extend(self, keys: Array, values: Tensor) -> None:
+        held, size = len(self.keys), len(self.keys) + len(keys)
+        if self._start + size >= len(self._block):
+            block = self._block.new_zeros(size + size // 4 + 1, *values.shape[1:], dtype=values.dtype)
+            if held:
+                block[:held] = self._block[self._start : self._start + held]
+            self._block, self._start = block, 0
+        self._block[self._start + held : self._start + size] = values
+        self.keys = np.concatenate([self.keys, keys])
+
+    def drop_before(self, key: int) -> None:
+        count = int(self.keys.searchsorted(key))
+        self.keys, self._start = self.keys[count:], self._start + count
+
+    def look_up(self, keys: Array) -> Tensor:
+        """Return the tensors of some keys. A key that it lacks gives an arbitrary one."""
+        return self._block[upload(self._start + self.keys.searchsorted(keys), self._block.device)]
+
+    def saved(self) -> Tensor:
+        return for_saving(self._block[self._start : self._start + len(self.keys)])
