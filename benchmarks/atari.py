@@ -13,7 +13,7 @@ from rollforge.common.process import keep_freed_memory
 from rollforge.datamodules.collector import Collector
 from rollforge.envs.factories.selection import factory_for
 from rollforge.modules.callbacks.curiosity.base import Curiosity
-from rollforge.modules.callbacks.curiosity.coverage import Place, count_visits
+from rollforge.modules.callbacks.curiosity.coverage import Place, count_visits, places_in
 from rollforge.modules.compile.step import Compiled
 from rollforge.training.console import prepare_console
 from rollforge.training.run import Run
@@ -40,14 +40,14 @@ def collection() -> None:
     """Env steps per second of one core, by turns: with the CPU preset's networks, and with none."""
     run, collector = prepared("ngu/montezuma_cpu")
     count, steps = collector.envs.num_envs, run.data.chunk_steps
-    bare, dice = run.data.make_envs(count), np.random.default_rng(1)
+    bare, generator = run.data.make_envs(count), np.random.default_rng(1)
     bare.reset(1)
     collector.collect(run.model, 1)  # compiles
     for _ in range(3):
         seconds = np.zeros(2)
         for _ in range(4):
             started = time.perf_counter()
-            for action in dice.integers(bare.spec.action_size, size=(steps, count)):
+            for action in generator.integers(bare.spec.action_size, size=(steps, count)):
                 bare.step(action)
             between = time.perf_counter()
             collector.collect(run.model, steps)
@@ -59,20 +59,18 @@ def collection() -> None:
 def random_play() -> None:
     """The places that uniformly random actions visit, in the CPU preset's budget."""
     run, collector = prepared("ngu/montezuma_cpu")
-    envs, dice, places = collector.envs, np.random.default_rng(1), set[Place]()
+    envs, generator, places = collector.envs, np.random.default_rng(1), set[Place]()
     for _ in range((run.config.run.total_steps or 0) // envs.num_envs):
-        place = envs.step(dice.integers(envs.spec.action_size, size=envs.num_envs)).place
-        assert place is not None
-        places.update(map(tuple, place.tolist()))
+        places.update(places_in(envs.step(generator.integers(envs.spec.action_size, size=envs.num_envs))))
     print(count_visits(places))
 
 
 def random_pong() -> None:
     """The scores of uniformly random actions in ten games of Pong."""
-    envs, dice, scores = factory_for("PongNoFrameskip-v4", {}).make(1), np.random.default_rng(1), [0.0]
+    envs, generator, scores = factory_for("PongNoFrameskip-v4", {}).make(1), np.random.default_rng(1), [0.0]
     envs.reset(1)
     while len(scores) <= 10:
-        step = envs.step(dice.integers(envs.spec.action_size, size=1))
+        step = envs.step(generator.integers(envs.spec.action_size, size=1))
         scores[-1] += step.reward.item()
         scores += [0.0] * step.terminated.item()
     print(f"{scores[:10]}: a mean of {np.mean(scores[:10]):.1f}")

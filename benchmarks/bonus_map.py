@@ -32,8 +32,8 @@ class BonusMap(Callback):
         self.background: np.ndarray | None = None
 
     def on_env_step(self, context: StepContext) -> None:
-        if context.training and context.step.place is not None:
-            room, x, height = context.step.place.astype(int).T
+        if context.training:
+            room, x, height = (context.step.info[key] for key in ("room", "x", "y"))
             inside = room == FIRST_ROOM
             cells = (318 - height[inside]) // CELL, (x[inside] + 4) // CELL  # the middle of the player
             np.add.at(self.visits, cells, 1)

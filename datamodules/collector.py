@@ -1,16 +1,32 @@
 """The acting loop. `B` envs, `T` steps in a chunk, and `M` options over all choices of an action."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from tensordict import TensorDict
 
 from rollforge.common.errors import RollforgeError
-from rollforge.datamodules.protocols import Arrays, EnvStepHook, Policy, StepContext, shown_to_hooks
+from rollforge.datamodules.chunks import CarryoverBuffer, ChunkBuffer
+from rollforge.datamodules.protocols import (
+    Arrays,
+    EnvStepHook,
+    Policy,
+    StepContext,
+    Tensors,
+    with_missing_info,
+)
+from rollforge.envs.backends.tensors import TensorEnv, info_means, stacked_info
 from rollforge.envs.base import Array, EnvSpec, VectorEnv
-from rollforge.envs.info import Numbers, means_per_step
+from rollforge.envs.info import OUTCOMES, Numbers, means_per_step, outcome
+
+Episode = dict[str, float]
+"""A finished episode: its `env`, true `return` and `length`, and the `outcome` that its env reported."""
+
+LearnedReward = Callable[[Tensors], torch.Tensor]
 
 
 def fetch_masks(envs: VectorEnv, spec: EnvSpec, reached: Array, observation: Array) -> tuple[Array, Array]:
@@ -34,14 +50,28 @@ def require_an_option(mask: Array, spec: EnvSpec) -> None:
         )
 
 
-Episode = dict[str, float]
-"""A finished episode: its `env`, true `return` and `length`, and the env's `Step.info`."""
+class _Report(NamedTuple):
+    """What one step of every env adds to the record of episodes. Each entry is [B]."""
 
-LearnedReward = Callable[[dict[str, torch.Tensor]], torch.Tensor]
+    reward: Any
+    ended: Any
+    info: Mapping[str, Any]
+    idle: Array | None = None
 
 
 class Collector:
-    """Steps envs with a policy. Episodes run on from one call to the next."""
+    """Steps envs with a policy, on arrays or on tensors. Episodes run on from one call to the next.
+
+    Args:
+        envs: The envs, which it resets with `seed`.
+        hooks: They see each step.
+        training: What the hooks are told.
+        learned_reward: With it, the episodes of `step` also have a `learned_return`.
+        spec: The env as the policy reads it. With masks, steps have `action_mask` and `next_action_mask`.
+        device: Keep the steps of a `TensorEnv` there. The host then waits only at a chunk's end, so there
+            can be no hooks, and only `collect` applies.
+        max_carryover_steps: See `CarryoverBuffer`.
+    """
 
     def __init__(
         self,
@@ -51,108 +81,174 @@ class Collector:
         training: bool = True,
         learned_reward: LearnedReward | None = None,
         spec: EnvSpec | None = None,
+        device: torch.device | None = None,
+        max_carryover_steps: int = 0,
     ) -> None:
-        """With `spec`, as the policy reads it, steps have its `action_mask` and `next_action_mask`."""
+        self.envs = envs
+        self.device = device
+        self._hooks = hooks
+        self._training = training
+        self._learned_reward = learned_reward
         self._masked = spec if spec and spec.action_mask else None
-        self.envs, self._hooks, self._training, self._learned_reward = envs, hooks, training, learned_reward
-        self.numbers: Numbers = {}
-        """Those in the `info` of the latest step."""
+        self._xp: Any = np
+        self._reset: Callable[[int], Any] = envs.reset
+        self._step: Callable[[Any], Any] = envs.step
+        if device:
+            assert isinstance(envs, TensorEnv) and not hooks
+            self._xp = torch
+            self._reset = torch.no_grad()(envs.reset_tensors)
+            self._step = functools.partial(envs.step_from, device)
+        self._chunks: ChunkBuffer | CarryoverBuffer
+        if envs.resting is None:
+            self._chunks = ChunkBuffer(functools.partial(self._xp.zeros, device=device))
+        else:
+            self._chunks = CarryoverBuffer(envs.num_envs, max_carryover_steps)
+        self.info: Numbers = {}
+        """That of the latest `step`."""
         self.info_means: dict[str, tuple[float, int]] = {}
-        """Their means over the latest chunk, each with the number of steps that reported it."""
+        """The means of `info` over the latest chunk, each with the number of steps that reported it."""
         self.infos: list[Array] = []
         """The `Step.infos` of the latest chunk, if the envs keep them."""
         self.restart(seed)
 
+    def _copy(self, values: Any, dtype: Any) -> Any:
+        """An env may overwrite what it has returned."""
+        return self._xp.asarray(values, dtype=dtype, device=self.device, copy=True)
+
+    def _observed(self, values: Any) -> Any:
+        return self._copy(values, values.dtype if values.dtype == self._xp.uint8 else self._xp.float32)
+
     def restart(self, seed: int) -> None:
         """Begin a new episode in every env."""
         count = self.envs.num_envs
-        self._inputs: Arrays = {
-            "observation": compact(self.envs.reset(seed)),
-            "is_first": np.ones(count, dtype=bool),
+        self._inputs: dict[str, Any] = {
+            "observation": self._observed(self._reset(seed)),
+            "is_first": self._xp.ones(count, dtype=self._xp.bool, device=self.device),
         }
-        if self._masked:
-            seen = self._inputs["observation"]
-            self._inputs["action_mask"] = fetch_masks(self.envs, self._masked, seen, seen)[1]
-        self._memory: Arrays = {}
+        self._fetch_mask()
+        self._memory: dict[str, Any] = {}
+        self._chunks.clear()
         self.running: Arrays = {"return": np.zeros(count), "length": np.zeros(count)}
         """The episodes in progress, so far."""
         if self._learned_reward:
             self.running["learned_return"] = np.zeros(count)
 
-    def step(self, policy: Policy, explore: bool) -> tuple[Arrays, list[Episode]]:
-        """Return one transition per env, and the episodes that ended with it."""
+    def _fetch_mask(self) -> None:
         if self._masked:
-            require_an_option(self._inputs["action_mask"], self._masked)
-        row = self._inputs | policy.act(self._inputs, self._memory, explore)
-        step = self.envs.step(row.pop("env_action"))
-        row["reward"] = step.reward.astype(np.float32)
-        row["next_observation"] = compact(step.next_observation)
-        row["terminated"], row["truncated"] = step.terminated, step.truncated
+            seen = self._inputs["observation"]
+            self._inputs["action_mask"] = fetch_masks(self.envs, self._masked, seen, seen)[1]
 
-        ended = step.terminated | step.truncated
-        self.running["return"] += step.reward
-        self.running["length"] += 1
+    def _advance(self, policy: Policy, explore: bool) -> tuple[dict[str, Any], _Report]:
+        """Take one step in every env, and return the transitions."""
+        xp = self._xp
+        if self._masked and not self.device:
+            require_an_option(self._inputs["action_mask"], self._masked)
+        row = self._inputs | (
+            policy.act_on_device(self._inputs, self._memory)
+            if self.device
+            else policy.act(self._inputs, self._memory, explore)
+        )  # type: ignore
+        step = self._step(row.pop("env_action"))
+        row["reward"] = self._copy(step.reward, xp.float32)
+        row["next_observation"] = self._observed(step.next_observation)
+        row["terminated"] = self._copy(step.terminated, xp.bool)
+        row["truncated"] = self._copy(step.truncated, xp.bool)
+        ended = row["terminated"] | row["truncated"]
+        report = _Report(self._copy(step.reward, xp.float64), ended, step.info, step.idle)
+
+        is_first = self._copy(ended, xp.bool) if step.idle is None else ended | step.idle
+        self._inputs = {"observation": self._observed(step.observation), "is_first": is_first}
+        if self._masked:
+            masks = fetch_masks(self.envs, self._masked, row["next_observation"], self._inputs["observation"])
+            row["next_action_mask"], self._inputs["action_mask"] = masks
         if self._learned_reward:
             self.running["learned_return"] += self._learned_reward(_tensors(row)).cpu().numpy()
-        if step.idle is not None:
-            for values in self.running.values():
-                values[step.idle] = 0.0
-        episodes = [self._finish(env, step.info) for env in ended.nonzero()[0].tolist()]
-        self._inputs = {"observation": compact(step.observation), "is_first": ended}
-        if step.idle is not None:
-            self._inputs["is_first"] = ended | step.idle
-        if self._masked:
-            masks = fetch_masks(self.envs, self._masked, step.next_observation, step.observation)
-            row["next_action_mask"], self._inputs["action_mask"] = masks
-        self.numbers = step.numbers
         if step.infos is not None and self._training:
             self.infos.append(step.infos)
         if self._hooks:
-            context = StepContext(shown_to_hooks(step), row, self._inputs, self._memory, self._training)
+            context = StepContext(with_missing_info(step), row, self._inputs, self._memory, self._training)
             for hook in self._hooks:
                 hook.on_env_step(context)
-        return row, episodes
+        return row, report
 
-    def _finish(self, env: int, info: Arrays) -> Episode:
-        episode = {"env": float(env)}
-        episode |= {name: float(values[env]) for name, values in info.items() if not np.isnan(values[env])}
-        for name, values in self.running.items():
-            episode[name], values[env] = float(values[env]), 0.0
-        return episode
+    def _count(self, report: _Report) -> list[Episode]:
+        """Add a step to the episodes in progress, and return those that it has ended."""
+        self.running["return"] += report.reward
+        self.running["length"] += 1
+        if report.idle is not None:
+            for values in self.running.values():
+                values[report.idle] = 0.0
+        episodes = []
+        for env in report.ended.nonzero()[0].tolist():
+            episode = {name: float(values[env]) for name, values in outcome(report.info).items()}
+            episode = {name: value for name, value in episode.items() if not math.isnan(value)}
+            for name, values in self.running.items():
+                episode[name] = float(values[env])
+                values[env] = 0.0
+            episodes.append({"env": float(env), **episode})
+        return episodes
+
+    def step(self, policy: Policy, explore: bool) -> tuple[Arrays, list[Episode]]:
+        """Return one transition per env, and the episodes that ended with it."""
+        row, report = self._advance(policy, explore)
+        self.info = report.info
+        return row, self._count(report)
 
     def collect(self, policy: Policy, steps: int) -> tuple[TensorDict, list[Episode]]:
         """Return a chunk of exploring transitions, [B, T], and the episodes that ended in it."""
-        storage: Arrays = {}
-        episodes: list[Episode] = []
-        numbers: list[Numbers] = []
         self.infos = []
-        for t in range(steps):
-            row, ended = self.step(policy, explore=True)
-            for key, values in row.items():
-                if key not in storage:
-                    storage[key] = np.zeros((len(values), steps, *values.shape[1:]), values.dtype)
-                storage[key][:, t] = values
-            episodes += ended
-            numbers.append(self.numbers)
-        self.info_means = means_per_step(numbers)
-        return TensorDict(_tensors(storage), batch_size=[self.envs.num_envs, steps]), episodes
+        reports = []
+        self._chunks.begin(steps)
+        while not self._chunks.is_full():
+            row, report = self._advance(policy, explore=True)
+            self._chunks.add(row, report.idle)
+            reports.append(report)
+        chunk = TensorDict(_tensors(self._chunks.take()), batch_size=[self.envs.num_envs, steps])
+        if self.device:
+            reports = self._read_from_device(chunk, reports)
+        else:
+            self.info_means = means_per_step([report.info for report in reports])
+        return chunk, [episode for report in reports for episode in self._count(report)]
+
+    def _read_from_device(self, chunk: TensorDict, reports: list[_Report]) -> list[_Report]:
+        """Do what the steps have put off: check the masks, and bring the reports to the host."""
+        if self._masked:
+            parts = chunk["action_mask"].split(self._masked.action_choices, -1)
+            if not torch.stack([part.any(-1).all() for part in parts]).all():
+                for mask in chunk["action_mask"].cpu().unbind(1):
+                    require_an_option(mask.numpy(), self._masked)
+        info = stacked_info([report.info for report in reports])
+        self.info_means = info_means(info)
+        reward = torch.stack([report.reward for report in reports]).numpy(force=True)
+        ended = torch.stack([report.ended for report in reports]).numpy(force=True)
+        read = {key: values.numpy(force=True) for key, values in info.items() if key in OUTCOMES}
+        return [
+            _Report(reward[t], ended[t], {key: read[key][t] for key in read}) for t in range(len(reports))
+        ]
 
     def state_dict(self) -> dict[str, Any]:
-        return {
-            "envs": self.envs.state_dict(),
-            "inputs": _tensors(self._inputs),
-            "memory": _tensors(self._memory),
-            "running": _tensors(self.running),
-        }
+        state: dict[str, Any] = {"envs": self.envs.state_dict(), **self._chunks.state_dict()}
+        for name, part in {"inputs": self._inputs, "memory": self._memory, "running": self.running}.items():
+            state[name] = {key: values.cpu() for key, values in _tensors(part).items()}
+        return state
 
     def load_state_dict(self, state: dict[str, Any]) -> bool:
         """Restore the episodes in progress. False means that the envs could not, and need a `restart`."""
         if not self.envs.load_state_dict(state["envs"]):
             return False
-        self._inputs, self._memory, self.running = (
-            {key: tensor.numpy().copy() for key, tensor in state[part].items()}
-            for part in ("inputs", "memory", "running")
-        )
+
+        def restored(part: Tensors) -> dict[str, Any]:
+            return {
+                key: self._copy(values if self.device else values.numpy(), None)
+                for key, values in part.items()
+            }
+
+        self._inputs = restored(state["inputs"])
+        self._memory = restored(state["memory"])
+        self.running = {key: values.numpy().copy() for key, values in state["running"].items()}
+        self._chunks.load_state_dict(state)
+        if self._masked and self._masked.action_mask == "observation":
+            self._fetch_mask()
         return True
 
 
@@ -160,25 +256,5 @@ def compact(observation: Array) -> Array:
     return observation if observation.dtype == np.uint8 else observation.astype(np.float32)
 
 
-def _tensors(arrays: Arrays) -> dict[str, torch.Tensor]:
-    return {key: torch.from_numpy(values) for key, values in arrays.items()}
-
-
-def require_finite(chunk: TensorDict, fields: Sequence[str], steps_before: int) -> None:
-    """Stop at a chunk's earliest NaN or infinity. `steps_before` counts the earlier steps of one env."""
-    faults: list[tuple[int, int, int]] = []
-    for order, field in enumerate(fields):
-        if not chunk[field].is_floating_point() or (
-            not chunk[field].is_cpu and chunk[field].isfinite().all()
-        ):
-            continue
-        finite: Array = np.isfinite(chunk[field].cpu().numpy())
-        if not finite.all():
-            t, env = np.argwhere(~finite.reshape(*chunk.batch_size, -1).all(-1).T)[0]
-            faults.append((t, order, env))
-    if faults:
-        t, order, env = min(faults)
-        raise RollforgeError(
-            f"the {fields[order]} of env {env} is NaN or infinite at its step {steps_before + t + 1}. "
-            "Training stopped before learning from it; the last checkpoint is intact"
-        )
+def _tensors(columns: Mapping[str, Any]) -> Tensors:
+    return {key: torch.as_tensor(values) for key, values in columns.items()}

@@ -53,7 +53,7 @@ def play_episodes(
             playing = owed > 0
             broken[:] = False
         row, ended = collector.step(policy, explore)
-        numbers.append({key: np.where(playing, values, np.nan) for key, values in collector.numbers.items()})
+        numbers.append({key: np.where(playing, values, np.nan) for key, values in collector.info.items()})
         broken |= _not_finite(row, playing)
         for env in np.flatnonzero(playing & (collector.running["length"] >= max_steps)):
             so_far = {name: float(values[env]) for name, values in collector.running.items()}

@@ -14,7 +14,6 @@ from rollforge.common import ranks
 from rollforge.common.errors import require, require_positive
 from rollforge.common.seeds import generator_for
 from rollforge.datamodules.buffers.hindsight import HindsightBuffer, Packing, Strategy
-from rollforge.datamodules.collector import Collector
 from rollforge.datamodules.off_policy import ReplayDataModule
 from rollforge.envs.base import Array, EnvSpec
 from rollforge.envs.goals import RewardCheck
@@ -126,8 +125,7 @@ class HindsightDataModule(ReplayDataModule):
         return RewardCheck(self.factory.goal_rules)
 
     def _store(self, chunk: TensorDict) -> None:
-        reported = self.collector.infos if isinstance(self.collector, Collector) else []
-        infos = np.stack(reported, 1) if reported else None
+        infos = np.stack(self.collector.infos, 1) if self.collector.infos else None
 
         def goals(side: str, name: str) -> Array:
             observations: Tensor = chunk[side].flatten(0, 1)

@@ -14,7 +14,7 @@ from rollforge.common import ranks
 from rollforge.common.devices import batch_on, upload
 from rollforge.common.errors import log, require, require_fraction, require_non_negative, require_positive
 from rollforge.common.memory import Needs
-from rollforge.datamodules.buffers.images import observation_bytes, stack_size
+from rollforge.datamodules.buffers.images import observation_bytes
 from rollforge.datamodules.buffers.ring import StepRing, slots_per_step
 from rollforge.datamodules.buffers.samplers import (
     PrioritizedSampler,
@@ -37,7 +37,7 @@ class ReplayDataModule(RolloutDataModule):
     yields = "transitions"
     relabels_rewards = False
     """Whether the replay holds the env's own rewards, and gives some steps new ones when they are drawn."""
-    _lead = 64
+    max_carryover_steps = 64
 
     def __init__(
         self,
@@ -154,7 +154,7 @@ class ReplayDataModule(RolloutDataModule):
     def _require_capacity(self) -> None:
         least = 2 * slots_per_step(self.spec) * self.num_envs if slots_per_step(self.spec) > 1 else 1
         if self._sequences:
-            span = self._sequences.burn_in + self._sequences.length + stack_size(self.spec) + 1
+            span = self._sequences.burn_in + self._sequences.length + self.spec.image_stack + 1
             least = max(least, 2 * span * self.num_envs)
         what = "sequences" if self._sequences else "steps' frames"
         require(

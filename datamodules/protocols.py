@@ -63,10 +63,9 @@ class StepContext(NamedTuple):
     training: bool
 
 
-def shown_to_hooks(step: Step) -> Step:
-    """Return a step as a `StepContext` has it."""
-    info = defaultdict(lambda: np.full(len(step.reward), np.nan), {**step.info, **step.numbers})
-    return step._replace(info=info)
+def with_missing_info(step: Step) -> Step:
+    """Return a step whose `info` reads as NaN under every key that no env has reported."""
+    return step._replace(info=defaultdict(lambda: np.full(len(step.reward), np.nan), step.info))
 
 
 @runtime_checkable

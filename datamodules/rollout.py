@@ -19,11 +19,10 @@ from rollforge.common.memory import MemoryEstimate, Needs
 from rollforge.common.meter import Meter
 from rollforge.common.modes import eval_mode
 from rollforge.common.seeds import seed_for
-from rollforge.datamodules.collector import Collector, LearnedReward, require_finite
+from rollforge.datamodules.chunks import require_finite
+from rollforge.datamodules.collector import Collector, LearnedReward
 from rollforge.datamodules.evaluation import Evaluator, require_same_layout
-from rollforge.datamodules.idle_collector import IdleCollector
 from rollforge.datamodules.protocols import EnvStepHook, Learner, Policy
-from rollforge.datamodules.tensor_collector import TensorCollector
 from rollforge.envs.arguments import laid_over
 from rollforge.envs.backends.tensors import TensorEnv
 from rollforge.envs.base import EnvError, EnvSpec, VectorEnv
@@ -56,8 +55,8 @@ class RolloutDataModule(LightningDataModule):
 
     fixed_settings: ClassVar[tuple[str, ...]] = ("env_id", "images", "action_mask", "joint_choices")
     """Settings that a resume cannot change."""
-    _lead: ClassVar[int] = 0
-    """Transitions of an env that may wait for a later chunk. On-policy, they would be stale by then."""
+    max_carryover_steps: ClassVar[int] = 0
+    """With next-step autoreset, how many transitions of an env may wait for the next chunk."""
 
     def __init__(
         self,
@@ -112,7 +111,7 @@ class RolloutDataModule(LightningDataModule):
         self._collector_state: dict[str, Any] = {}
         self.meter = Meter()
         self.step_hooks: list[EnvStepHook] = []
-        self._collector: Collector | TensorCollector | None = None
+        self._collector: Collector | None = None
         self.evaluator = Evaluator(self)
         self.is_training = True
         """False while the policy samples actions for anything else, where no warm-up applies."""
@@ -189,7 +188,7 @@ class RolloutDataModule(LightningDataModule):
         return min(1.0, self.env_steps / total) if total else 1.0
 
     @property
-    def collector(self) -> Collector | TensorCollector:
+    def collector(self) -> Collector:
         assert self._collector is not None, "the training envs exist only during fit"
         return self._collector
 
@@ -260,19 +259,26 @@ class RolloutDataModule(LightningDataModule):
             self._collector = self._collector_for(self.make_envs(self.num_envs))
             self.lost_chunk = False
 
-    def _collector_for(self, envs: VectorEnv) -> Collector | TensorCollector:
-        seed = seed_for("envs", ranks.rank())
+    def _collector_for(self, envs: VectorEnv) -> Collector:
         envs.set_progress(self._progress)
-        if isinstance(envs, TensorEnv) and self.trainer:
-            policy = cast(Learner, self.trainer.lightning_module)
-            on_host = [*[policy] * (not policy.acts_on_device), *self.step_hooks]
-            if not on_host:
-                return TensorCollector(envs, seed, self.device, self.spec)
-            if envs.device != CPU:
-                log.info(f"{type(on_host[0]).__name__} works on arrays, so each step is copied to the host.")
-        if envs.resting is not None:
-            return IdleCollector(envs, seed, self.step_hooks, spec=self.spec, lead=self._lead)
-        return Collector(envs, seed, self.step_hooks, spec=self.spec)
+        return Collector(
+            envs,
+            seed_for("envs", ranks.rank()),
+            self.step_hooks,
+            spec=self.spec,
+            device=self.device if self._collects_tensors(envs) else None,
+            max_carryover_steps=self.max_carryover_steps,
+        )
+
+    def _collects_tensors(self, envs: VectorEnv) -> bool:
+        """Steps stay on the device, unless the envs, the policy or a callback work on arrays."""
+        if not (isinstance(envs, TensorEnv) and self.trainer):
+            return False
+        policy = cast(Learner, self.trainer.lightning_module)
+        on_host = self.step_hooks if policy.acts_on_device else [policy]
+        if on_host and envs.device != CPU:
+            log.info(f"{type(on_host[0]).__name__} works on arrays, so each step is copied to the host.")
+        return not on_host
 
     def teardown(self, stage: str) -> None:
         if self._collector:

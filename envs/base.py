@@ -3,7 +3,6 @@
 import base64
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -42,8 +41,6 @@ class EnvSpec:
     """The episode terminates once the observation leaves (low, high). None if no rule is known."""
     image_shape: tuple[int, int, int] | None = None
     """(channels, height, width), if an observation is uint8 pixels."""
-    stacked_frames: int = 1
-    """An observation is this many frames, oldest first, so a replay need only store its newest."""
     goal_size: int = 0
     """The size of the groups `achieved_goal` and `desired_goal`, if this is a goal env."""
     tasks: tuple[str, ...] = ()
@@ -52,12 +49,12 @@ class EnvSpec:
     """How many of the last tasks are only evaluated."""
     task_origin: str = ""
     """Where the tasks come from, in words for the user."""
-    has_rooms: bool = False
-    """Whether each `Step` has a `place`."""
+    info_keys: tuple[str, ...] = ()
+    """Keys that every step's `info` is known to have. It may have others."""
     groups: tuple[Group, ...] = ()
     """The observation's named parts, in order. By default it is one vector."""
     image_stack: int = 1
-    """A wrapper says that each image is this many frames. A replay that relies on it checks it."""
+    """Each image is this many frames, oldest first. A replay that stores each frame once checks that."""
     action_choices: tuple[int, ...] = ()
     """The options of each discrete choice in an action. A `discrete` action indexes their combination."""
     independent_choices: bool = False
@@ -140,11 +137,7 @@ class Step(NamedTuple):
     observation: Array
     """[B, O], what to act on next: at an episode's end, the first observation of the next one."""
     info: dict[str, Array]
-    """[B] each, NaN where not reported: `success`, and `distance` along x. They count at an episode's end."""
-    place: Array | None = None
-    """[B, 3], the room, x and y that were reached, in a game that has rooms."""
-    numbers: Mapping[str, Array] = {}
-    """[B] each, NaN where not reported: the numbers in the envs' own `info`. No later step changes them."""
+    """[B] each, NaN where not reported: the numbers in the envs' `info`. No later step changes them."""
     idle: Array | None = None
     """[B], the env ignored its action and only began a new episode, so this is no transition.
 

@@ -9,6 +9,8 @@ import numpy as np
 from rollforge.envs.base import Array, Values
 
 SUCCESS_KEYS = ("is_success", "success")
+OUTCOMES = {"success": "success", "is_success": "success", "x_position": "distance"}
+"""Keys of `info` whose last value describes an episode, with the names that they are logged under."""
 _SCALARS = (float, int, np.floating, np.integer, np.bool_)
 
 Numbers = Mapping[str, Array]
@@ -28,7 +30,7 @@ def numbers_in(info: Mapping[Any, Any], prefix: str = "") -> dict[str, float]:
 
 
 def batch_numbers(info: Mapping[Any, Any], count: int, prefix: str = "") -> dict[str, Array]:
-    """The same for a vector env's `info`, in which `_key` says which envs have reported `key`."""
+    """Return the numbers in a vector env's `info`, in which `_key` says which envs have reported `key`."""
     numbers: dict[str, Array] = {}
     for key, value in info.items():
         name, found = f"{prefix}{key}", {}
@@ -64,9 +66,8 @@ def joined(parts: Sequence[Numbers], sizes: Sequence[int]) -> dict[str, Array]:
 
 
 def outcome(numbers: Mapping[str, Values]) -> dict[str, Values]:
-    """Return a step's `info`: those of its numbers that describe an episode which ends with it."""
-    names = {"success": "success", "is_success": "success", "x_position": "distance"}
-    return {name: numbers[key] for key, name in names.items() if key in numbers}
+    """Return those of a step's numbers that describe an episode which ends with it."""
+    return {name: numbers[key] for key, name in OUTCOMES.items() if key in numbers}
 
 
 def means_per_step(steps: Sequence[Numbers]) -> dict[str, tuple[float, int]]:

@@ -9,7 +9,7 @@ import torch
 
 from rollforge.common.errors import RollforgeError, require
 from rollforge.datamodules.collector import compact, require_an_option
-from rollforge.datamodules.protocols import Arrays, StepContext, shown_to_hooks
+from rollforge.datamodules.protocols import Arrays, StepContext, with_missing_info
 from rollforge.envs.base import Array, Step
 from rollforge.envs.errors import FieldError
 from rollforge.envs.spaces.masks import MASK_PLACES, MaskReader
@@ -130,7 +130,7 @@ class TrainedPolicy:
                 "terminated": going,
                 "truncated": ended,
             }
-            step = shown_to_hooks(Step(observation, paid, going, ended, observation, {}))
+            step = with_missing_info(Step(observation, paid, going, ended, observation, {}))
             context = StepContext(step, self._previous | outcome, inputs, self._memory, False)
             for hook in hooks:
                 hook.on_env_step(context)

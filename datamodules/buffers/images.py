@@ -15,16 +15,11 @@ from rollforge.envs.base import Array, EnvSpec
 SIDES = ("observation", "next_observation")
 
 
-def stack_size(spec: EnvSpec) -> int:
-    """Return the number of frames in each image."""
-    return max(spec.image_stack, spec.stacked_frames)
-
-
 def observation_bytes(spec: EnvSpec) -> int:
     """Return what a step's two observations take: one frame of each image, and twice the rest."""
     images = sum(x.size * np.dtype(x.dtype).itemsize for x in spec.groups if x.is_image)
     vectors = 8 * sum(x.size for x in spec.groups if not x.is_image)
-    return vectors + (images // stack_size(spec) + 16 * stack_size(spec) if images else 0)
+    return vectors + (images // spec.image_stack + 16 * spec.image_stack if images else 0)
 
 
 class Images:
@@ -35,7 +30,7 @@ class Images:
 
     def __init__(self, spec: EnvSpec, capacity: int, storage: Storage) -> None:
         self._spec = spec
-        self._stack = stack_size(spec)
+        self._stack = spec.image_stack
         self._images = [group for group in spec.groups if group.is_image]
         self._vectors = [group for group in spec.groups if not group.is_image]
         self._frames = RingTable(capacity, storage)

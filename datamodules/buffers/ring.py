@@ -10,7 +10,7 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from rollforge.common.devices import CPU
-from rollforge.datamodules.buffers.images import SIDES, Images, stack_size
+from rollforge.datamodules.buffers.images import SIDES, Images
 from rollforge.datamodules.buffers.storage import IN_MEMORY, RingTable, Storage
 from rollforge.datamodules.protocols import TRANSITION, Arrays, Tensors
 from rollforge.envs.base import Array, EnvSpec
@@ -18,7 +18,7 @@ from rollforge.envs.base import Array, EnvSpec
 
 def slots_per_step(spec: EnvSpec) -> int:
     """Return the most capacity that one step takes. As an episode of its own, it has two stacks of frames."""
-    return 2 * stack_size(spec) if any(group.is_image for group in spec.groups) else 1
+    return 2 * spec.image_stack if any(group.is_image for group in spec.groups) else 1
 
 
 class StepRing:

@@ -11,8 +11,8 @@ import numpy as np
 from rollforge.envs.base import Array, EnvError, EnvSpec, Step, VectorEnv, pack, unpack
 from rollforge.envs.spaces.groups import Group
 
-_PLACE_IN_RAM = {"montezuma_revenge": [3, 42, 43]}
-"""The addresses of the room, x and y."""
+_INFO_IN_RAM = {"montezuma_revenge": {"room": 3, "x": 42, "y": 43}}
+"""For each game, the addresses of the numbers that its `info` has beside `lives`."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -129,7 +129,7 @@ class AtariEnvs(VectorEnv):
         cv2.setNumThreads(0)
         self._games, self.num_envs = [_Game(settings) for _ in range(num_envs)], num_envs
         self.frame_rate = 60 / settings.frameskip
-        self._addresses = _PLACE_IN_RAM.get(settings.game)
+        self._addresses = _INFO_IN_RAM.get(settings.game, {})
         stack = self._games[0].stack
         shape = (settings.frame_stack, settings.screen_size, settings.screen_size)
         self.spec = EnvSpec(
@@ -141,8 +141,8 @@ class AtariEnvs(VectorEnv):
             or -(-settings.max_num_frames_per_episode // settings.frameskip),
             image_shape=shape,
             groups=(Group("observation", shape, "uint8", 0, 255),),
-            stacked_frames=settings.frame_stack,
-            has_rooms=self._addresses is not None,
+            image_stack=settings.frame_stack,
+            info_keys=("lives", *self._addresses),
         )
 
     def _observe(self) -> Array:
@@ -156,17 +156,15 @@ class AtariEnvs(VectorEnv):
     def step(self, action: Array) -> Step:
         results = [game.step(own) for game, own in zip(self._games, action.tolist(), strict=True)]
         reward, terminated, truncated = map(np.array, zip(*results, strict=True))
-        place = (
-            np.stack([game.ale.getRAM()[self._addresses] for game in self._games])
-            if self._addresses
-            else None
-        )
-        numbers = {"lives": np.array([game.ale.lives() for game in self._games])}
+        info = {"lives": np.array([game.ale.lives() for game in self._games])}
+        if self._addresses:
+            ram = np.stack([game.ale.getRAM() for game in self._games]).astype(int)
+            info |= {key: ram[:, address] for key, address in self._addresses.items()}
         observation = next_observation = self._observe()
         for index in np.flatnonzero(terminated | truncated):
             self._games[index].reset()
             observation = self._observe()
-        return Step(next_observation, reward, terminated, truncated, observation, {}, place, numbers)
+        return Step(next_observation, reward, terminated, truncated, observation, info)
 
     def render(self) -> Array:
         return np.asarray(self._games[0].ale.getScreenRGB())

@@ -11,7 +11,7 @@ from rollforge.envs.backends.recorded_env import RecordedEnv
 from rollforge.envs.backends.single_env import Env
 from rollforge.envs.base import Array, MaskSource, Step, VectorEnv
 from rollforge.envs.goals import kept_info
-from rollforge.envs.info import outcome, stacked
+from rollforge.envs.info import stacked
 from rollforge.envs.spaces.layout import describe
 from rollforge.envs.spaces.masks import require_no_late_mask
 
@@ -60,17 +60,12 @@ class InProcessEnvs(VectorEnv):
         next_observation, reward, terminated, truncated = map(np.array, columns)
         observation = next_observation.copy()
         infos = np.array([kept_info(env.info) for env in self._envs]) if self._keep_info else None
-        info = {"success": np.full(self.num_envs, np.nan), "distance": np.full(self.num_envs, np.nan)}
         for i in np.flatnonzero(terminated | truncated):
-            for name, value in outcome(numbers[i]).items():
-                info[name][i] = value
             if self._mask_source:
                 self._final_masks[int(i)] = self._mask(self._envs[i], self._mask_source)
             observation[i] = self._envs[i].reset()
-        reported = stacked(numbers) if any(numbers) else {}
-        return Step(
-            next_observation, reward, terminated, truncated, observation, info, numbers=reported, infos=infos
-        )
+        info = stacked(numbers) if any(numbers) else {}
+        return Step(next_observation, reward, terminated, truncated, observation, info, infos=infos)
 
     def offered_masks(self) -> dict[MaskSource, Array]:
         """Return each mask that the first env has now beside its observation, as [1, options]."""

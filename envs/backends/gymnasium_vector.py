@@ -19,7 +19,7 @@ from rollforge.envs.backends.state import (
 )
 from rollforge.envs.base import Array, EnvError, MaskSource, Step
 from rollforge.envs.errors import FieldError, shown
-from rollforge.envs.info import SUCCESS_KEYS, batch_numbers, outcome
+from rollforge.envs.info import SUCCESS_KEYS, batch_numbers
 from rollforge.envs.spaces.codec import Codec
 from rollforge.envs.spaces.layout import describe_spaces
 from rollforge.envs.spaces.masks import BESIDE_OBSERVATION, MaskReader, require_no_late_mask
@@ -132,8 +132,7 @@ class GymnasiumVectorEnvs(HeldBatch):
                 self._column(terminated, "terminated", bool),
                 self._column(truncated, "truncated", bool),
                 observation,
-                {},
-                numbers=self._numbers(self._info),
+                self._numbers(self._info),
             )
             if self._source:
                 self._masks = np.stack([self._mask(self._source, self._info)] * 2, 1)
@@ -144,7 +143,7 @@ class GymnasiumVectorEnvs(HeldBatch):
                 step = (self._with_finals if self._mode == AutoresetMode.SAME_STEP else self._with_starts)(
                     step, ended
                 )
-        return step._replace(info=outcome(step.numbers))
+        return step
 
     def _numbers(self, info: Mapping[str, Any]) -> dict[str, Array]:
         numbers = batch_numbers({k: v for k, v in info.items() if "final_" not in str(k)[:7]}, self.num_envs)
@@ -161,7 +160,7 @@ class GymnasiumVectorEnvs(HeldBatch):
                 "set its metadata['autoreset_mode']"
             )
         step.reward[idle], step.terminated[idle], step.truncated[idle] = 0.0, False, False
-        for values in step.numbers.values():
+        for values in step.info.values():
             values[idle] = np.nan
         self.resting = step.terminated | step.truncated
         return step._replace(idle=idle)
@@ -175,7 +174,7 @@ class GymnasiumVectorEnvs(HeldBatch):
             reached[ended] = [self._codec.encode_observation(finals[i]) for i in np.flatnonzero(ended)]
         else:
             reached[ended] = self._codec.encode_observations(finals, self.num_envs)[ended]
-        numbers, final_info = step.numbers, self._checked(self._info.get("final_info"))
+        numbers, final_info = step.info, self._checked(self._info.get("final_info"))
         if "final_info" in self._info:
             last = self._numbers(final_info)
             numbers = {
@@ -184,7 +183,7 @@ class GymnasiumVectorEnvs(HeldBatch):
             }
         if self._masks is not None:  # a method can no longer be asked about the final states
             self._masks[ended, 0] = self._mask("info", final_info if self._source == "info" else {})[ended]
-        return step._replace(next_observation=reached, numbers=numbers)
+        return step._replace(next_observation=reached, info=numbers)
 
     def _with_starts(self, step: Step, ended: Array) -> Step:
         mask = ended.copy() if self._tensor is None else self._to_env(ended.copy())

@@ -17,7 +17,6 @@ from rollforge.envs.backends.held_batch import HeldBatch
 from rollforge.envs.backends.state import from_plain, saves_itself, to_plain
 from rollforge.envs.backends.tensors import TensorEnv, TensorStep
 from rollforge.envs.base import EnvError
-from rollforge.envs.info import outcome
 from rollforge.envs.spaces.codec import Codec
 from rollforge.envs.spaces.layout import describe_spaces
 from rollforge.envs.spaces.torchrl import encoded, space_of
@@ -164,9 +163,7 @@ class TorchRLEnvs(HeldBatch, TensorEnv):
             reward, done, terminated = (after[key].reshape(self.num_envs) for key in _OUTCOME)
             numbers = self._numbers(after)
             reached, observation = self._observe(after), self._observe(self._now)
-        return TensorStep(
-            reached, reward, terminated, done & ~terminated, observation, outcome(numbers), numbers
-        )
+        return TensorStep(reached, reward, terminated, done & ~terminated, observation, numbers)
 
     def _numbers(self, data: TensorDict) -> dict[str, Tensor]:
         rest = data.exclude(*self._unlogged).flatten_keys(".")

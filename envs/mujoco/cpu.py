@@ -9,7 +9,6 @@ from mujoco.batch import DATA_FIELDS, MODEL_FIELDS, Batch, SimulationError
 
 from rollforge.envs.base import Array, EnvError, EnvSpec, Step, VectorEnv
 from rollforge.envs.errors import CAUGHT, blame
-from rollforge.envs.info import outcome
 from rollforge.envs.mujoco.log import quiet_mujoco
 from rollforge.envs.mujoco.physics import ALL, DIVERGED_SPEED, STATE_FIELDS, Rows
 from rollforge.envs.mujoco.rendering import Camera
@@ -145,7 +144,7 @@ class BatchedMujoco(VectorEnv):
         if self._keep_info:
             rows = zip(*(values.tolist() for values in numbers.values()), strict=True)
             infos = np.array([dict(zip(numbers, row, strict=True)) for row in rows])
-        return Step(*results, outcome(numbers), numbers=numbers, infos=infos)
+        return Step(*results, numbers, infos=infos)
 
     def set_progress(self, share: float) -> None:
         self.runner.set_progress(share)

@@ -38,7 +38,7 @@ class TaskEnv(gym.Env[Any, Array]):
         size = self._envs.spec.action_size
         require(np.shape(action) == (size,), f"an action has the shape ({size},), not {np.shape(action)}")
         step = self._envs.step(np.asarray(action)[None])
-        ends, info = (step.terminated.item(), step.truncated.item()), step.numbers.items()
+        ends, info = (step.terminated.item(), step.truncated.item()), step.info.items()
         return self._split(step.next_observation), step.reward.item(), *ends, {k: v.item() for k, v in info}
 
     def render(self) -> Any:

@@ -17,7 +17,6 @@ from torch import Tensor
 from rollforge.common.errors import require
 from rollforge.envs.backends.tensors import TensorEnv, TensorStep
 from rollforge.envs.base import Array, EnvError, EnvSpec
-from rollforge.envs.info import outcome
 from rollforge.envs.mujoco.physics import ALL, DIVERGED_SPEED, STATE_FIELDS, Rows
 from rollforge.envs.mujoco.runner import TaskRunner
 from rollforge.envs.mujoco.task import MujocoTask
@@ -219,7 +218,7 @@ class WarpEnvs(TensorEnv):
 
     def step_tensors(self, action: Tensor) -> TensorStep:
         results, numbers = self.runner.step(action)
-        return TensorStep(*results, outcome(numbers), numbers)
+        return TensorStep(*results, numbers)
 
     def set_progress(self, share: float) -> None:
         self.runner.set_progress(share)

@@ -3,7 +3,7 @@ import torch
 from running import TINY, fit, learned, metrics
 
 import rollforge
-from rollforge.datamodules.tensor_collector import TensorCollector
+from rollforge.envs.backends.tensors import TensorEnv
 from rollforge.modules.core.policy import Acting
 
 MEMORY = "--model.actor.memory lstm --model.actor.memory_size 4"
@@ -13,10 +13,10 @@ MEMORY = "--model.actor.memory lstm --model.actor.memory_size 4"
 def test_a_run_on_tensors_learns_and_logs_what_it_does_on_arrays(tmp_path, monkeypatch, algorithm, flags):
     flags = [TINY[algorithm], flags, "--data.env_id tensor_envs:Drift-v0 --run.total_steps 80"]
     with monkeypatch.context() as patch:
-        patch.delattr("rollforge.datamodules.collector.Collector.collect")
+        patch.delattr("rollforge.datamodules.collector.means_per_step")  # which chunks of arrays need
         fit(tmp_path / "tensors", *flags)
     monkeypatch.setattr(Acting, "acts_on_device", False)
-    monkeypatch.delattr(TensorCollector, "collect")
+    monkeypatch.delattr(TensorEnv, "step_from")
     fit(tmp_path / "arrays", *flags)
     torch.testing.assert_close(learned(tmp_path / "tensors"), learned(tmp_path / "arrays"))
     row = metrics(tmp_path / "tensors")[-1]

@@ -51,7 +51,7 @@ def test_the_numbers_are_those_of_gymnasiums_own_info():
     oracle, action = gym.make("Reacher-v5"), np.full((1, 2), 0.3, np.float32)
     with contextlib.closing(factory_for("Reacher-v5", {}).make(1, Resources(num_workers=0))) as envs:
         envs.reset(3), oracle.reset(seed=3)
-        numbers = {key: values[0] for key, values in envs.step(action).numbers.items()}
+        numbers = {key: values[0] for key, values in envs.step(action).info.items()}
     assert numbers == oracle.step(action[0])[4] != {}
 
 

@@ -15,7 +15,7 @@ from torchrl.envs import EnvBase
 
 from rollforge.cli.main import run
 from rollforge.common import devices
-from rollforge.datamodules.tensor_collector import TensorCollector
+from rollforge.datamodules.collector import Collector
 from rollforge.modules.compile.step import Compiled, Updater
 from rollforge.modules.core.algorithm import Algorithm
 
@@ -53,10 +53,12 @@ def training_step(algorithm, chunk):
         seen["replay"] = algorithm.data.replay.sample((1,), far.torch.Generator())["observation"].device.type
 
 
-def tensor_step(collector, policy, call=TensorCollector._step):
+def advance(collector, policy, explore, call=Collector._advance):
+    if not collector.device:
+        return call(collector, policy, explore)
     seen["envs"] = collector.envs.device.type
     with waiting("a step of envs on the device" if seen["envs"] == "far" else None):
-        return call(collector, policy)
+        return call(collector, policy, explore)
 
 
 def maybe_reset(env, data, call=EnvBase.maybe_reset):
@@ -74,7 +76,7 @@ SingleDeviceStrategy.root_device = far.FAR
 CPUAccelerator.setup_device = lambda *_: None
 devices.generator_on = lambda device: far.seeded_generator
 Updater.__call__, Algorithm.training_step, Compiled._build = update, training_step, build
-TensorCollector._step, EnvBase.maybe_reset = tensor_step, maybe_reset
+Collector._advance, EnvBase.maybe_reset = advance, maybe_reset
 
 for line in sys.stdin:
     job, output = json.loads(line), io.StringIO()

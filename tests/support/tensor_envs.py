@@ -7,7 +7,6 @@ from rollforge.envs.backends.tensors import TensorEnv, TensorStep
 from rollforge.envs.base import EnvSpec
 from rollforge.envs.factories import selection as factory
 from rollforge.envs.factories.base import ONE_CORE, EnvFactory
-from rollforge.envs.info import outcome
 
 
 class Drift(TensorEnv):
@@ -30,7 +29,7 @@ class Drift(TensorEnv):
         terminated, truncated = x > 4, t >= self.limit
         self.state.copy_(reached.masked_fill((terminated | truncated)[:, None], 0.0))
         numbers = {"x_position": x, "is_success": terminated, "late": t.masked_fill(t < 3, torch.nan)}
-        return TensorStep(reached, -x.abs(), terminated, truncated, self.state, outcome(numbers), numbers)
+        return TensorStep(reached, -x.abs(), terminated, truncated, self.state, numbers)
 
     def state_dict(self):
         return [{"state": self.state.to("cpu", copy=True)}]

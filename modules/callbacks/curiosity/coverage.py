@@ -8,12 +8,17 @@ from tensordict import TensorDict
 from rollforge.common import ranks
 from rollforge.common.errors import require
 from rollforge.datamodules.protocols import StepContext
+from rollforge.envs.base import Step
 from rollforge.modules.core.algorithm import Algorithm
 
 _CELL_PIXELS = 8
 
 Place = tuple[int, ...]
 """A room, x and y."""
+
+
+def places_in(step: Step) -> list[Place]:
+    return list(zip(*(step.info[key].tolist() for key in ("room", "x", "y")), strict=True))
 
 
 def count_visits(places: set[Place]) -> dict[str, int]:
@@ -31,12 +36,14 @@ class Coverage(Callback):
         self.places: set[Place] = set()
 
     def check_pairing(self, algorithm: Algorithm) -> None:
-        require(algorithm.spec.has_rooms, "Coverage needs an env that reports rooms: Montezuma's Revenge")
+        require(
+            "room" in algorithm.spec.info_keys,
+            "Coverage needs an env that reports rooms: Montezuma's Revenge",
+        )
 
     def on_env_step(self, context: StepContext) -> None:
-        place = context.step.place
-        if context.training and place is not None:
-            self.places.update(map(tuple, place.tolist()))
+        if context.training:
+            self.places.update(places_in(context.step))
 
     def on_chunk(self, algorithm: Algorithm, chunk: TensorDict) -> None:
         self.places = set().union(*ranks.gather(self.places))

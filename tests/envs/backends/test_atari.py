@@ -36,8 +36,8 @@ def test_a_game_with_sticky_actions_restores_exactly_across_resets():
     steps = [(original.step(action), restored.step(action)) for action in rng.integers(18, size=(80, 1))]
     np.testing.assert_equal(*zip(*steps, strict=True))
     assert sum(step.truncated[0] for step, _ in steps) == 2
-    assert {step.place[0, 0] for step, _ in steps} == {1}
-    assert len({tuple(step.place[0]) for step, _ in steps}) > 10
+    assert {step.info["room"][0] for step, _ in steps} == {1}
+    assert len({(step.info["x"][0], step.info["y"][0]) for step, _ in steps}) > 10
 
 
 def test_an_episode_is_a_whole_game_with_its_raw_score_whatever_came_before():

@@ -36,7 +36,7 @@ def test_the_steps_are_those_of_torchrls_own_rollout():
 def test_it_is_collected_on_tensors_with_its_numbers_and_leaves_the_global_generator_alone(
     tmp_path, monkeypatch
 ):
-    monkeypatch.delattr("rollforge.datamodules.collector.Collector.collect")
+    monkeypatch.delattr("rollforge.datamodules.collector.means_per_step")  # which chunks of arrays need
     fit(tmp_path, SHORT, "batch_envs:TorchClocks-v0 --data.env_kwargs.length 4")
     row = metrics(tmp_path)[-1]
     assert [row[name] for name in ("info/t", "episode_return", "eval_return", "eval_success")] == [

@@ -42,9 +42,9 @@ def test_matches_gymnasium_across_resets(task, options):
             np.testing.assert_allclose(step.next_observation[i], observation, rtol=0, atol=1e-9)
             assert step.reward[i] == pytest.approx(float(reward), rel=0, abs=1e-9)
             assert (step.terminated[i], step.truncated[i]) == (terminated, truncated)
-            assert step.info["distance"][i] == info["x_position"]
+            assert step.info["x_position"][i] == info["x_position"]
             for key in {"x_velocity", *(key for key in info if key.startswith("reward_"))}:
-                assert step.numbers[key][i] == pytest.approx(info[key], rel=0, abs=1e-9)
+                assert step.info[key][i] == pytest.approx(info[key], rel=0, abs=1e-9)
             low, high = envs.spec.alive_bounds
             assert terminated != ((low < observation) & (observation < high)).all()
             if terminated or truncated:

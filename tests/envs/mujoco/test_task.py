@@ -31,7 +31,7 @@ def test_terms_are_weighted_summed_and_logged_and_only_ended_worlds_restart():
     assert [(each.name, each.size) for each in envs.spec.groups] == [("seen", 2), ("hidden", 4)]
     assert (envs.spec.action_low, envs.spec.action_high) == ((-3,), (3,))
     first, steps = envs.reset(0), [envs.step(np.array([[2.0], [-1.0]])) for _ in range(6)]
-    assert steps[0].numbers["reward_fast"] == pytest.approx([0.2, -0.1])  # 2 * (F / m * 0.1 s)
+    assert steps[0].info["reward_fast"] == pytest.approx([0.2, -0.1])  # 2 * (F / m * 0.1 s)
     assert steps[0].reward == pytest.approx([0.2 - 4, -0.1 - 1])
     assert [step.terminated.tolist() for step in steps[:3]] == [[False, False]] * 2 + [[False, True]]
     assert steps[2].next_observation[:, [0, 3]] == pytest.approx(np.array([[0.3, 6], [-0.15, 3]]))
@@ -143,10 +143,10 @@ def test_a_diverged_world_is_reported_once_and_teaches_nothing(caplog, monkeypat
         for _ in range(2):
             envs.runner.worlds.qvel[1, 0] = speed
             step = envs.step(np.ones((3, 1)))
-            assert step.numbers["diverged"].tolist() == step.terminated.tolist() == [False, True, False]
+            assert step.info["diverged"].tolist() == step.terminated.tolist() == [False, True, False]
             assert step.reward[1] == 0 and abs(step.next_observation).max() < 10
     assert caplog.text.count("world 1 diverged") == 1 and not Path("MUJOCO_LOG.TXT").exists()
-    assert not envs.step(np.ones((3, 1))).numbers["diverged"].any()
+    assert not envs.step(np.ones((3, 1))).info["diverged"].any()
 
 
 @pytest.mark.parametrize(

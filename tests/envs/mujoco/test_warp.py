@@ -47,8 +47,8 @@ def test_a_task_gives_what_it_gives_on_c_mujoco_across_resets(env_id, settings):
         step, expected = ours.step(action), oracle.step(action)
         for name in ("next_observation", "reward", "terminated", "truncated", "observation"):
             np.testing.assert_allclose(getattr(step, name), getattr(expected, name), atol=2e-3, err_msg=name)
-        for name, values in expected.numbers.items():
-            np.testing.assert_allclose(step.numbers[name], values, atol=2e-3, err_msg=name)
+        for name, values in expected.info.items():
+            np.testing.assert_allclose(step.info[name], values, atol=2e-3, err_msg=name)
         endings += (step.terminated | step.truncated).sum()
     assert endings >= 6
 
@@ -60,7 +60,7 @@ def test_a_diverged_world_starts_again_and_the_others_go_on(speed):
     envs.runner.worlds.qvel[1, 0] = speed
     for diverged in (True, False):
         step, expected = envs.step(np.zeros((3, 12))), untouched.step(np.zeros((3, 12)))
-        assert step.numbers["diverged"].tolist() == step.terminated.tolist() == [False, diverged, False]
+        assert step.info["diverged"].tolist() == step.terminated.tolist() == [False, diverged, False]
         assert abs(step.next_observation).max() < 20 and (step.reward[1] == 0) == diverged
         np.testing.assert_array_equal(step.observation[::2], expected.observation[::2])
 

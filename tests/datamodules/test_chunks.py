@@ -3,7 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rollforge.datamodules.idle_collector import IdleCollector
+from rollforge.datamodules.collector import Collector
 from rollforge.envs.factories.selection import factory_for
 
 
@@ -23,7 +23,7 @@ class Stamped:
 )
 def test_every_transition_is_real_and_every_gap_is_marked(length, spread, lead, sizes):
     envs = factory_for("batch_envs:Clocks-v0", {"length": length, "spread": spread}).make(3)
-    collector, policy, chunks = IdleCollector(envs, 0, lead=lead), Stamped(), []
+    collector, policy, chunks = Collector(envs, 0, max_carryover_steps=lead), Stamped(), []
     for policy.version, steps in enumerate(sizes):
         chunks.append(collector.collect(policy, steps)[0])
         assert chunks[-1].shape == (3, steps)
