@@ -22,6 +22,17 @@ def observation_bytes(spec: EnvSpec) -> int:
     return vectors + (images // spec.image_stack + 16 * spec.image_stack if images else 0)
 
 
+def _select(sides: list[Tensor], chosen: Array, dtype: str) -> Tensor:
+    """Return the frames that `chosen`, [B, T, 2, K], marks, in its order. No others are copied."""
+    env, step, side, frame = chosen.nonzero()
+    frames = sides[0].new_empty(len(env), sides[0].shape[-1], dtype=getattr(torch, dtype))
+    for index, stacks in enumerate(sides):
+        if len(rows := np.flatnonzero(side == index)):
+            target, *source = upload(np.stack([rows, env[rows], step[rows], frame[rows]]), stacks.device)
+            frames[target] = stacks[*source].to(frames.dtype)
+    return frames
+
+
 class Images:
     """Frames lie in a ring of their own, and a step keeps their numbers, [2, K], in place of its images.
 
@@ -47,20 +58,19 @@ class Images:
         `follows`, [B, T], marks the steps that begin where their env's previous one ended.
         """
         stacks = {
-            group.name: torch.stack([self._spec.group(chunk[side], group.name) for side in SIDES], dim=2)
-            .to(getattr(torch, group.dtype))
-            .unflatten(-1, (self._stack, -1))
+            group: [
+                self._spec.group(chunk[side], group.name).unflatten(-1, (self._stack, -1)) for side in SIDES
+            ]
             for group in self._images
-        }  # [B, T, 2, K, frame size]
+        }  # twice [B, T, K, frame size]
         new = np.zeros((*follows.shape, 2, self._stack), bool)
         new[:, :, 0] = ~follows[..., None]
         new[:, :, 1, -1] = True
-        for frames in stacks.values() if self._stack > 1 else ():
-            changed = (frames[:, :, 0, 1:] != frames[:, :, 1, :-1]).view(torch.uint8).amax((2, 3))
+        for before, after in stacks.values() if self._stack > 1 else ():
+            changed = (before[:, :, 1:] != after[:, :, :-1]).view(torch.uint8).amax((2, 3))
             new[:, :, 1] |= changed.numpy(force=True)[..., None] > 0
         numbers, device = self._number(new), chunk["reward"].device
-        places = upload(np.flatnonzero(new), device)
-        self._frames.append({name: x.flatten(0, 3).index_select(0, places) for name, x in stacks.items()})
+        self._frames.append({group.name: _select(sides, new, group.dtype) for group, sides in stacks.items()})
         self._chunks.append((follows.size, int(numbers.min())))
         self.whole_steps += follows.size
         self._forget()
