@@ -100,7 +100,7 @@ class DDPG(OffPolicyAlgorithm):
             align_quaternions: Only choose the sign of a goal's quaternion. `goal_as_turn` supersedes this.
             goal_as_turn: Replace such a goal with the shortest rotation from the object's orientation to it.
             point_cloud: Settings of the PointNet. Null has none.
-            compile: Compile the gradient step. `auto` does so on runs long enough to repay it.
+            compile: Record each step once, and replay it. On a GPU, `auto` does so only on long runs.
             n_step: Rewards in a target, before it bootstraps. An episode's end cuts the sum short.
             actor: The actor's inputs, encoders and body, where they are not the defaults.
             critic: The critic's inputs, encoders and body, where they are not the defaults.
@@ -203,11 +203,6 @@ class DDPG(OffPolicyAlgorithm):
         gaussian, uniform, swapped = noise.split(self.spec.action_size, dim=1)
         noisy = self.greedy(observation) + self.action_noise * gaussian
         return {"action": torch.where(swapped > 0, uniform, noisy.clamp(-1, 1))}
-
-    def setup(self, stage: str) -> None:
-        super().setup(stage)
-        if self.data.device.type == "cpu":  # there, it acts too rarely to repay compiling
-            self.explorer.enabled = False
 
     def apply_sample_hooks(self, batch: TensorDict) -> TensorDict:
         batch = super().apply_sample_hooks(batch)

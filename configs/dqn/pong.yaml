@@ -13,7 +13,6 @@ model:
     conv_channels: [16, 32, 32]
     hidden_sizes: [256]
     normalize_rewards: false
-    compile: false
 data:
   class_path: rollforge.ReplayDataModule
   init_args:

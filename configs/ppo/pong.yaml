@@ -15,7 +15,6 @@ model:
     shared_sizes: [256]
     hidden_sizes: []
     activation: relu
-    compile: false
 data:
   class_path: rollforge.RolloutDataModule
   init_args:

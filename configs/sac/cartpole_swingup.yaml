@@ -11,7 +11,6 @@ model:
     temperature: 0.1
     hidden_sizes: [64, 64]
     layer_norm: true
-    compile: true
     normalize_observations: false
     normalize_rewards: false
 data:

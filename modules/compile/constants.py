@@ -3,6 +3,8 @@
 import contextlib
 import copy
 import functools
+import pickle
+import random
 import sys
 from collections.abc import Callable
 from types import CellType, FunctionType, MethodType, SimpleNamespace
@@ -14,6 +16,8 @@ from torch import Tensor, nn
 
 _PLAIN = (bool, int, float, str, type(None), np.generic)
 _CONTAINERS = (dict, list, tuple)
+_RANDOM = (random.Random, np.random.RandomState, np.random.BitGenerator)
+_GLOBAL_RANDOM = (random.random, np.random.random)  # methods of the global generators
 _IMMUTABLE_TYPE = 1 << 8  # the flag of a class that is written in C
 _MODULE_PLUMBING = {*vars(nn.Module()), "_compiled_call_impl"} - {"training", "_modules"}
 
@@ -79,12 +83,14 @@ class Constants:
         self._followed: dict[int, object] = {}
         self._tensors: dict[int, dict[str, dict[str, Any]]] = {}
         """Each module's own tensors, from before `functional_call` could put others in their place."""
+        self._generators: list[tuple[Any, bytes]] = []
         self._patched: set[type] = set()
         self._is_busy = True
         with contextlib.ExitStack() as self._patches:
-            self._follow(function)
+            self._follow([function, *(method.__self__ for method in _GLOBAL_RANDOM)])  # type: ignore[union-attr]
             self._is_busy = False
             call()
+        self._drawn = [each for each in self._generators if pickle.dumps(each[0].__getstate__()) != each[1]]
         self._followed.clear()
         self._tensors.clear()
         self._owners = [read.owner for read in self._reads.values()]
@@ -98,10 +104,15 @@ class Constants:
     def changed(self) -> str:
         """Name the values that are no longer as the step read them."""
         stale = (read for read in self._reads.values() if not read.holds())
-        return ", ".join(f"{getattr(x.owner, '__name__', type(x.owner).__name__)}.{x.name}" for x in stale)
+        names = [f"{getattr(x.owner, '__name__', type(x.owner).__name__)}.{x.name}" for x in stale]
+        return ", ".join(
+            names + [f"the state of a {type(generator).__name__}" for generator, _ in self._drawn]
+        )
 
     def restore(self) -> None:
         """Undo what the step has done to the values that it read."""
+        for generator, state in self._drawn:
+            generator.__setstate__(pickle.loads(state))
         for read in self._reads.values():
             if not (read.holds() or isinstance(getattr(type(read.owner), read.name, None), property)):
                 setattr(read.owner, read.name, read.value)
@@ -122,7 +133,11 @@ class Constants:
         self._followed[id(value)] = value
         if isinstance(value, nn.Module):
             self._tensors[id(value)] = {kind: dict(vars(value)[kind]) for kind in ("_buffers", "_parameters")}
-        if isinstance(value, FunctionType):
+        if isinstance(value, _RANDOM):
+            self._generators.append((value, pickle.dumps(value.__getstate__())))
+        elif isinstance(value, np.random.Generator):
+            self._follow(value.bit_generator)
+        elif isinstance(value, FunctionType):
             self._note_variables(value)
         elif isinstance(value, SimpleNamespace):
             for name, each in vars(value).items():

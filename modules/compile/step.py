@@ -44,6 +44,8 @@ class _Version(NamedTuple):
 
     graph: Graph
     keys: list[Any]
+    written: list[int]
+    """The places of the tensor arguments that it changes."""
     constants: Constants
     is_current: Callable[[], bool] = lambda: True
 
@@ -80,7 +82,6 @@ class Compiled(Generic[Key]):
     def __call__(self, **arguments: Any) -> dict[Key, Tensor]:
         if not self.enabled:
             return self._function(**arguments)
-        tensors = [value.contiguous() for value in arguments.values() if isinstance(value, Tensor)]
         kinds = [(x.shape, x.dtype) if isinstance(x, Tensor) else repr(x) for x in arguments.values()]
         versions = self.graphs.setdefault((*arguments, *kinds, torch.is_autocast_enabled("cpu")), [])
         for version in versions:
@@ -95,7 +96,13 @@ class Compiled(Generic[Key]):
                 self.graphs.clear()
                 return self._function(**arguments)
             versions.append(version)
-        return dict(zip(version.keys, version.graph(tensors), strict=True))
+        given = [value for value in arguments.values() if isinstance(value, Tensor)]
+        tensors = list(map(Tensor.contiguous, given))
+        results = version.graph(tensors)
+        for place in version.written:
+            if tensors[place] is not given[place]:
+                given[place].copy_(tensors[place])
+        return dict(zip(version.keys, results, strict=True))
 
     def on_host(self, device: torch.device, **tensors: Tensor) -> dict[Key, Array]:
         """Run on `device`, from CPU tensors to arrays. Acting is so short that even an idle move shows."""
@@ -122,10 +129,15 @@ class Compiled(Generic[Key]):
 
     def _build(self, given: dict[str, Any]) -> _Version:
         keys: list[Key] = []
+        written: list[int] = []
         tensors = {name: value for name, value in given.items() if isinstance(value, Tensor)}
 
         def positional(arguments: list[Tensor]) -> list[Tensor]:
+            versions = [tensor._version for tensor in arguments]
             results = self._function(**given | dict(zip(tensors, arguments, strict=True)))
+            written[:] = [
+                place for place, tensor in enumerate(arguments) if tensor._version != versions[place]
+            ]
             keys[:] = results
             return [value.detach() if value.requires_grad else value for value in results.values()]
 
@@ -134,11 +146,11 @@ class Compiled(Generic[Key]):
         device = next((tensor.device for tensor in state + arguments if not tensor.is_cpu), CPU)
         if device.type != "cpu":
             constants = self._try(lambda: positional(arguments), state + arguments, device)
-            return _Version(capture_graph(positional, state, arguments, device), keys, constants)
+            return _Version(capture_graph(positional, state, arguments, device), keys, written, constants)
         recorder = Recorder(state, arguments)
         constants = self._try(lambda: recorder.record(positional), state, device)
         tape = recorder.finish()
-        return _Version(tape, keys, constants, tape.is_current)
+        return _Version(tape, keys, written, constants, tape.is_current)
 
     def _try(self, step: Callable[[], object], state: list[Tensor], device: torch.device) -> Constants:
         """Take a step that leaves no trace, and return the Python values that it has read."""

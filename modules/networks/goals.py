@@ -83,6 +83,9 @@ class GoalInputs(nn.Module):
         """Transform observations of any batch shape. `in_blocks` saves memory, but cannot be exported."""
         return self.view(observation)
 
+    def compile_for_updates(self) -> None:
+        """Have `for_update` replay a tape, where that is faster."""
+
     def for_update(self, observations: dict[str, Tensor], draw: dict[str, Any]) -> dict[str, Tensor]:
         """Transform the observations of one batch, with the same random choices for each entry."""
         return {name: self.view(values) for name, values in observations.items()}

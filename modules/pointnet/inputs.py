@@ -7,6 +7,7 @@ from torch import Tensor
 
 from rollforge.envs.base import Array
 from rollforge.envs.spaces.groups import Group
+from rollforge.modules.compile.step import Compiled
 from rollforge.modules.networks.goals import GoalInputs, GoalView, orientations, quat_difference
 from rollforge.modules.pointnet.network import PointNet, posed_clouds
 
@@ -38,6 +39,7 @@ class PointCloudInputs(GoalInputs):
         self._num_points = num_points
         self._unit = unit
         self._frame = frame
+        self._block_step = Compiled("PointNet", self._encode_block, self._tensors, enabled=False)
         shape = tuple(encoder.outputs.shift.shape) if encoder else (num_points, 12)
         self.groups.append(Group("point_cloud", shape))
 
@@ -63,4 +65,18 @@ class PointCloudInputs(GoalInputs):
 
     def for_update(self, observations: dict[str, Tensor], draw: dict[str, Any]) -> dict[str, Tensor]:
         points = torch.randperm(self.surfaces.shape[1], **draw)[: self._num_points]
-        return {name: self._with_cloud(values, points, True) for name, values in observations.items()}
+
+        def encode(rows: Tensor) -> Tensor:
+            blocks = rows.split(self.encoder.block_rows(self._num_points)) if self.encoder else [rows]
+            return torch.cat([self._block_step(observation=each, points=points)["inputs"] for each in blocks])
+
+        return {name: encode(rows) for name, rows in observations.items()}
+
+    def compile_for_updates(self) -> None:
+        self._block_step.enabled = True
+
+    def _encode_block(self, observation: Tensor, points: Tensor) -> dict[str, Tensor]:
+        return {"inputs": self._with_cloud(observation, points, in_blocks=False)}
+
+    def _tensors(self) -> list[Tensor]:
+        return [*self.parameters(), *self.buffers()]

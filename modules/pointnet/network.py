@@ -64,9 +64,12 @@ class PointNet(nn.Module):
 
     def in_blocks(self, clouds: Tensor) -> Tensor:
         """The same in bounded memory, but not for an exported graph, whose number of rows is free."""
+        return torch.cat([self.forward(block) for block in clouds.split(self.block_rows(clouds.shape[1]))])
+
+    def block_rows(self, points: int) -> int:
+        """Return how many clouds of so many points to encode at once."""
         narrower = max(1, 512 // len(self.outputs.shift))
-        points = narrower * _POINTS_IN_CACHE if clouds.is_cpu else _POINTS_AT_ONCE
-        return torch.cat([self.forward(block) for block in clouds.split(points // clouds.shape[1])])
+        return (narrower * _POINTS_IN_CACHE if self.outputs.shift.is_cpu else _POINTS_AT_ONCE) // points
 
 
 def folded(linear: nn.Module, norm: nn.Module) -> tuple[Tensor, Tensor]:

@@ -184,7 +184,7 @@ class Curiosity(CompanionModel):
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.compiled_bonus.enabled = algorithm_of(trainer).compiles
-        self._updater.step.enabled = self.compiled_bonus.enabled and self._device.type != "cpu"
+        self._updater.step.enabled = self.compiled_bonus.enabled
 
     def tensor(self, values: Array | Tensor) -> Tensor:
         return upload(values, self._device)
@@ -240,14 +240,11 @@ class Curiosity(CompanionModel):
             steps = (last - places[: self.last_steps].flip(0)).clamp(min=-1)  # the last place is never valid
             rows = torch.arange(len(steps), device=self._device)[:, None].expand_as(steps).flatten()
             steps = steps.flatten()
-            valid = batch["valid"][rows, steps]
-            if valid.is_cpu:  # on a device, dropping a short sequence's padding would make the host wait
-                rows, steps = rows[valid], steps[valid]
             self._updater(
                 observation=batch["observation"][rows, steps],
                 action=batch["action"][rows, steps],
                 next_observation=batch["observation"][rows, steps + 1],
-                **({} if valid.is_cpu else {"valid": valid}),
+                valid=batch["valid"][rows, steps],
             )
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:

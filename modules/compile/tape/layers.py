@@ -109,7 +109,8 @@ def _layer_norm(
     x: Tensor, shape: Sequence[int], gain: Tensor | None, offset: Tensor | None, eps: float
 ) -> tuple[Tensor, Tensor, Tensor]:
     axes = list(range(-len(shape), 0))
-    mean = x.mean(axes, True)
+    first = x[(..., *[slice(1)] * len(shape))]
+    mean = first + (x - first).mean(axes, True)  # exact if all are equal, where `scale` is at its largest
     scale = ((x - mean).square().mean(axes, True) + eps).rsqrt()
     y = (x - mean) * scale
     y = y if gain is None else y * gain

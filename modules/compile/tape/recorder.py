@@ -4,10 +4,11 @@ import contextlib
 import functools
 import gc
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import rollforge.modules.compile.tape.layers  # noqa: F401  (it adds to `RULES`)
@@ -23,6 +24,7 @@ from rollforge.modules.compile.tape.writer import Unsupported, Writer, storage_o
 aten = torch.ops.aten
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _PYTHON = torch._C.DispatchKey.Python
+_TORCH_OPTIMIZER = "it steps an optimiser of torch.optim. Use rollforge.Adam"
 _FOR_EACH = {f"_foreach_{name}{end}" for name in ("add", "sub", "mul", "div", "lerp") for end in ("", "_")}
 _FOR_EACH |= {"_foreach_copy_", "_foreach_zero_"}
 
@@ -51,20 +53,33 @@ class Recorder(TorchDispatchMode):
         self._flaw = ""
 
     def record(self, step: Graph) -> None:
-        """Take the step. It runs to its end even if it cannot be replayed, which `finish` then reports."""
-        addresses = [tensor.data_ptr() for tensor in self._state]
-        torch.clear_autocast_cache()
-        try:
+        """Take the step, or as much of it as can be replayed. `finish` reports why it was stopped."""
+        with contextlib.suppress(CompileError), self._guarding_state():
             with FunctionWatcher(self._refuse), self:
                 results = step(self._arguments)
                 results = [result.clone(memory_format=torch.contiguous_format) for result in results]
+            self._outputs = list(map(self._output, results))
+
+    @contextlib.contextmanager
+    def _guarding_state(self) -> Iterator[None]:
+        """Refuse and undo the changes that are not made to the values of `state`."""
+        trainable = [tensor for tensor in self._state if tensor.is_leaf]
+        gradients = [tensor.grad for tensor in trainable]
+        addresses = [tensor.data_ptr() for tensor in self._state]
+        torch.clear_autocast_cache()
+        try:
+            with register_optimizer_step_pre_hook(lambda *_: self._refuse(_TORCH_OPTIMIZER)):
+                yield
+            if addresses != [tensor.data_ptr() for tensor in self._state]:
+                self._refuse("it assigns to a tensor's data. Change the tensor in place")
+            if any(tensor.grad is not old for tensor, old in zip(trainable, gradients, strict=True)):
+                self._refuse("it leaves gradients in its parameters. Use rollforge.Adam")
         finally:
             torch.clear_autocast_cache()
+            for tensor, gradient in zip(trainable, gradients, strict=True):
+                tensor.grad = gradient
             for generator, state in reversed(self._generators):
                 generator.set_state(state)
-        if addresses != [tensor.data_ptr() for tensor in self._state]:
-            self._refuse("it assigns to a tensor's data. Change the tensor in place")
-        self._outputs = [] if self._flaw else list(map(self._output, results))
 
     def finish(self) -> Tape:
         if self._flaw:
@@ -86,8 +101,10 @@ class Recorder(TorchDispatchMode):
         buffers = self._writer.buffers.items()
         return any(buffer.is_scratch and not storage.expired() for storage, buffer in buffers)
 
-    def _refuse(self, flaw: str) -> None:
+    def _refuse(self, flaw: str) -> NoReturn:
+        """Stop the step before it changes what cannot be restored. The step may catch the error."""
         self._flaw = self._flaw or flaw
+        raise CompileError(flaw)
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -95,7 +112,7 @@ class Recorder(TorchDispatchMode):
         for generator in given:
             if isinstance(generator, torch.Generator):
                 self._generators.append((generator, generator.get_state()))
-        if self._flaw or op.namespace == "profiler":
+        if op.namespace == "profiler":
             return op(*args, **kwargs)
         if parts := _in_parts(op):
             with self:
@@ -105,7 +122,6 @@ class Recorder(TorchDispatchMode):
             self._note_constant(args[0])
         if flaw := self._flaw_of(op, kwargs, [each for each in given if isinstance(each, Tensor)]):
             self._refuse(flaw)
-            return op(*args, **kwargs)
         return self._record(op, args, kwargs)
 
     def _note_constant(self, tensor: Tensor) -> None:
@@ -131,7 +147,6 @@ class Recorder(TorchDispatchMode):
         made = [each for each in returned if isinstance(each, Tensor)]
         if not all(map(_is_plain, made)):
             self._refuse(f"{op} returns a tensor that is sparse, conjugated, of a subclass or not on the CPU")
-            return result
         if op.namespace != "aten" and any(isinstance(each, int | float) for each in returned):
             self._refuse(READS_VALUES.format(op))
         is_old = made and all(storage_of(tensor) in self._writer.buffers for tensor in made)

@@ -1,5 +1,6 @@
 """When a step is compiled anew."""
 
+import random
 from dataclasses import dataclass
 
 import numpy as np
@@ -111,3 +112,14 @@ def test_a_step_is_traced_without_gradients_if_it_is_called_so():
     step = Compiled("step", lambda x: {"y": x + torch.is_grad_enabled()}, list, enabled=True)
     with torch.no_grad():
         assert step(x=ONE)["y"] == 1
+
+
+@pytest.mark.parametrize("make", [np.random.default_rng, np.random.RandomState, random.Random, "global"])
+def test_a_step_that_draws_outside_pytorch_runs_eagerly_with_the_same_numbers(make):
+    def draws(enabled):
+        random.seed(0)
+        source = random if make == "global" else make(0)
+        step = Compiled("step", lambda x: {"y": x * source.random()}, list, enabled)
+        return [step(x=ONE)["y"] for _ in range(3)]
+
+    assert draws(True) == draws(False)

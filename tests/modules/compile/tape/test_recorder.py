@@ -1,6 +1,7 @@
 """What a tape follows, what it leaves to PyTorch, and what it refuses."""
 
 import copy
+import functools
 
 import pytest
 import torch
@@ -111,3 +112,35 @@ def test_results_are_the_callers_own_and_a_copy_has_no_tapes():
     step(x=-HIDDEN)["same"].zero_()
     assert (first["same"].tolist(), first["twice"].tolist()) == ([1] * 3, [2] * 3)
     assert step.graphs and not copy.deepcopy(step).graphs
+
+
+@pytest.mark.parametrize("kind", [torch.optim.Adam, functools.partial(torch.optim.SGD, momentum=0.9)])
+def test_a_step_of_torchs_optimisers_runs_eagerly_as_if_nothing_had_been_tried(kind):
+    def train(enabled):
+        weight = nn.Parameter(torch.ones(2))
+        optimizer = kind([weight], lr=0.1)
+
+        def update(x):
+            (weight * x).square().sum().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            return {}
+
+        step = Compiled("step", update, lambda: [weight], enabled)
+        for x in torch.arange(1.0, 4):
+            step(x=x)
+        return weight.tolist()
+
+    assert train(True) == train(False)
+
+
+def test_a_hidden_tensor_is_not_changed_by_the_attempt():
+    count = torch.zeros(())
+    Compiled("step", lambda x: {"count": count.add_(1)}, list, enabled=True)(x=HIDDEN)
+    assert count == 1
+
+
+def test_a_write_reaches_an_argument_that_is_not_contiguous():
+    table = torch.zeros(2, 2)
+    Compiled("step", lambda x: {"x": x.add_(1)}, list, enabled=True)(x=table[:, 0])
+    assert table.tolist() == [[1, 0], [1, 0]]
