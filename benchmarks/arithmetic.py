@@ -1,16 +1,18 @@
 """Updates at the reference configs' sizes, against the machine: `python benchmarks/arithmetic.py`.
 
 A real run is stopped at its first round of updates, whose matrix products and convolutions PyTorch counts.
-That round, drawing its batches included, is then timed by turns with a product of two large square matrices.
+That round, drawing its batches included, is then timed by turns with `peak.cpp`, which finds a core's peak.
 """
 
 import argparse
 import contextlib
 import math
 import os
+import subprocess
 import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -43,7 +45,6 @@ WORK = {
     ),
 }
 """The method to time, and flags that reach it soon and leave the size of an update as it is."""
-SIDE = 2048
 
 
 class Measured(Exception):
@@ -73,13 +74,21 @@ def count_flops(work: Callable[[], None]) -> int:
     return int(counter.get_total_flops())
 
 
+def peak_of_one_core() -> float:
+    """Return the float32 operations per second that no program can exceed."""
+    with tempfile.TemporaryDirectory() as folder:
+        flags = ["-O3", "-march=native", "-ffp-contract=fast", "-o", f"{folder}/peak"]
+        source = Path(__file__).with_name("peak.cpp")
+        subprocess.run([os.environ.get("CXX", "c++"), *flags, str(source)], check=True)
+        return float(subprocess.check_output([f"{folder}/peak"]))
+
+
 def report(name: str, work: Callable[[], None], rounds: int) -> None:
-    flops, square = count_flops(work), torch.randn(SIDE, SIDE)
-    if name != "r2d2":  # whose update is eager, and takes a minute
-        work()  # compiles
+    flops = count_flops(work)
+    work()  # records its tapes
     machine, seconds = [], []
     for _ in range(rounds):
-        machine.append(2 * SIDE**3 / seconds_per_call(lambda: square @ square))
+        machine.append(torch.get_num_threads() * peak_of_one_core())
         seconds.append(seconds_per_call(work))
     shares = [flops / each / rate for each, rate in zip(seconds, machine, strict=True)]
     print(
@@ -109,7 +118,7 @@ def measure(name: str, threads: int, rounds: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--work", nargs="+", choices=WORK, default=list(WORK))
-    parser.add_argument("--threads", type=int, default=os.cpu_count())
+    parser.add_argument("--threads", type=int, default=1, help="each must have a core of its own")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     keep_freed_memory()

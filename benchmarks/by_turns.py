@@ -43,6 +43,37 @@ def take_turn(run: "subprocess.Popen[str]") -> float:
     return rate_of(run)
 
 
+def fit_command(tree: Path, config: str, flags: str) -> list[str]:
+    fixed = ["--run.threads=1", "--trainer.accelerator=cpu"]
+    return [sys.executable, f"{tree}/train.py", "fit", f"--config={config}", *fixed, *flags.split()]
+
+
+def compare(commands: list[list[str]], steps: int, skipped: int, turns: int) -> str:
+    """Return the steady rates of two `fit` commands, and the ratio of the first to the second."""
+    flags = ["--run.eval_every=null", "--run.eval_episodes=1", "--trainer.callbacks+=by_turns.Turns"]
+    flags += [f"--trainer.callbacks.steps={steps}", f"--trainer.callbacks.skipped={skipped}"]
+    with tempfile.TemporaryDirectory() as folder:
+        runs = [
+            subprocess.Popen(
+                [*command, *flags, f"--run.dir={folder}/{index}"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                text=True,
+                env=os.environ | {"PYTHONPATH": str(HERE)},
+            )
+            for index, command in enumerate(commands)
+        ]
+        for run in runs:
+            rate_of(run)  # start-up and compiling
+        ours, theirs = zip(*([take_turn(run) for run in runs] for _ in range(turns)), strict=True)
+        for run in runs:
+            run.kill()
+            run.communicate()
+    low, middle, high = statistics.quantiles([a / b for a, b in zip(ours, theirs, strict=True)], n=4)
+    rates = " against ".join(f"{statistics.median(each):,.0f}" for each in (ours, theirs))
+    return f"{rates} env steps per CPU second: {middle:.2f} times (quartiles {low:.2f} and {high:.2f})"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("other", type=Path, help="the other checkout")
@@ -53,45 +84,10 @@ def main() -> None:
     parser.add_argument("--skipped", type=int, default=5200, help="env steps before the first turn")
     parser.add_argument("--turns", type=int, default=30)
     options = parser.parse_args()
-    theirs_config = f"{options.other}/configs/{options.preset}.yaml"
-    flags = [
-        "--model.compile=true",
-        "--run.threads=1",
-        "--run.eval_every=null",
-        "--run.eval_episodes=1",
-        "--trainer.accelerator=cpu",
-    ]
-    flags += ["--trainer.callbacks+=by_turns.Turns", f"--trainer.callbacks.steps={options.steps}"]
-    flags += [f"--trainer.callbacks.skipped={options.skipped}", *options.flags.split()]
-    with tempfile.TemporaryDirectory() as folder:
-        runs = [
-            subprocess.Popen(
-                [
-                    sys.executable,
-                    f"{tree}/train.py",
-                    "fit",
-                    f"--config={config}",
-                    *flags,
-                    f"--run.dir={folder}/{i}",
-                ],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                text=True,
-                env=os.environ | {"PYTHONPATH": str(HERE)},
-            )
-            for i, (tree, config) in enumerate(
-                [(HERE.parent, options.ours or theirs_config), (options.other, theirs_config)]
-            )
-        ]
-        for run in runs:
-            rate_of(run)  # start-up and compiling
-        ours, theirs = zip(*([take_turn(run) for run in runs] for _ in range(options.turns)), strict=True)
-        for run in runs:
-            run.communicate()
-    low, middle, high = statistics.quantiles([a / b for a, b in zip(ours, theirs, strict=True)], n=4)
-    rates = " against ".join(f"{statistics.median(each):,.0f}" for each in (ours, theirs))
-    print(f"{options.ours or options.preset}: {rates} env steps per CPU second")
-    print(f"Median ratio of {options.turns} turns: {middle:.3f} (quartiles {low:.3f} and {high:.3f})")
+    config = f"{options.other}/configs/{options.preset}.yaml"
+    ours = fit_command(HERE.parent, options.ours or config, options.flags)
+    theirs = fit_command(options.other, config, options.flags)
+    print(compare([ours, theirs], options.steps, options.skipped, options.turns))
 
 
 if __name__ == "__main__":

@@ -90,8 +90,7 @@ def compare(model: str | None, turns: int) -> None:
     peer = [__file__, *[str(model)] * bool(model), "--peer"]
     with tempfile.TemporaryDirectory() as folder:
         commands = {
-            "rollforge": [*ours, "--model.compile=false", f"--run.dir={folder}/eager"],
-            "rollforge, compiled": [*ours, "--model.compile=true", f"--run.dir={folder}/compiled"],
+            "rollforge": [*ours, f"--run.dir={folder}"],
             "rsl_rl": [*peer, "eager"],
             "rsl_rl, compiled": [*peer, "default"],
         }

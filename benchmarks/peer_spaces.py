@@ -41,11 +41,11 @@ class Clock(Callback):
         return (last - first) / (end - start)
 
 
-def ours(config: str, seed: int, compiled: bool) -> tuple[float, float]:
+def ours(config: str, seed: int) -> tuple[float, float]:
     clock = Clock()
     with tempfile.TemporaryDirectory() as folder:
         settings: dict[str, Any] = {"run.dir": folder, "run.eval_every": None, "run.eval_episodes": EPISODES}
-        settings |= {"seed_everything": seed, "model.compile": compiled, "trainer.callbacks": [clock]}
+        settings |= {"seed_everything": seed, "trainer.callbacks": [clock]}
         rollforge.fit(config, settings)
         return read_metrics(Path(folder, "metrics.csv"))[-1]["eval_return"], clock.rate
 
@@ -82,13 +82,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("task", choices=CONFIGS)
     parser.add_argument("--seeds", type=int, nargs="+", default=[201, 202, 203])
-    parser.add_argument("--compile", action="store_true", help="compile our update, as a longer run would")
     options = parser.parse_args()
     torch.set_num_threads(1)
     lines = []
     for seed in options.seeds:
         config = CONFIGS[options.task]
-        (score, rate), (peer_score, peer_rate) = ours(config, seed, options.compile), theirs(config, seed)
+        (score, rate), (peer_score, peer_rate) = ours(config, seed), theirs(config, seed)
         lines.append(
             f"Seed {seed}: a return of {score:.3f} against {peer_score:.3f}, at {rate:,.0f} against "
             f"{peer_rate:,.0f} env steps per CPU second ({rate / peer_rate:.2f} times)"

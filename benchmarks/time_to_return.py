@@ -58,7 +58,7 @@ def seconds_of(library: str, seed: int, cache: str) -> float:
         theirs = [__file__, "--seeds", str(seed), "--child"]
         started = time.perf_counter()
         command = [sys.executable, *(theirs if library == "sb3" else ours), folder]
-        caches = {"XDG_CACHE_HOME": cache, "TORCHINDUCTOR_CACHE_DIR": f"{cache}/inductor", "TMPDIR": cache}
+        caches = {"XDG_CACHE_HOME": cache}
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=os.environ | caches)
         seconds = time.perf_counter() - started
         summary = json.loads(Path(folder, "summary.json").read_text())
