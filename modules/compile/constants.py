@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import operator
 import pickle
 import random
 import sys
@@ -19,6 +20,7 @@ _CONTAINERS = (dict, list, tuple)
 _RANDOM = (random.Random, np.random.RandomState, np.random.BitGenerator)
 _GLOBAL_RANDOM = (random.random, np.random.random)  # methods of the global generators
 _IMMUTABLE_TYPE = 1 << 8  # the flag of a class that is written in C
+_TENSOR_TABLES = ("_buffers", "_parameters")
 _MODULE_PLUMBING = {*vars(nn.Module()), "_compiled_call_impl"} - {"training", "_modules"}
 
 
@@ -71,7 +73,7 @@ class _Read(NamedTuple):
 
 
 class Constants:
-    """The numbers, strings and buffers that `call` reads from `function`'s object, or from those it holds.
+    """The numbers, strings and tensors that `call` reads from `function`'s object, or from those it holds.
 
     Args:
         function: The step.
@@ -93,13 +95,20 @@ class Constants:
         self._drawn = [each for each in self._generators if pickle.dumps(each[0].__getstate__()) != each[1]]
         self._followed.clear()
         self._tensors.clear()
-        self._owners = [read.owner for read in self._reads.values()]
-        self._names = [read.name for read in self._reads.values()]
-        self._patterns = [read.pattern for read in self._reads.values()]
+        # Lists side by side let `hold` run without any Python call.
+        values = [read for read in self._reads.values() if read.name not in _TENSOR_TABLES]
+        self._owners = [read.owner for read in values]
+        self._names = [read.name for read in values]
+        self._patterns = [read.pattern for read in values]
+        tables = [read for read in self._reads.values() if read.name in _TENSOR_TABLES]
+        self._tables = [getattr(read.owner, read.name) for read in tables for _ in read.value]
+        self._keys = [key for read in tables for key in read.value]
+        self._held = [tensor for read in tables for tensor in read.value.values()]
 
     def hold(self) -> bool:
         """Whether all values are still as the step read them. This runs before every compiled call."""
-        return self._patterns == list(map(getattr, self._owners, self._names))
+        has_same_tensors = all(map(operator.is_, map(dict.get, self._tables, self._keys), self._held))
+        return has_same_tensors and self._patterns == list(map(getattr, self._owners, self._names))
 
     def changed(self) -> str:
         """Name the values that are no longer as the step read them."""
@@ -132,7 +141,7 @@ class Constants:
             return
         self._followed[id(value)] = value
         if isinstance(value, nn.Module):
-            self._tensors[id(value)] = {kind: dict(vars(value)[kind]) for kind in ("_buffers", "_parameters")}
+            self._tensors[id(value)] = {kind: dict(vars(value)[kind]) for kind in _TENSOR_TABLES}
         if isinstance(value, _RANDOM):
             self._generators.append((value, pickle.dumps(value.__getstate__())))
         elif isinstance(value, np.random.Generator):
