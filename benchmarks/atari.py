@@ -14,7 +14,6 @@ from rollforge.datamodules.collector import Collector
 from rollforge.envs.factories.selection import factory_for
 from rollforge.modules.callbacks.curiosity.base import Curiosity
 from rollforge.modules.callbacks.curiosity.coverage import Place, count_visits, places_in
-from rollforge.modules.compile.step import Compiled
 from rollforge.training.console import prepare_console
 from rollforge.training.run import Run
 
@@ -29,9 +28,7 @@ def prepared(preset: str) -> tuple[Run, Collector]:
         if isinstance(callback, Curiosity):
             callback.attach(model, torch.device("cpu"))
             callback.compiled_bonus.enabled = True
-    model.explorer = Compiled(
-        "policy", model.explore, lambda: [*model.parameters(), *model.buffers()], enabled=True
-    )
+    model.explorer.enabled = True
     data.show_steps_to(model, *callbacks)
     return run, Collector(data.make_envs(data.num_envs), 1, data.step_hooks)
 

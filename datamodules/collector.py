@@ -143,11 +143,7 @@ class Collector:
         xp = self._xp
         if self._masked and not self.device:
             require_an_option(self._inputs["action_mask"], self._masked)
-        row = self._inputs | (
-            policy.act_on_device(self._inputs, self._memory)
-            if self.device
-            else policy.act(self._inputs, self._memory, explore)
-        )  # type: ignore
+        row = self._inputs | policy.act(self._inputs, self._memory, explore)
         step = self._step(row.pop("env_action"))
         row["reward"] = self._copy(step.reward, xp.float32)
         row["next_observation"] = self._observed(step.next_observation)

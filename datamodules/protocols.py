@@ -39,11 +39,8 @@ class Learner(Policy, Protocol):
     total_steps: int | None
 
     @property
-    def acts_on_device(self) -> bool:
-        """Whether `act_on_device` does what `act` does."""
-
-    def act_on_device(self, inputs: Tensors, memory: Tensors) -> Tensors:
-        """Explore as `act` does, from and to tensors on the policy's device, and without waiting for it."""
+    def takes_tensors(self) -> bool:
+        """Whether `act` also goes from and to tensors on the policy's device, without waiting for it."""
 
 
 class StepContext(NamedTuple):

@@ -275,7 +275,7 @@ class RolloutDataModule(LightningDataModule):
         if not (isinstance(envs, TensorEnv) and self.trainer):
             return False
         policy = cast(Learner, self.trainer.lightning_module)
-        on_host = self.step_hooks if policy.acts_on_device else [policy]
+        on_host = self.step_hooks if policy.takes_tensors else [policy]
         if on_host and envs.device != CPU:
             log.info(f"{type(on_host[0]).__name__} works on arrays, so each step is copied to the host.")
         return not on_host

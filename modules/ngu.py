@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping
 from typing import Any, Literal
 
-import numpy as np
 import torch
 from tensordict import TensorDict
 from torch import Tensor
@@ -12,8 +11,9 @@ from torch import Tensor
 from rollforge.common.devices import upload
 from rollforge.common.errors import require_fraction, require_non_negative, require_positive
 from rollforge.datamodules.collector import LearnedReward
-from rollforge.datamodules.protocols import Arrays
+from rollforge.datamodules.protocols import Tensors
 from rollforge.modules.core.hooks import PolicyCompanion
+from rollforge.modules.core.policy import Shapes
 from rollforge.modules.r2d2 import R2D2
 
 
@@ -77,28 +77,34 @@ class NGU(R2D2):
         arm = steps["arm"][..., None] == torch.arange(self.arms, device=steps["arm"].device)
         return torch.cat([steps["previous_bonus"][..., None], arm], dim=-1)
 
-    def policy_inputs(self, inputs: Arrays, memory: Arrays, explore: bool) -> Arrays:
-        first = inputs["is_first"]
-        if explore:
-            drawn = (self.arms * torch.rand(len(first), generator=self.generator)).long().numpy()
-            memory["arm"] = np.where(first, drawn, memory.get("arm", drawn))
-        else:
-            memory["arm"] = np.full(len(first), self._evaluated_arm)
-        bonus = inputs.get("previous_bonus", np.zeros(len(first), np.float32))
-        return super().policy_inputs(inputs, memory, explore) | {
-            "arm": memory["arm"],
-            "previous_bonus": bonus,
-        }
+    def state_shapes(self, explore: bool) -> Shapes:
+        shapes = super().state_shapes(explore)
+        return shapes | {"arm": ()} if explore else shapes
 
-    def act(self, inputs: Arrays, memory: Arrays, explore: bool) -> Arrays:
-        row = super().act(inputs, memory, explore)
-        return row | {"arm": memory["arm"]}
+    def step_noise(self, envs: int, memory: dict[str, Any], explore: bool) -> Tensors:
+        noise = super().step_noise(envs, memory, explore)
+        if explore:
+            drawn = self.arms * torch.rand(envs, generator=self.generator)
+            noise["arm"] = upload(drawn.long(), self.device)
+        return noise
+
+    def policy_step(self, inputs: Tensors, state: Tensors, noise: Tensors) -> tuple[Tensors, Tensors]:
+        """An exploring episode keeps the arm that was drawn at its start."""
+        zeros = torch.zeros_like(inputs["observation"][:, 0], dtype=torch.float32)
+        if "arm" in state:
+            arm = torch.where(inputs["is_first"], noise["arm"], state["arm"].long())
+        else:
+            arm = zeros.long() + self._evaluated_arm
+        outputs, after = super().policy_step({"previous_bonus": zeros, **inputs, "arm": arm}, state, noise)
+        if "arm" in state:
+            after["arm"] = arm
+        return outputs | {"arm": arm}, after
 
     @property
     def _curiosities(self) -> list[PolicyCompanion]:
         return [hook for hook in self.data.step_hooks if isinstance(hook, PolicyCompanion)]
 
-    def exported_inputs(self) -> dict[str, tuple[int, ...]]:
+    def exported_inputs(self) -> Shapes:
         inputs = super().exported_inputs()
         (size,) = inputs["state"]
         return inputs | {"state": (size + sum(each.exported_state_size() for each in self._curiosities),)}
@@ -115,7 +121,6 @@ class NGU(R2D2):
         ]
         bonus = torch.stack([score for score, _ in scored]).prod(0) if scored else torch.zeros_like(reward)
         step["previous_bonus"] = torch.where(state[:, -1] > 0, bonus, 0.0)
-        step["arm"] = torch.full_like(reward, self._evaluated_arm, dtype=torch.int64)
         outputs = super().exported_step(observation, reward, state, **step)
         outputs["next_state"] = torch.cat([outputs["next_state"], *(part for _, part in scored)], dim=1)
         return outputs

@@ -18,11 +18,12 @@ from rollforge.common.devices import upload
 from rollforge.common.errors import require, require_fraction, require_non_negative, require_positive
 from rollforge.common.seeds import seed_for
 from rollforge.datamodules.off_policy import SequenceDataModule
-from rollforge.datamodules.protocols import Arrays, StepContext
+from rollforge.datamodules.protocols import StepContext, Tensors
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import Array, EnvSpec
 from rollforge.modules.core.off_policy import OffPolicyAlgorithm, move_target
 from rollforge.modules.core.optimizer import Adam
+from rollforge.modules.core.policy import Shapes
 from rollforge.modules.losses import r2d2 as maths
 from rollforge.modules.networks.builder import memory_shape
 from rollforge.modules.networks.choices import allowed_outputs, masked
@@ -31,6 +32,9 @@ from rollforge.modules.networks.normalizer import ObservationNormalizer, observa
 from rollforge.modules.networks.recurrent_q import RecurrentQNetwork
 from rollforge.modules.networks.reward_range import RewardRange
 from rollforge.modules.networks.settings import NetworkSettings, one_network
+
+_BELOW_ONE = 1 - 2**-24
+"""The largest float32 below 1."""
 
 
 class R2D2(OffPolicyAlgorithm):
@@ -223,10 +227,34 @@ class R2D2(OffPolicyAlgorithm):
         zeros = torch.zeros_like(steps["previous_reward"])
         return torch.stack([zeros, zeros + 1], dim=-1)
 
-    def explore(self, observation: Tensor, state: Tensor, **step: Tensor) -> dict[str, Tensor]:
-        """Return the best action and the next hidden state, given one step's `policy_inputs`."""
-        q, state = self.network(self.normalizer(observation)[:, None], self.context(step)[:, None], state)
-        return {"action": masked(q[:, 0], step.get("action_mask"), self.spec).argmax(-1), "state": state}
+    def state_shapes(self, explore: bool) -> Shapes:
+        return {"state": memory_shape(self.network)}
+
+    def step_noise(self, envs: int, memory: dict[str, Any], explore: bool) -> Tensors:
+        """Return a uniform number for each env that acts at random, and -1 for the others."""
+        if explore:
+            uniform = torch.rand(2, envs, generator=self.generator).numpy()
+        else:
+            memory["clock"] = memory.get("clock", np.zeros(envs, np.int64)) + 1
+            uniform = np.random.default_rng(seed_for("eval epsilon", memory["clock"][0])).random((2, envs))
+        epsilon = self.epsilons(envs) if explore else self.eval_epsilon
+        choice = np.where(uniform[0] < epsilon, np.minimum(uniform[1], _BELOW_ONE), -1)
+        return {"choice": upload(choice.astype(np.float32), self.device)}
+
+    def policy_step(self, inputs: Tensors, state: Tensors, noise: Tensors) -> tuple[Tensors, Tensors]:
+        if "previous_action" not in inputs:  # the first step after a restart
+            zeros = torch.zeros_like(inputs["is_first"], dtype=torch.float32)
+            inputs = inputs | {"previous_action": zeros.long() - 1, "previous_reward": zeros}
+        observation = self.normalizer(inputs["observation"])
+        q, hidden = self.network(observation[:, None], self.context(inputs)[:, None], state["state"])
+        mask = inputs.get("action_mask")
+        action = masked(q[:, 0], mask, self.spec).argmax(-1)
+        if noise:
+            allowed = torch.ones_like(q[:, 0]) if mask is None else allowed_outputs(mask, self.spec)
+            counts = allowed.float().cumsum(-1)
+            random = (counts <= noise["choice"][:, None] * counts[:, -1:]).sum(-1)
+            action = torch.where(noise["choice"] < 0, action, random)
+        return {"action": action}, {"state": hidden}
 
     def make_deterministic(self) -> None:
         self.eval_epsilon = 0.0
@@ -238,57 +266,17 @@ class R2D2(OffPolicyAlgorithm):
         is_shown = goes_on & bool(self.reads_reward)
         context.inputs["previous_reward"] = np.where(is_shown, step["reward"], np.float32(0))
 
-    def policy_inputs(self, inputs: Arrays, memory: Arrays, explore: bool) -> Arrays:
-        """Return the arguments of `explore`. The first step after a restart has no previous one."""
-        first = inputs["is_first"]
-        return self.mask_among(inputs) | {
-            "observation": inputs["observation"],
-            "state": np.where(first[:, None, None], np.float32(0), memory["state"]),
-            "previous_action": inputs.get("previous_action", np.full(len(first), -1)),
-            "previous_reward": inputs.get("previous_reward", np.zeros(len(first), np.float32)),
-        }
-
-    @torch.no_grad()
-    def act(self, inputs: Arrays, memory: Arrays, explore: bool) -> Arrays:
-        envs = len(inputs["is_first"])
-        if "state" not in memory:
-            memory["state"] = np.zeros((envs, *memory_shape(self.network)), np.float32)
-            memory["clock"] = np.zeros(envs, np.int64)
-        memory["clock"] += 1
-        if explore:
-            uniform = torch.rand(2, envs, generator=self.generator).numpy()
-            epsilon = self.epsilons(envs)
-        else:
-            uniform = np.random.default_rng(seed_for("eval epsilon", memory["clock"][0])).random((2, envs))
-            epsilon = np.array(self.eval_epsilon)
-        step = self.policy_inputs(inputs, memory, explore)
-        tensors = {name: upload(values, self.device) for name, values in step.items()}
-        best = self.explorer(**tensors) if explore else self.explore(**tensors)
-        memory["state"] = best["state"].cpu().numpy()
-        random = self._random_actions(uniform[1], inputs)
-        action = np.where(uniform[0] < epsilon, random, best["action"].cpu().numpy())
-        return {"env_action": action, "action": action, "state": step["state"]}
-
-    def _random_actions(self, uniform: Array, inputs: Arrays) -> Array:
-        """Turn uniform numbers into uniform actions among those that are allowed."""
-        if not self.spec.action_mask:
-            return (uniform * self.spec.action_size).astype(np.int64)
-        counts = allowed_outputs(torch.from_numpy(inputs["action_mask"]), self.spec).numpy().cumsum(-1)
-        return np.asarray((counts <= uniform[:, None] * counts[:, -1:]).sum(-1))
-
-    def exported_inputs(self) -> dict[str, tuple[int, ...]]:
+    def exported_inputs(self) -> Shapes:
         return {"reward": (), "state": (math.prod(memory_shape(self.network)) + 1,)}
 
-    def exported_step(
-        self, observation: Tensor, reward: Tensor, state: Tensor, **step: Tensor
-    ) -> dict[str, Tensor]:
+    def exported_step(self, observation: Tensor, reward: Tensor, state: Tensor, **inputs: Tensor) -> Tensors:
         """The exported `state` is the hidden state, and then the previous action plus 1."""
-        hidden = state[:, :-1].unflatten(1, memory_shape(self.network))
         previous = state[:, -1].long() - 1
-        reward = torch.where((previous >= 0) & self.reads_reward, reward, 0.0)
-        best = self.explore(observation, hidden, previous_action=previous, previous_reward=reward, **step)
-        next_state = torch.cat([best["state"].flatten(1), best["action"][:, None] + 1.0], dim=1)
-        return {"action": best["action"], "next_state": next_state}
+        inputs["previous_action"] = previous
+        inputs["previous_reward"] = torch.where((previous >= 0) & self.reads_reward, reward, 0.0)
+        outputs = super().exported_step(observation, state=state[:, :-1], **inputs)
+        outputs["next_state"] = torch.cat([outputs["next_state"], outputs["action"][:, None] + 1.0], dim=1)
+        return outputs
 
     def learn(self, chunk: TensorDict) -> None:
         self.record({"learning_rate": self.learning_rate, "epsilon": self.epsilons(len(chunk)).mean()})

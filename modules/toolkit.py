@@ -11,11 +11,11 @@ from rollforge.datamodules.protocols import Arrays, Tensors
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
 from rollforge.envs.spaces.inference import ABILITIES
+from rollforge.modules.core.actor_critic import ActorCritic
 from rollforge.modules.core.algorithm import Algorithm
 from rollforge.modules.core.kl_control import KLControl
 from rollforge.modules.core.off_policy import OffPolicyAlgorithm
 from rollforge.modules.core.optimizer import Adam
-from rollforge.modules.core.recurrence import Recurrence
 from rollforge.modules.core.schedules import Schedule, scheduled
 from rollforge.modules.h_term import BestEpisodes, HTerm
 from rollforge.modules.losses.ppo import approximate_kl, clipped_policy_loss, clipped_value_loss, standardize
@@ -35,6 +35,7 @@ __all__ = [
     "ActionBound",
     "ActionScaler",
     "Activation",
+    "ActorCritic",
     "Adam",
     "Algorithm",
     "Arrays",
@@ -45,7 +46,6 @@ __all__ = [
     "NetworkSettings",
     "ObservationNormalizer",
     "OffPolicyAlgorithm",
-    "Recurrence",
     "ReturnScale",
     "RolloutDataModule",
     "Schedule",

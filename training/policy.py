@@ -55,6 +55,8 @@ def restore_policy(config: Config, plays: bool = True) -> Algorithm:
                 require(stored, f"{path} has no {callback.state_key}")
                 callback.load_state_dict(stored)
         data.show_steps_to(model, *callbacks)
+        if plays:
+            model.compile_evaluation()
     return model
 
 

@@ -120,6 +120,17 @@ def _complete_env_states(stored: Stored) -> None:
                     env.setdefault("checksums", [])
 
 
+def _rename_hidden_states(stored: Stored) -> None:
+    """PPO's collector kept a hidden state under the name of the step's output, such as `next_state`."""
+    if any(name.startswith(("actor.memory.", "critic.memory.")) for name in stored["state_dict"]):
+        for data in (each for each in stored.values() if isinstance(each, dict)):
+            for rank in data.get("ranks", []):
+                memory = (rank["collector"] or {}).get("memory", {})
+                for name in ("state", "critic_state"):
+                    if f"next_{name}" in memory:
+                        memory[name] = memory.pop(f"next_{name}")
+
+
 def _replay_to_one_ring(stored: Stored) -> None:
     from rollforge.common.migrations import replays  # it imports torch, which reading a config must not
 
@@ -132,6 +143,7 @@ _CHANGES_IN_FORMAT_4: list[tuple[str, Callable[[Stored], None]]] = [
     ("replay", _replay_to_one_ring),
     ("state_dict", _one_return_scale),
     ("state_dict", _complete_env_states),
+    ("state_dict", _rename_hidden_states),
     ("state_dict", _complete_spec),
     ("state_dict", rewards.add_reward_pipeline),
     ("state_dict", rewards.let_r2d2_read_rewards),

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from rollforge.common import ranks
 from rollforge.common.constructors import made_again, section_for
+from rollforge.common.devices import CPU
 from rollforge.common.errors import require
 from rollforge.common.io import stored_file
 from rollforge.common.lightning_internals import count_step, set_epoch_length
@@ -22,7 +23,7 @@ from rollforge.common.migrations.formats import current_version
 from rollforge.common.seeds import seeded_weights
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
-from rollforge.modules.compile.step import Compiled, Update, Updater, should_compile
+from rollforge.modules.compile.step import Update, Updater, should_compile
 from rollforge.modules.core.hooks import CompanionModel, PairingCheck, UpdateHook
 from rollforge.modules.core.loading import require_live_objects, stored_data_module
 from rollforge.modules.core.optimizer import Adam
@@ -81,7 +82,6 @@ class Algorithm(Acting):
         self._compile = compile
         self.total_steps: int | None = None
         """The env steps that schedules span. The run's budget sets it."""
-        self.explorer = Compiled("policy", torch.no_grad()(self.explore), self.update_state, enabled=False)
         self.has_updated = False
         """Whether it has taken a gradient step in this process."""
         self.reward_pipeline = RewardPipeline()
@@ -120,7 +120,8 @@ class Algorithm(Acting):
         model.require_same_spaces(checkpoint)
         model.load_state_dict(checkpoint["state_dict"], strict=strict is not False)
         model.data.show_steps_to(model)
-        return model.to(map_location)
+        model.to(map_location).compile_evaluation()
+        return model
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
@@ -231,8 +232,10 @@ class Algorithm(Acting):
         self.check_callbacks(self.trainer.callbacks)  # type: ignore[attr-defined]
         super().setup(stage)
         self._hooks: dict[Any, list[Any]] = {}
-        self.compiles = self.explorer.enabled = self._should_compile()
+        self.compiles = self._should_compile()
         """What `compile` has come to mean in this run. A step that cannot be compiled does not change it."""
+        self.explorer.enabled = self.compiles
+        self.greedy_step.enabled = self.compiles and self.data.device == CPU
         self._may_compile_update = (
             self.data.device.type != "cpu" if self.compiles_update == "gpu" else bool(self.compiles_update)
         )
@@ -245,6 +248,10 @@ class Algorithm(Acting):
         """Return what runs a gradient step, and logs its metrics. Call it in `setup` for a second step."""
         self._updaters.append(Updater(update, self.update_state, self.compiles and self._may_compile_update))
         return self._updaters[-1]
+
+    def compile_evaluation(self) -> None:
+        """Have a restored policy evaluate with its run's arithmetic, so that it repeats that run's scores."""
+        self.greedy_step.enabled = self.device == CPU and self._should_compile()
 
     def _should_compile(self) -> bool:
         transitions = (self.total_steps or math.inf) / ranks.world_size()

@@ -8,18 +8,18 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rollforge.common.devices import upload
 from rollforge.common.errors import require
 from rollforge.datamodules.buffers.samplers import SequenceSampler
-from rollforge.datamodules.protocols import Arrays, Sequences, Tensors
+from rollforge.datamodules.protocols import Sequences, Tensors
 from rollforge.envs.spaces.groups import Group
 from rollforge.modules.compile.step import Update, Updater
 from rollforge.modules.core.hooks import WorldModel
 from rollforge.modules.core.off_policy import OffPolicyAlgorithm
+from rollforge.modules.core.policy import Shapes
 from rollforge.modules.losses.returns import fold_window
 from rollforge.modules.networks.builder import Network, memory_shape, unroll
 from rollforge.modules.networks.encoder import CONV_CHANNELS, Encoder, chosen_groups
@@ -81,57 +81,31 @@ class HistoryAlgorithm(OffPolicyAlgorithm):
     def _hidden_size(self) -> int:
         return math.prod(memory_shape(self.memories["actor"])) if "actor" in self.memories else 0
 
-    @property
-    def _state_size(self) -> int:
-        """A policy's state is the actor's hidden state, and then the previous action."""
-        return self._hidden_size + self.spec.action_size
+    def state_shapes(self, explore: bool) -> Shapes:
+        """The state is the actor's hidden state, and then the previous action. Replayed sequences need it."""
+        is_needed = bool(self.memories) if explore else "actor" in self.memories
+        return {"state": (self._hidden_size + self.spec.action_size,)} if is_needed else {}
 
-    @torch.no_grad()
-    def _step(self, observation: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+    def with_memory(self, observation: Tensor, state: Tensors) -> tuple[Tensor, Tensor]:
         """Return the observations with the actor's memory, and the next hidden state. The critic's is 0."""
-        hidden, action = state[:, : self._hidden_size], state[:, self._hidden_size :]
         parts = [observation.float()]
+        hidden = parts[0][:, :0]
         for name, memory in self.memories.items():
             if name == "actor":
+                hidden, action = state["state"].split([self._hidden_size, self.spec.action_size], dim=1)
                 inputs = torch.cat([self.normalizer(observation), action], dim=-1)
                 outputs, hidden = unroll(memory, inputs[:, None], hidden.unflatten(1, memory_shape(memory)))
                 parts.append(outputs[:, 0])
             else:
-                parts.append(state.new_zeros(state.shape[0], memory_shape(memory)[-1]))
+                parts.append(parts[0].new_zeros(observation.shape[0], memory_shape(memory)[-1]))
         return torch.cat(parts, dim=-1), hidden.flatten(1)
 
-    def act(self, inputs: Arrays, memory: Arrays, explore: bool) -> Arrays:
+    def policy_step(self, inputs: Tensors, state: Tensors, noise: Tensors) -> tuple[Tensors, Tensors]:
         if not self.memories:
-            return super().act(inputs, memory, explore)
-        blank = np.zeros((len(inputs["is_first"]), self._state_size), np.float32)
-        state = np.where(inputs["is_first"][:, None], blank, memory.get("state", blank))
-        seen, hidden = self._step(upload(inputs["observation"], self.device), upload(state, self.device))
-        row = super().act(inputs | {"observation": seen.numpy(force=True)}, memory, explore)
-        memory["state"] = np.concatenate([hidden.numpy(force=True), row["action"]], axis=1, dtype=np.float32)
-        return row | {"state": state}
-
-    def act_on_device(self, inputs: Tensors, memory: Tensors) -> Tensors:
-        if not self.memories:
-            return super().act_on_device(inputs, memory)
-        blank = torch.zeros(len(inputs["is_first"]), self._state_size, device=self.device)
-        state = torch.where(inputs["is_first"][:, None], blank, memory.get("state", blank))
-        seen, hidden = self._step(inputs["observation"], state)
-        row = super().act_on_device(inputs | {"observation": seen}, memory)
-        memory["state"] = torch.cat([hidden, row["action"]], dim=1)
-        return row | {"state": state}
-
-    def exported_inputs(self) -> dict[str, tuple[int, ...]]:
-        return {"state": (self._state_size,)} if "actor" in self.memories else {}
-
-    def exported_step(self, observation: Tensor, state: Tensor | None = None) -> dict[str, Tensor]:
-        if not self.memories:
-            return super().exported_step(observation)
-        blank = torch.zeros(observation.shape[0], self._state_size, device=observation.device)
-        seen, hidden = self._step(observation, blank if state is None else state)
-        action = self.greedy(seen)
-        if state is None:
-            return {"action": action}
-        return {"action": action, "next_state": torch.cat([hidden, action], dim=1)}
+            return super().policy_step(inputs, state, noise)
+        observation, hidden = self.with_memory(inputs["observation"], state)
+        outputs, _ = super().policy_step(inputs | {"observation": observation}, {}, noise)
+        return outputs, {"state": torch.cat([hidden, outputs["action"]], dim=1)} if state else {}
 
     def _transitions(self, shape: tuple[int, int]) -> Tensors:
         replay = self.data.replay

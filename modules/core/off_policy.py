@@ -14,7 +14,7 @@ from rollforge.common.errors import RollforgeError, require, require_fraction, r
 from rollforge.common.io.stored_file import header
 from rollforge.datamodules.buffers.samplers import PrioritizedSampler
 from rollforge.datamodules.off_policy import ReplayDataModule
-from rollforge.datamodules.protocols import TRANSITION, Arrays, Sequences, Tensors, TransitionReplay
+from rollforge.datamodules.protocols import TRANSITION, Sequences, Tensors, TransitionReplay
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
 from rollforge.envs.factories.base import EnvFactory
@@ -182,28 +182,21 @@ class OffPolicyAlgorithm(Algorithm):
         self.reward_pipeline.load_state_dict(header(checkpoint)["reward_pipeline"])
         self.data.fields[:] = [*self.replayed_fields, *self.reward_pipeline.further_fields]
 
-    def act(self, inputs: Arrays, memory: Arrays, explore: bool) -> Arrays:
-        if explore and self.uniform_warmup and self.data.warming_up:
-            return self.act_uniformly(inputs)
-        return super().act(inputs, memory, explore)
+    def step_noise(self, envs: int, memory: dict[str, Any], explore: bool) -> Tensors:
+        if not (explore and self.uniform_warmup and self.data.warming_up):
+            return super().step_noise(envs, memory, explore)
+        noise = {"uniform_action": 2 * torch.rand(envs, self.spec.action_size, **self.draw()) - 1}
+        if set(self.replayed_fields) - set(TRANSITION):  # the policy gives those fields
+            noise |= super().step_noise(envs, memory, explore)
+        return noise
 
-    def act_on_device(self, inputs: Tensors, memory: Tensors) -> Tensors:
-        if self.uniform_warmup and self.data.warming_up:
-            return self.act_uniformly_on_device(inputs)
-        return super().act_on_device(inputs, memory)
-
-    def act_uniformly(self, inputs: Arrays) -> Arrays:
-        """Return what `act` does, for uniform random actions. Further replayed fields are the policy's."""
-        shape = (len(inputs["observation"]), self.spec.action_size)
-        action = (2 * torch.rand(shape, generator=self.generator) - 1).numpy()
-        others = super().act(inputs, {}, explore=True) if set(self.replayed_fields) - set(TRANSITION) else {}
-        return others | {"env_action": self.to_env(action), "action": action}
-
-    def act_uniformly_on_device(self, inputs: Tensors) -> Tensors:
-        """The same, for `act_on_device`."""
-        action = 2 * torch.rand(len(inputs["observation"]), self.spec.action_size, **self.draw()) - 1
-        others = super().act_on_device(inputs, {}) if set(self.replayed_fields) - set(TRANSITION) else {}
-        return others | {"env_action": self.to_env.of_tensor(action), "action": action}
+    def policy_step(self, inputs: Tensors, state: Tensors, noise: Tensors) -> tuple[Tensors, Tensors]:
+        if "uniform_action" not in noise:
+            return super().policy_step(inputs, state, noise)
+        noise = dict(noise)
+        action = noise.pop("uniform_action")
+        outputs, state = super().policy_step(inputs, state, noise) if noise else ({}, state)
+        return outputs | {"action": action}, state
 
     def updates_per_transition(self, data: RolloutDataModule) -> float:
         return self.updates_per_step

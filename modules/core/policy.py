@@ -1,6 +1,7 @@
-"""An algorithm as a policy: how it explores, how it is evaluated, and what is exported."""
+"""An algorithm as a policy. One step on tensors serves collecting, evaluating and the export. `B` envs."""
 
 import contextlib
+import math
 from collections.abc import Collection, Iterator
 from typing import Any, ClassVar
 
@@ -10,54 +11,58 @@ from torch import Tensor
 from rollforge.common.devices import drawn_on, upload
 from rollforge.common.errors import RollforgeError
 from rollforge.datamodules.collector import LearnedReward
-from rollforge.datamodules.protocols import Arrays, Tensors
-from rollforge.envs.base import Values
+from rollforge.datamodules.protocols import Tensors
 from rollforge.envs.spaces.inference import Ability
 from rollforge.modules.compile.step import Compiled
 from rollforge.modules.core.resumable import Resumable
 from rollforge.modules.networks.distributions import ActionScaler
 
+Shapes = dict[str, tuple[int, ...]]
+
+
+def _pop_section(tensors: Tensors, prefix: str) -> Tensors:
+    return {name.removeprefix(prefix): tensors.pop(name) for name in list(tensors) if name.startswith(prefix)}
+
 
 class Acting(Resumable):
-    """A policy without a memory needs only `explore` and `greedy`."""
+    """A policy writes `policy_step` and `state_shapes`, or without a state only `explore` and `greedy`."""
 
     abilities: ClassVar[frozenset[Ability]] = frozenset()
-    """The readings of an env that it can use. With `masks`, the methods that act also get `action_mask`."""
+    """The features of spaces that it supports. With `masks`, the methods that act also get `action_mask`."""
     unread_groups: Collection[str] = ()
     """Observation groups that the policy does not read, and that an export therefore does not take."""
-    explorer: Compiled[str]
-    """Calls `explore`."""
     to_env: ActionScaler
 
-    def act(self, inputs: Arrays, memory: Arrays, explore: bool) -> Arrays:
-        """See `datamodules.protocols.Policy`."""
-        observation = inputs["observation"]
-        mask = {name: upload(values, self.device) for name, values in self.mask_among(inputs).items()}
-        if explore:
-            given = {"noise": self.exploration_noise(len(observation)), **mask}
-            row = self.explorer.on_host(self.device, observation=torch.from_numpy(observation), **given)
-        else:
-            with torch.no_grad():
-                row = {"action": self.greedy(upload(observation, self.device), **mask).numpy(force=True)}
-        return row | {"env_action": self.to_env(row["action"])}
+    def __init__(self) -> None:
+        super().__init__()
+        self.explorer = Compiled("policy", self._flat_step, self._weights, enabled=False)
+        self.greedy_step = Compiled("greedy policy", self._flat_step, self._weights, enabled=False)
 
-    def act_on_device(self, inputs: Tensors, memory: Tensors) -> Tensors:
-        """See `datamodules.protocols.Learner`. A subclass that overrides `act` may override this too."""
-        observation, mask = inputs["observation"], self.mask_among(inputs)
-        row = self.explorer(**mask, observation=observation, noise=self.exploration_noise(len(observation)))
-        return row | {"env_action": self.to_env.of_tensor(row["action"])}
+    def policy_step(self, inputs: Tensors, state: Tensors, noise: Tensors) -> tuple[Tensors, Tensors]:
+        """Choose one action per env. `Compiled` says what this may do. Every tensor is [B, ...].
 
-    @property
-    def acts_on_device(self) -> bool:
-        """False if a subclass has changed `act` alone."""
-        latest = next(each for each in type(self).__mro__ if {"act", "act_on_device"} & vars(each).keys())
-        return "act_on_device" in vars(latest)
+        Args:
+            inputs: `observation`, any `action_mask`, and whatever `on_env_step` callbacks add.
+            state: What the previous step returned, or 0 at an episode's start. A chunk stores it too.
+            noise: The result of `step_noise`. If it is empty, the step must be deterministic.
 
-    def mask_among(self, inputs: dict[str, Values]) -> dict[str, Values]:
-        """Return `action_mask` as a keyword argument, if this run uses one."""
-        return {"action_mask": inputs["action_mask"]} if self.spec.action_mask else {}
+        Returns:
+            The raw `action` with whatever else a chunk should store, and the next state.
+        """
+        mask = {"action_mask": inputs["action_mask"]} if self.spec.action_mask else {}
+        if noise:
+            return self.explore(observation=inputs["observation"], **noise, **mask), state
+        return {"action": self.greedy(inputs["observation"], **mask)}, state
 
-    def explore(self, *args: Any, **tensors: Any) -> dict[str, Tensor]:
+    def state_shapes(self, explore: bool) -> Shapes:
+        """Return the shape of each part of one env's state."""
+        return {}
+
+    def step_noise(self, envs: int, memory: dict[str, Any], explore: bool) -> Tensors:
+        """Draw the random numbers of one `policy_step`. Unless it explores, no generator may advance."""
+        return {"noise": self.exploration_noise(envs)} if explore else {}
+
+    def explore(self, *args: Any, **tensors: Any) -> Tensors:
         """From `observation` and `noise`, return raw actions as `action`, and whatever else to store."""
         raise NotImplementedError
 
@@ -68,6 +73,44 @@ class Acting(Resumable):
     def greedy(self, observation: Tensor) -> Tensor:
         """Return the deterministic policy's raw actions, which `to_env` scales."""
         raise RollforgeError(f"{type(self).__name__} has no method greedy, which evaluation and export need")
+
+    def act(self, inputs: dict[str, Any], memory: dict[str, Any], explore: bool) -> dict[str, Any]:
+        """Take a `policy_step`, from arrays to arrays or from tensors to tensors. See `protocols.Policy`."""
+        device = self.device
+        envs = len(inputs["observation"])
+        shapes = self.state_shapes(explore)
+        tensors = {name: upload(values, device) for name, values in inputs.items()}
+        for name, shape in shapes.items():
+            kept = memory[name] if name in memory else torch.zeros(envs, *shape, device=device)
+            tensors[f"state.{name}"] = upload(kept, device)
+        for name, values in self.step_noise(envs, memory, explore).items():
+            tensors[f"noise.{name}"] = values
+        row: dict[str, Any] = (self.explorer if explore else self.greedy_step)(**tensors)
+        if not isinstance(inputs["observation"], Tensor):
+            row = {name: values.numpy(force=True) for name, values in row.items()}
+        for name in shapes:
+            memory[name] = row.pop(f"state.{name}")
+        row["env_action"] = self.to_env(row["action"])
+        return row
+
+    @property
+    def takes_tensors(self) -> bool:
+        """A subclass's own `act` is written for arrays."""
+        return type(self).act is Acting.act
+
+    @torch.no_grad()
+    def _flat_step(self, **inputs: Tensor) -> Tensors:
+        """`Compiled` takes and returns flat dicts, so the names of state and noise have prefixes."""
+        noise = _pop_section(inputs, "noise.")
+        state = {
+            name: values.masked_fill(inputs["is_first"].view(-1, *[1] * (values.ndim - 1)), 0)
+            for name, values in _pop_section(inputs, "state.").items()
+        }
+        outputs, next_state = self.policy_step(inputs, state, noise)
+        return state | outputs | {f"state.{name}": values for name, values in next_state.items()}
+
+    def _weights(self) -> list[Tensor]:
+        return [*self.parameters(), *self.buffers()]
 
     @contextlib.contextmanager
     def sampling(self, generator: torch.Generator) -> Iterator[None]:
@@ -87,16 +130,25 @@ class Acting(Resumable):
     def make_deterministic(self) -> None:
         """Take out any randomness that evaluation has on purpose, for a policy that is put to use."""
 
-    def exported_inputs(self) -> dict[str, tuple[int, ...]]:
+    def exported_inputs(self) -> Shapes:
         """Return what `exported_step` takes beside the observation, with the shape of one row of each."""
-        return {}
+        size = sum(map(math.prod, self.state_shapes(explore=False).values()))
+        return {"state": (size,)} if size else {}
 
-    def exported_step(self, observation: Tensor, *args: Any, **inputs: Any) -> dict[str, Tensor]:
-        """Return the deterministic raw `action`, and any further outputs. This call is what is exported.
+    def exported_step(self, observation: Tensor, *args: Any, **inputs: Any) -> Tensors:
+        """Return the deterministic raw `action`. This call is what is exported.
 
-        A policy with a memory takes a `state`, which is 0 at an episode's start, and returns `next_state`.
+        A policy with a state takes all of its parts as one vector, `state`, and returns `next_state`.
         """
-        return {"action": self.greedy(observation, **self.mask_among(inputs))}
+        shapes = self.state_shapes(explore=False)
+        parts = inputs.pop("state").split([*map(math.prod, shapes.values())], dim=1) if shapes else ()
+        state = {name: x.reshape(-1, *shape) for (name, shape), x in zip(shapes.items(), parts, strict=True)}
+        outputs, state = self.policy_step({"observation": observation, **inputs}, state, {})
+        exported = {"action": outputs["action"]}
+        if shapes:
+            rows = [state[name].reshape(-1, math.prod(shape)) for name, shape in shapes.items()]
+            exported["next_state"] = torch.cat(rows, dim=1)
+        return exported
 
     def evaluate(self, episodes: int, learned_reward: LearnedReward | None = None) -> dict[str, float]:
         """Return the `eval_*` scores of the policy."""

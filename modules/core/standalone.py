@@ -56,7 +56,7 @@ class StandalonePolicy(nn.Module):
         if self._mask_groups:
             inputs["action_mask"] = self._spec.mask_in(observation)
         outputs = self.algorithm.exported_step(observation, **inputs)
-        action = self.algorithm.to_env.of_tensor(outputs.pop("action"))
+        action = self.algorithm.to_env(outputs.pop("action"))
         return self._codec.split_actions(action) | outputs
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:

@@ -1,14 +1,14 @@
 """Action distributions as functions of a network's output, with no object made per step."""
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rollforge.common.devices import CPU, drawn_on, upload
-from rollforge.envs.base import Array, EnvSpec
+from rollforge.envs.base import Array, EnvSpec, Values
 
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
@@ -21,7 +21,7 @@ def gaussian_log_prob(noise: Tensor, log_std: Tensor) -> Tensor:
 
 
 class Gaussian(nn.Module):
-    """A diagonal Gaussian around the network's output, whose spread is a free parameter."""
+    """A diagonal Gaussian around the network's output, whose standard deviation is a free parameter."""
 
     def __init__(self, size: int, initial_log_std: float) -> None:
         super().__init__()
@@ -84,18 +84,20 @@ class ActionScaler:
         self._bounded = spec.bounded & (np.arange(len(low)) < spec.continuous_size)  # a choice stays as it is
         low, high = np.where(self._bounded, self._low, -1), np.where(self._bounded, self._high, 1)
         self._centre, self._radius = (high + low) / 2, (high - low) / 2
-        self._table = np.array([self._centre, self._radius, self._low, self._high], np.float32)
-        self._unit = bool((low == -1).all() and (high == 1).all() and self._bounded.all())
+        self._table = (self._centre, self._radius, self._low, self._high, self._bounded)
+        self._is_identity = bound == "clip" and bool((low == -1).all() and (high == 1).all())
 
-    def __call__(self, raw: Array) -> Array:
+    def __call__(self, raw: Values) -> Values:
+        """Scale an array or a tensor."""
         if self._bound == "discrete":
             return raw
+        xp: Any = torch if isinstance(raw, Tensor) else np
+        table: Any = self._table if xp is np else upload(np.array(self._table, np.float32), raw.device)
+        centre, radius, low, high, bounded = table
         if self._bound == "tanh":
-            raw = np.where(self._bounded, np.tanh(raw), raw)
-        if self._unit and self._bound == "clip":  # the usual case, in a third of the time
-            return np.asarray(np.minimum(np.maximum(raw, -1.0), 1.0))
-        action: Array = self._centre + self._radius * raw
-        return action if self._bound == "none" else np.minimum(np.maximum(action, self._low), self._high)
+            raw = xp.where(bounded > 0, xp.tanh(raw), raw)
+        action: Values = raw if self._is_identity else centre + radius * raw
+        return action if self._bound == "none" else xp.minimum(xp.maximum(action, low), high)
 
     def to_raw(self, action: Array) -> Array:
         """Return raw actions that give these, or under `tanh` come within 0.5% of the range to them."""
@@ -105,13 +107,3 @@ class ActionScaler:
         if self._bound == "tanh":
             raw = np.where(self._bounded, np.arctanh(raw.clip(-0.99, 0.99)), raw)
         return raw.astype(np.float32)
-
-    def of_tensor(self, raw: Tensor) -> Tensor:
-        """The same, for an exported graph or on a device."""
-        if self._bound == "discrete":
-            return raw
-        if self._bound == "tanh":
-            raw = torch.where(upload(self._bounded, raw.device), raw.tanh(), raw)
-        centre, radius, low, high = upload(self._table, raw.device)
-        action: Tensor = centre + radius * raw
-        return action if self._bound == "none" else action.maximum(low).minimum(high)

@@ -15,7 +15,7 @@ def test_a_run_on_tensors_learns_and_logs_what_it_does_on_arrays(tmp_path, monke
     with monkeypatch.context() as patch:
         patch.delattr("rollforge.datamodules.collector.means_per_step")  # which chunks of arrays need
         fit(tmp_path / "tensors", *flags)
-    monkeypatch.setattr(Acting, "acts_on_device", False)
+    monkeypatch.setattr(Acting, "takes_tensors", False)
     monkeypatch.delattr(TensorEnv, "step_from")
     fit(tmp_path / "arrays", *flags)
     torch.testing.assert_close(learned(tmp_path / "tensors"), learned(tmp_path / "arrays"))
@@ -32,4 +32,4 @@ def test_a_subclass_with_an_act_of_its_own_is_not_bypassed():
     class Plain(rollforge.SAC):
         pass
 
-    assert [each().acts_on_device for each in (Own, rollforge.R2D2, Plain)] == [False, False, True]
+    assert [each().takes_tensors for each in (Own, Plain)] == [False, True]

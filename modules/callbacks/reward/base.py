@@ -103,7 +103,7 @@ class LearnedRewardModel(CompanionModel):
         observation = transitions["observation"].to(self._device, torch.float32)
         if not self.network.action_size:
             return observation
-        action = self._to_env.of_tensor(transitions["action"].to(self._device))
+        action = self._to_env(transitions["action"].to(self._device))
         return torch.cat([observation, action_features(action, self.spec)], dim=-1)
 
     def _recorded_inputs(self, steps: Demonstration | Clip) -> Tensor:

@@ -18,8 +18,10 @@ def test_an_update_remembers_what_the_policy_did_while_acting(algorithm, kind, n
     chunk, _ = Collector(data.make_envs(2), 0).collect(agent, 40)
     data.accept(chunk)
     steps = chunk.reshape(-1)
-    acted_on, hidden = agent._step(steps["observation"], steps["state"])
-    reached = agent._step(steps["next_observation"], torch.cat([hidden, steps["action"]], 1))[0]
+    acted_on, hidden = agent.with_memory(steps["observation"], steps)
+    reached, _ = agent.with_memory(
+        steps["next_observation"], {"state": torch.cat([hidden, steps["action"]], 1)}
+    )
 
     drawn = agent._transitions((2, 300))
     batch = agent._with_memories(lambda **batch: batch)(**{name: x[1] for name, x in drawn.items()})

@@ -232,11 +232,11 @@ class Listening(rollforge.R2D2):
         self.read.append(context[..., self.spec.action_size].flatten())
         return context
 
-    def explore(self, observation, state, **step):
+    def policy_step(self, inputs, state, noise):
         self.read = []
-        result = super().explore(observation, state, **step)
+        result = super().policy_step(inputs, state, noise)
         if self.data.env_steps:  # until the first chunk's end, it reads no reward at all
-            self.acted.update(zip(observation[:, 0].tolist(), self.read[0].tolist(), strict=True))
+            self.acted.update(zip(inputs["observation"][:, 0].tolist(), self.read[0].tolist(), strict=True))
         return result
 
     def update(self, priority, **batch):

@@ -103,4 +103,4 @@ def test_standardised_pixels_lose_their_background_and_keep_a_sprite():
 def test_actions_from_minus_one_to_one_are_scaled_as_in_an_exported_graph(bound):
     scaler = ActionScaler(EnvSpec(1, 2, False, action_low=(-1, -1), action_high=(1, 1)), bound)
     raw = torch.tensor([[-3.0, 0.25], [1.0, 1.5]])
-    torch.testing.assert_close(torch.from_numpy(scaler(raw.numpy())), scaler.of_tensor(raw))
+    torch.testing.assert_close(torch.from_numpy(scaler(raw.numpy())), scaler(raw))
