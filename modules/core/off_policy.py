@@ -9,7 +9,7 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor, nn
 
-from rollforge.common.devices import batch_on
+from rollforge.common.devices import CPU, batch_on
 from rollforge.common.errors import RollforgeError, require, require_fraction, require_positive
 from rollforge.common.io.stored_file import header
 from rollforge.datamodules.buffers.samplers import PrioritizedSampler
@@ -97,7 +97,7 @@ class OffPolicyAlgorithm(Algorithm):
         Args:
             batch_size: Transitions in an update, on each rank.
             updates_per_step: Gradient steps per env step of one rank. It may be a fraction.
-            compile: Compile the gradient step. `auto` does so on runs long enough to repay it.
+            compile: Record each step once, and replay it. On a GPU, `auto` does so only on long runs.
             gamma: Discount per env step.
             n_step: Rewards in a target, before it bootstraps. An episode's end cuts the sum short.
         """
@@ -139,6 +139,11 @@ class OffPolicyAlgorithm(Algorithm):
         return target
 
     move_target = staticmethod(move_target)
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        if self.goal_inputs and self.compiles and self.data.device == CPU:
+            self.goal_inputs.compile_for_updates()
 
     def on_train_start(self) -> None:
         super().on_train_start()
