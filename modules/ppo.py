@@ -117,6 +117,7 @@ class PPO(ActorCritic):
         self.normalize_values = normalize_values
         self.reward_scale = reward_scale
         self.h_term = h_term
+        self._advantage_step = self.compiled_on_cpu("advantage pass", self._targets_of)
         if h_term:
             h_term.check(batch_size, self.has_memory)
 
@@ -195,17 +196,23 @@ class PPO(ActorCritic):
     def targets(self, chunk: TensorDict, observation: Tensor, next_observation: Tensor) -> Tensors:
         """Return the advantages and the critic's targets, [N], from normalised observations."""
         value, next_value = self.chunk_values(chunk, observation, next_observation)
-        reward = self.reward_scale * chunk["reward"] / self.returns.scale
-        advantage, returns = self.advantages(
-            reward, value, next_value, chunk["terminated"], chunk["truncated"]
-        )
+        steps = {name: chunk[name] for name in ("reward", "terminated", "truncated")}
+        targets = self._advantage_step(value=value, next_value=next_value, **steps)
+        self.record({"explained_variance": targets.pop("explained_variance")})
+        return targets
+
+    def _targets_of(
+        self, reward: Tensor, value: Tensor, next_value: Tensor, terminated: Tensor, truncated: Tensor
+    ) -> Tensors:
+        reward = self.reward_scale * reward / self.returns.scale
+        advantage, returns = self.advantages(reward, value, next_value, terminated, truncated)
         if self.normalize_advantages == "rollout":
             advantage = standardize(advantage)
-        self.record({"explained_variance": explained_variance(value, returns)})
         return {
             "advantage": advantage.flatten(),
             "old_value": value.flatten(),
             "value_target": returns.flatten(),
+            "explained_variance": explained_variance(value, returns),
         }
 
     def advantages(

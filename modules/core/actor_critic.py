@@ -1,7 +1,7 @@
 """The networks of an on-policy actor and its critic, and how they act. `N` rows of a minibatch."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import ClassVar, Literal
 
 import torch
@@ -13,6 +13,7 @@ from rollforge.common.modes import varies_with_mode
 from rollforge.datamodules.protocols import Tensors
 from rollforge.envs.base import EnvSpec
 from rollforge.envs.spaces.inference import ABILITIES
+from rollforge.modules.compile.step import Compiled
 from rollforge.modules.core.algorithm import Algorithm
 from rollforge.modules.core.policy import Shapes
 from rollforge.modules.networks.builder import build_network, init_orthogonal, memory_shape, unroll
@@ -23,6 +24,8 @@ from rollforge.modules.networks.mlp import Activation
 from rollforge.modules.networks.normalizer import observation_normalizer
 from rollforge.modules.networks.settings import NetworkSettings, actor_and_critic
 from rollforge.modules.networks.trunk import build_trunk
+
+_ENTRIES_IN_CACHE = 2**21  # of observations. A whole rollout of images would not stay in a CPU's cache.
 
 
 def _step(network: nn.Module, features: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor | None]:
@@ -105,6 +108,13 @@ class ActorCritic(Algorithm):
         self.actor_settings, self.critic_settings = actor_and_critic(actor, critic)
         self.has_memory = self.actor_settings.has_memory or self.critic_settings.has_memory
         self.sequence_steps = sequence_steps if self.has_memory else 1
+        self._cpu_steps: list[Compiled[str]] = []
+        self._critic_step = self.compiled_on_cpu("critic", self._values_at)
+
+    def compiled_on_cpu(self, name: str, function: Callable[..., Tensors]) -> Compiled[str]:
+        """Return what runs a function of tensors, on a tape if the run has any. Call it in `__init__`."""
+        self._cpu_steps.append(Compiled(name, function, self._weights, enabled=False))
+        return self._cpu_steps[-1]
 
     def build(self, spec: EnvSpec) -> None:
         self.normalizer = observation_normalizer(spec.groups, self.normalize_observations)
@@ -119,6 +129,8 @@ class ActorCritic(Algorithm):
             )
             for own, size in zip(networks, (output_size(spec), 1), strict=True)
         )
+        # A trunk with weights is the costly part, and acting runs it anyway.
+        self._keeps_values = bool(list(self.trunk.parameters())) and not self.has_memory
         self.distribution = distribution_for(spec, self.initial_log_std)
         self.to_env = ActionScaler(spec, self.action_bound)
         if self.orthogonal_init:
@@ -128,6 +140,8 @@ class ActorCritic(Algorithm):
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
+        for step in self._cpu_steps:
+            step.enabled = self.compiles and self.data.device.type == "cpu"
         if varies_with_mode(self.trunk, self.actor):
             log.info(
                 "The actor has Dropout or BatchNorm, which are in eval mode while it acts. That alone moves "
@@ -161,7 +175,11 @@ class ActorCritic(Algorithm):
         return self.distribution.mode(self.actor_output_at(observation, action_mask))
 
     def explore(self, observation: Tensor, noise: Tensor, action_mask: Tensor | None = None) -> Tensors:
-        return self._sample(self.actor_output_at(observation, action_mask), noise)
+        features = self.trunk(self.normalizer(observation))
+        outputs = self._sample(masked(self.actor(features), action_mask, self.spec), noise)
+        if self._keeps_values:
+            outputs["acted_value"] = self.critic(features)[..., 0]
+        return outputs
 
     def exploration_noise(self, envs: int) -> Tensor:
         return self.distribution.noise((envs, output_size(self.spec)), self.generator, self.device)
@@ -195,17 +213,30 @@ class ActorCritic(Algorithm):
     def chunk_values(
         self, chunk: TensorDict, observation: Tensor, next_observation: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Return the critic's values of a chunk's normalised observations and next observations, [B, T]."""
+        """Return the critic's values of a chunk's normalised observations and next observations, [B, T].
 
-        def values(seen: Tensor, state: Tensor | None) -> Tensor:
-            return _step(self.critic, self.trunk(seen), state)[0][..., 0]
-
-        value = values(observation, chunk.get("critic_state", None))
+        Any values from acting serve the first call, which must come before the weights change.
+        """
+        value = chunk.pop("acted_value", None)
+        if value is None:
+            value = self._values_in_blocks(observation, chunk.get("critic_state", None))
         after = chunk.get("next_critic_state", None)
         if not value.is_cpu:  # choosing rows would make the host wait for their number
-            return value, values(next_observation, after)
+            return value, self._values_at(next_observation, after)["value"]
         next_value = value.roll(-1, dims=1)
         unseen = chunk["terminated"] | chunk["truncated"]
         unseen[:, -1] = True  # every other next observation is the following step's
-        next_value[unseen] = values(next_observation[unseen], None if after is None else after[unseen])
+        state = None if after is None else after[unseen]
+        next_value[unseen] = self._values_at(next_observation[unseen], state)["value"]
         return value, next_value
+
+    def _values_in_blocks(self, observation: Tensor, state: Tensor | None) -> Tensor:
+        rows = observation.flatten(0, 1)
+        size = max(1, _ENTRIES_IN_CACHE // rows.shape[1]) if rows.is_cpu else len(rows)
+        blocks = rows.split(size)
+        states = [None] * len(blocks) if state is None else state.flatten(0, 1).split(size)
+        values = [self._critic_step(observation=x, state=s) for x, s in zip(blocks, states, strict=True)]
+        return torch.cat([each["value"] for each in values]).view(observation.shape[:2])
+
+    def _values_at(self, observation: Tensor, state: Tensor | None) -> Tensors:
+        return {"value": _step(self.critic, self.trunk(observation), state)[0][..., 0]}

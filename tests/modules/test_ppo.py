@@ -140,3 +140,15 @@ def test_does_not_learn_from_shuffled_advantages(tmp_path):
     """On Pendulum, since a policy that merely drifts balances CartPole for a while on some seeds."""
     fit(tmp_path, "--config ppo/pendulum --model controls.ShuffledAdvantagePPO --run.eval_every null")
     assert summary(tmp_path)["eval_return"] < -600
+
+
+def test_a_shared_trunks_values_from_acting_serve_once_and_equal_the_critics(monkeypatch):
+    monkeypatch.setattr("rollforge.modules.core.actor_critic._ENTRIES_IN_CACHE", 9)  # blocks of three rows
+    ppo = PPO(shared_sizes=(8,), normalize_observations=False)
+    ppo.attach(RolloutDataModule("Pendulum-v1"))
+    observation = torch.randn(2, 5, 3)
+    acted = ppo.explore(observation, torch.zeros(2, 5, 1))["acted_value"].detach()
+    going = torch.zeros(2, 5, dtype=torch.bool)
+    chunk = TensorDict({"acted_value": acted + 1, "terminated": going, "truncated": going}, [2, 5])
+    values = [ppo.chunk_values(chunk, observation, observation)[0] for _ in range(2)]
+    torch.testing.assert_close(values, [acted + 1, acted])
