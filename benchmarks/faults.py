@@ -60,7 +60,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     torch.set_num_threads(1)
-    dice, kills = random.Random(options.seed), collections.Counter[str]()
+    generator, kills = random.Random(options.seed), collections.Counter[str]()
     work, seconds, torn = Path(tempfile.mkdtemp(prefix="rollforge-faults-")), {}, 0
     for turn, name in enumerate(itertools.cycle(running.TINY)):
         if kills.total() >= options.kills and turn >= len(running.TINY):
@@ -71,12 +71,12 @@ def main() -> None:
             attempt(name, whole)
             seconds[name] = time.perf_counter() - started
         for tries in itertools.count(1):
-            number = dice.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
+            number = generator.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
             if tries == 1:
                 number = signal.SIGKILL
-                if attempt(name, cut, number, in_save=dice.randint(1, 5)):
+                if attempt(name, cut, number, in_save=generator.randint(1, 5)):
                     sys.exit(f"{name} was not killed in a save")
-            elif attempt(name, cut, number, dice.uniform(0, seconds[name] * max(0.6, tries / 10))):
+            elif attempt(name, cut, number, generator.uniform(0, seconds[name] * max(0.6, tries / 10))):
                 break
             kills[number.name] += 1
             torn += any(cut.rglob("*.partial"))

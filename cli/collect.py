@@ -20,17 +20,19 @@ def collect_episodes(config: Config, folder: Path, count: int, noise: float) -> 
     require_fraction(noise=noise)
     require_unused(folder)
     model = restore_policy(config)
-    name = f"step-{model.data.env_steps}" + f"-noise-{noise:g}" * (noise > 0)  # folders can be merged
+    name = f"step-{model.data.env_steps}"
+    if noise > 0:
+        name += f"-noise-{noise:g}"  # so that folders can be merged
     with config.active():
         seed = seed_for("collect", model.data.env_steps)
         model.generator.manual_seed(seed)
         episodes = record(model.data, model, count, seed, name, noise)
     write_folder(folder, episodes, ranked=False, codec=model.data.factory.codec)
     returns = [each.true_return for each in episodes if each.true_return is not None]
-    spread = (
+    returns_note = (
         f", with returns from {significant(min(returns))} to {significant(max(returns))}" if returns else ""
     )
-    print(f"Wrote {len(episodes)} episodes to {folder}{spread}.")
+    print(f"Wrote {len(episodes)} episodes to {folder}{returns_note}.")
 
 
 def collect(arguments: Sequence[str]) -> None:

@@ -3,6 +3,7 @@
 import functools
 from typing import Any
 
+import numpy as np
 import torch
 from tensordict import TensorDict
 from torch import Tensor
@@ -28,14 +29,16 @@ def drawn_on(device: torch.device, generator: torch.Generator) -> dict[str, Any]
 
 def upload(values: Any, device: torch.device) -> Tensor:
     """Return an array or a tensor on `device`. The copy joins the device's queue, and is not waited for."""
-    tensor = torch.as_tensor(values)
+    tensor = torch.from_numpy(values) if isinstance(values, np.ndarray) else torch.as_tensor(values)
+    if tensor.is_cpu and device == CPU:  # acting is so short that even an idle move shows
+        return tensor
     if not tensor.is_cpu or device.type == "cpu":
         return tensor.to(device)
     return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 
 def batch_on(batch: TensorDict, device: torch.device) -> TensorDict:
-    """The same for every field of a batch."""
+    """Return a batch with every field uploaded to `device`."""
     return batch if device.type == "cpu" else batch.apply(lambda values: upload(values, device), device=None)
 
 

@@ -79,7 +79,7 @@ class MemoryEstimate:
         self.needs.update(needs)
         if self.needs.total() > max(0, self._limit.left):
             ((setting, most),) = self.needs.most_common(1)
-            each = f" on each of {self._ranks} ranks" * (self._ranks > 1)
+            each = f" on each of {self._ranks} ranks" if self._ranks > 1 else ""
             raise RollforgeError(
                 f"this run needs at least {_gigabytes(self.needs.total())}{each}, but {self._limit.source} "
                 f"only {_gigabytes(self._limit.left)} of memory is free: lower {setting} ({_gigabytes(most)})"

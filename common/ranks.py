@@ -9,6 +9,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from rollforge.common.errors import RollforgeError
+
 T = TypeVar("T")
 
 _sum_in_place: Callable[[Tensor], object] | None = None
@@ -81,3 +83,21 @@ def own_share(values: list[T]) -> T | None:
 def cores_per_rank(ranks_on_this_machine: int) -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return max(1, cores // ranks_on_this_machine)
+
+
+class SharedFailure(RollforgeError):
+    """Every rank raises this at the same point of the run."""
+
+
+@contextlib.contextmanager
+def failing_together() -> Iterator[None]:
+    """Raise on every rank if the block raises a `RollforgeError` on any. The block may wait for no rank."""
+    message = ""
+    try:
+        yield
+    except RollforgeError as error:
+        if world_size() == 1:
+            raise
+        message = f"on rank {rank()}, {error}"
+    if messages := [each for each in gather(message) if each]:
+        raise SharedFailure(messages[0])

@@ -36,8 +36,8 @@ def fetch_masks(envs: VectorEnv, spec: EnvSpec, reached: Array, observation: Arr
         there, next_ = spec.mask_in(reached), spec.mask_in(observation)
     else:
         there, next_ = envs.action_masks(spec.action_mask).swapaxes(0, 1)
-    if envs.resting is not None:  # they ignore their actions, and a final state may allow none
-        next_ = next_ | envs.resting[:, None]
+    if envs.needs_autoreset is not None:  # they ignore their actions, and a final state may allow none
+        next_ = next_ | envs.needs_autoreset[:, None]
     return there, next_
 
 
@@ -99,7 +99,7 @@ class Collector:
             self._reset = torch.no_grad()(envs.reset_tensors)
             self._step = functools.partial(envs.step_from, device)
         self._chunks: ChunkBuffer | CarryoverBuffer
-        if envs.resting is None:
+        if envs.needs_autoreset is None:
             self._chunks = ChunkBuffer(functools.partial(self._xp.zeros, device=device))
         else:
             self._chunks = CarryoverBuffer(envs.num_envs, max_carryover_steps)

@@ -14,10 +14,10 @@ from rollforge.common import ranks
 from rollforge.common.constructors import section_for
 from rollforge.common.devices import CPU, batch_on, drawn_on
 from rollforge.common.errors import log, require, require_non_negative, require_positive
-from rollforge.common.failures import failing_together
 from rollforge.common.memory import MemoryEstimate, Needs
 from rollforge.common.meter import Meter
 from rollforge.common.modes import eval_mode
+from rollforge.common.ranks import failing_together
 from rollforge.common.seeds import seed_for
 from rollforge.datamodules.chunks import require_finite
 from rollforge.datamodules.collector import Collector, LearnedReward
@@ -89,7 +89,7 @@ class RolloutDataModule(LightningDataModule):
             images: By observation group, whether it is an image, or its `range` of values and whether its
                 `channels` come first or last. A group that is not named is judged by its space.
             action_mask: Where the env says which actions are allowed. `auto` looks in all three places.
-            joint_choices: PPO takes an action of several choices as one choice among their combinations.
+            joint_choices: Take an action of several choices as one choice among their combinations.
             eval_env_kwargs: Laid over `env_kwargs` for evaluation, as for held-out data.
         """
         super().__init__()
@@ -132,7 +132,7 @@ class RolloutDataModule(LightningDataModule):
 
     @functools.cached_property
     def spec(self) -> EnvSpec:
-        """An algorithm that is attached puts its own reading here."""
+        """The env's spec. An algorithm that is attached replaces it with the one that it was built for."""
         return self.read_spaces(inference.ABILITIES)
 
     def read_spaces(self, abilities: Collection[inference.Ability]) -> EnvSpec:

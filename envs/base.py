@@ -159,7 +159,7 @@ class VectorEnv(ABC):
     """Env steps per second, in a video."""
     first_index: int = 0
     """What messages call its first env, if it is one worker's share of more."""
-    resting: Array | None = None
+    needs_autoreset: Array | None = None
     """[B], the envs whose next step will be `idle`. It is None unless this batch has such steps."""
 
     @property

@@ -33,7 +33,7 @@ def attach_for_training(parts: Parts, ranks_on_this_machine: int) -> None:
 
 
 def attach_for_acting(parts: Parts, episodes: int) -> None:
-    """The same for a policy that only plays `episodes`, and so has no replay, gradients or batches."""
+    """Build the networks of a policy that only plays `episodes`, and so has no replay or gradients."""
     estimate = MemoryEstimate()
     estimate.add({"data.num_eval_envs": min(episodes, parts.data.num_eval_envs) * parts.data.env_bytes})
     with _WatchAllocations(lambda size: estimate.add({_WEIGHTS: size})):

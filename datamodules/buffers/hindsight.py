@@ -159,8 +159,8 @@ class HindsightBuffer:
         tasks = len(self.filled)
         first = torch.randint(tasks, (*shape[:-1], 1), generator=generator).numpy()
         task = ((first + np.arange(shape[-1])) % tasks).ravel()
-        dice = torch.rand(math.prod(shape), generator=generator, dtype=torch.float64).numpy()
-        return (dice * self.filled[task]).astype(np.int64), task
+        uniform = torch.rand(math.prod(shape), generator=generator, dtype=torch.float64).numpy()
+        return (uniform * self.filled[task]).astype(np.int64), task
 
     def sample(self, shape: tuple[int, ...], generator: torch.Generator) -> TensorDict:
         """Draw an episode, and then a step of it."""

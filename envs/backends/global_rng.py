@@ -36,7 +36,7 @@ def _named(name: str) -> _Generator:
 
 
 def _on_host() -> list[str]:
-    return ["numpy", "python", *["cpu"] * ("torch" in sys.modules)]
+    return ["numpy", "python", "cpu"] if "torch" in sys.modules else ["numpy", "python"]
 
 
 def seed_globals(seed: int) -> None:

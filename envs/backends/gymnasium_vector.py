@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from rollforge.envs.backends.held_batch import HeldBatch
+from rollforge.envs.backends.batch_adapter import BatchedEnvAdapter
 from rollforge.envs.backends.state import (
     Layers,
     from_plain,
@@ -40,7 +40,7 @@ def _mapped(function: Any, value: Any) -> Any:
     return tuple(_mapped(function, each) for each in value) if isinstance(value, tuple) else function(value)
 
 
-class GymnasiumVectorEnvs(HeldBatch):
+class GymnasiumVectorEnvs(BatchedEnvAdapter):
     def _adopt(self) -> None:
         env = self.env
         self._require_size(env.num_envs)
@@ -51,7 +51,9 @@ class GymnasiumVectorEnvs(HeldBatch):
         declared = env.metadata.get("autoreset_mode")
         self._mode, self._mode_is_guessed = AutoresetMode(declared or AutoresetMode.NEXT_STEP), not declared
         self.backend = f"a Gymnasium VectorEnv that {'presumably ' * (not declared)}{_MODES[self._mode]}"
-        self.resting = np.zeros(self.num_envs, bool) if self._mode == AutoresetMode.NEXT_STEP else None
+        self.needs_autoreset = (
+            np.zeros(self.num_envs, bool) if self._mode == AutoresetMode.NEXT_STEP else None
+        )
         self.frame_rate = env.metadata.get("render_fps") or self.frame_rate
         self._members = env.unwrapped.envs if isinstance(env.unwrapped, gym.vector.SyncVectorEnv) else []
         self.spaces = env.single_observation_space, env.single_action_space
@@ -98,7 +100,7 @@ class GymnasiumVectorEnvs(HeldBatch):
         with self._resetting(seed):
             observation, self._info = self._reset(seed=seed)
         self._masks: Array | None = None
-        self.resting = None if self.resting is None else np.zeros(self.num_envs, bool)
+        self.needs_autoreset = None if self.needs_autoreset is None else np.zeros(self.num_envs, bool)
         return observation
 
     @staticmethod
@@ -137,8 +139,8 @@ class GymnasiumVectorEnvs(HeldBatch):
             if self._source:
                 self._masks = np.stack([self._mask(self._source, self._info)] * 2, 1)
             ended = step.terminated | step.truncated
-            if self.resting is not None:
-                step = self._with_idle(step, self.resting)
+            if self.needs_autoreset is not None:
+                step = self._with_idle(step, self.needs_autoreset)
             elif ended.any():
                 step = (self._with_finals if self._mode == AutoresetMode.SAME_STEP else self._with_starts)(
                     step, ended
@@ -162,7 +164,7 @@ class GymnasiumVectorEnvs(HeldBatch):
         step.reward[idle], step.terminated[idle], step.truncated[idle] = 0.0, False, False
         for values in step.info.values():
             values[idle] = np.nan
-        self.resting = step.terminated | step.truncated
+        self.needs_autoreset = step.terminated | step.truncated
         return step._replace(idle=idle)
 
     def _with_finals(self, step: Step, ended: Array) -> Step:
@@ -237,18 +239,18 @@ class GymnasiumVectorEnvs(HeldBatch):
         if not self._layers:
             return None
         generators = [random_state(each.np_random) for each in self._inner]
-        return {"layers": self._layers.state_dict(), "now": to_plain([generators, self.resting])}
+        return {"layers": self._layers.state_dict(), "now": to_plain([generators, self.needs_autoreset])}
 
     def _restore(self, state: dict[str, Any]) -> bool:
-        generators, resting = from_plain(state["now"])
-        if not (self._layers and self._layers.fit(state["layers"])) or (resting is None) != (
-            self.resting is None
+        generators, needs_autoreset = from_plain(state["now"])
+        if not (self._layers and self._layers.fit(state["layers"])) or (needs_autoreset is None) != (
+            self.needs_autoreset is None
         ):
             return False
         self._layers.load_state_dict(state["layers"])
         for each, generator in zip(self._inner, generators, strict=True):
             set_random_state(each.np_random, generator)
-        self.resting = resting
+        self.needs_autoreset = needs_autoreset
         return True
 
     def render(self) -> Array:

@@ -22,7 +22,7 @@ def _single(value: Any, field: str) -> Any:
     try:
         return float(value.item() if hasattr(value, "item") else np.asarray(value).item())
     except (TypeError, ValueError, RuntimeError):
-        remedy = ": sum its parts with a wrapper" * (field == "reward" and hasattr(value, "__len__"))
+        remedy = ": sum its parts with a wrapper" if field == "reward" and hasattr(value, "__len__") else ""
         raise FieldError(f"gave {shown(value)} as its {field}, which must be one number{remedy}") from None
 
 

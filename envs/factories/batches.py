@@ -9,9 +9,9 @@ from typing import Any
 import gymnasium as gym
 
 from rollforge.envs.arguments import call_with_lists
+from rollforge.envs.backends.batch_adapter import BatchedEnvAdapter
 from rollforge.envs.backends.global_rng import NO_USE, DrawWatch, GlobalUse
 from rollforge.envs.backends.gymnasium_vector import GymnasiumVectorEnvs
-from rollforge.envs.backends.held_batch import HeldBatch
 from rollforge.envs.base import EnvError, VectorEnv
 from rollforge.envs.errors import CAUGHT, blaming
 from rollforge.envs.factories import lookup
@@ -85,7 +85,7 @@ class BatchFactory(EnvFactory):
                 second.reset(0)
                 self.keeper_of_statistics = fitted_anew(fixed, second.fixed_statistics())
 
-    def _back_end_of(self, env: object) -> type[HeldBatch]:
+    def _back_end_of(self, env: object) -> type[BatchedEnvAdapter]:
         if lookup.is_torchrl(type(env)):
             from rollforge.envs.backends.torchrl import TorchRLEnvs
 
@@ -128,7 +128,7 @@ class BatchFactory(EnvFactory):
         given |= {name: value for name, value in offered.items() if name in named}
         return call_with_lists(lambda converted: creator(**converted), given, creator)[0]
 
-    def _hold(self, num_envs: int, device: str = "cpu", **further: Any) -> HeldBatch:
+    def _hold(self, num_envs: int, device: str = "cpu", **further: Any) -> BatchedEnvAdapter:
         def make(count: int) -> Any:
             return self._create(count, device, **further)
 

@@ -57,7 +57,7 @@ def find(env_id: str) -> gym.envs.registration.EnvSpec:
         try:
             importlib.import_module(module)
         except (ImportError, TypeError) as error:
-            remedy = ". In the checkout, run pip install '.[minigrid]'" * (module == "minigrid")
+            remedy = ". In the checkout, run pip install '.[minigrid]'" if module == "minigrid" else ""
             raise EnvError(
                 f"cannot import {module!r}, the module of env {env_id!r}: {error}{remedy}"
             ) from error

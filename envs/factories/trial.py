@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
+from rollforge.envs.backends.batch_adapter import BatchedEnvAdapter
 from rollforge.envs.backends.gymnasium import InProcessEnvs
-from rollforge.envs.backends.held_batch import HeldBatch
 from rollforge.envs.base import Array, EnvError, EnvSpec, MaskSource, VectorEnv
 from rollforge.envs.factories.base import Depth, EnvFactory, Findings
 from rollforge.envs.spaces.masks import allowed_action
@@ -20,7 +20,7 @@ class SharedSimulator(EnvError):
     """Stepping or resetting one env moves another."""
 
 
-def try_out(envs: InProcessEnvs | HeldBatch, depth: Depth) -> Findings:
+def try_out(envs: InProcessEnvs | BatchedEnvAdapter, depth: Depth) -> Findings:
     """Reset the envs and take one step, as far as `depth` allows. Only a mask is worth a reset alone."""
     spec = envs.spec
     if depth == "none" or (depth == "reset" and not spec.action_choices):

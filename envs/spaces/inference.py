@@ -1,6 +1,6 @@
 """What is inferred about an env's spaces: which parts are images, and where its action mask is.
 
-A reading never changes the flat observation. It only tells the networks what to make of it.
+That never changes the flat observation. It only tells the networks what to make of it.
 """
 
 import dataclasses
@@ -184,7 +184,7 @@ def with_abilities(
 
 
 def as_stored(spec: EnvSpec, plain: EnvSpec, stored: Mapping[str, Any]) -> EnvSpec:
-    """Return the reading that a checkpoint's weights were trained with."""
+    """Return the spec that a checkpoint's weights were trained with."""
     theirs = {each["name"]: each for each in stored["groups"]}
 
     def then(group: Group) -> Group:
@@ -204,7 +204,7 @@ def as_stored(spec: EnvSpec, plain: EnvSpec, stored: Mapping[str, Any]) -> EnvSp
 def inherited(
     spec: EnvSpec, stored: Mapping[str, Any], images: ImageSettings, joint: bool, path: str
 ) -> dict[str, Any]:
-    """Return the reading for a new run that starts from the weights in `path`, as `as_stored` takes it.
+    """Return the spec for a new run that starts from the weights in `path`, as `as_stored` takes it.
 
     Masks and the images that the run's settings name are the run's own. All else is as it was `stored`.
     """
@@ -227,7 +227,7 @@ def inherited(
 
 
 def explain(spec: EnvSpec, offered: Mapping[MaskSource, int]) -> Iterator[str]:
-    """Yield a line for each reading, with the setting that changes it."""
+    """Yield a line for each inference, with the setting that changes it."""
     for group in (each for each in spec.groups if each.is_image):
         low, high = (group.image.low, group.image.high) if group.image else (0, 255)
         channels, height, width = group.shape

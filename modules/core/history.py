@@ -89,7 +89,7 @@ class HistoryAlgorithm(OffPolicyAlgorithm):
     def with_memory(self, observation: Tensor, state: Tensors) -> tuple[Tensor, Tensor]:
         """Return the observations with the actor's memory, and the next hidden state. The critic's is 0."""
         parts = [observation.float()]
-        hidden = parts[0][:, :0]
+        hidden = parts[0][:, :0]  # empty, unless the actor has a memory
         for name, memory in self.memories.items():
             if name == "actor":
                 hidden, action = state["state"].split([self._hidden_size, self.spec.action_size], dim=1)

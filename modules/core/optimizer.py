@@ -69,8 +69,8 @@ class Adam(torch.optim.Optimizer):
             else:
                 for moment, latest in ((state[name], sample), (state[f"{name}_weight"], 1.0)):
                     moment.copy_(torch.where(gate, beta * moment + (1 - beta) * latest, moment))
-        spread = (state["exp_avg_sq"] / state["exp_avg_sq_weight"]).sqrt() + self.eps
-        change = state["exp_avg"] / spread * (state["learning_rate"] / state["exp_avg_weight"])
+        denominator = (state["exp_avg_sq"] / state["exp_avg_sq_weight"]).sqrt() + self.eps
+        change = state["exp_avg"] / denominator * (state["learning_rate"] / state["exp_avg_weight"])
         change = change if gate is None else torch.where(gate, change, 0.0)
         parameters: list[Tensor] = list(self.parameters)
         parts = zip(change.split(self._sizes), parameters, strict=True)

@@ -78,7 +78,7 @@ class Resumable(LightningModule):
         raise NotImplementedError
 
     def _read_spaces_as(self, stored: dict[str, Any]) -> None:
-        """Weights only make sense with the reading of the env that they were trained with."""
+        """Weights only make sense with the images, masks and choices that they were trained with."""
         if (spec := as_stored(self.spec, self.data.factory.spec, stored)) != self.spec:
             self.build_for(spec)
 

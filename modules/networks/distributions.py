@@ -97,7 +97,9 @@ class ActionScaler:
         if self._bound == "tanh":
             raw = xp.where(bounded > 0, xp.tanh(raw), raw)
         action: Values = raw if self._is_identity else centre + radius * raw
-        return action if self._bound == "none" else xp.minimum(xp.maximum(action, low), high)
+        if self._bound != "none":
+            action = xp.minimum(xp.maximum(action, low), high)
+        return action
 
     def to_raw(self, action: Array) -> Array:
         """Return raw actions that give these, or under `tanh` come within 0.5% of the range to them."""

@@ -1,18 +1,50 @@
-"""From the groups of a flat observation to features."""
+"""From the groups of a flat observation to features, by our layers or by those that users bring."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from rollforge.common.errors import require
+from rollforge.common.errors import RollforgeError, require
+from rollforge.common.modes import eval_mode
 from rollforge.envs.base import EnvSpec
 from rollforge.envs.spaces.groups import Group, places
 from rollforge.modules.networks.mlp import MLP, Activation
 from rollforge.modules.networks.normalizer import PixelNormalizer
-from rollforge.modules.networks.own_modules import call_own, make_own
 from rollforge.modules.networks.settings import EncoderClass, NetworkSettings
+
+_TRIAL_ROWS = 3
+
+
+def make_own(
+    make: Callable[..., nn.Module], role: str, entry: tuple[int, ...], **given: Any
+) -> tuple[nn.Module, int]:
+    """Return a user's module, and how many features it gives for one input of shape `entry`."""
+    try:
+        module = make(**given)
+        require(isinstance(module, nn.Module), f"{role} must be an nn.Module, but is {module!r}")
+        with eval_mode(module), torch.no_grad():
+            output = module(torch.zeros(_TRIAL_ROWS, *entry))
+    except (TypeError, ValueError, RuntimeError, IndexError) as error:
+        arguments = ", ".join(f"{name}={value}" for name, value in given.items())
+        raise RollforgeError(
+            f"{role}, made with {arguments}, fails on inputs of shape {[_TRIAL_ROWS, *entry]}: "
+            + " ".join(str(error).split())
+        ) from error
+    require(
+        isinstance(output, Tensor) and output.ndim > 1 and len(output) == _TRIAL_ROWS,
+        f"{role} must return one tensor with a row for each input, but {type(module).__name__} does not",
+    )
+    return module, output[0].numel()
+
+
+def call_own(module: nn.Module, values: Tensor, entry: tuple[int, ...]) -> Tensor:
+    """Map [..., size] to [..., features], through a module that takes [N, *entry]."""
+    output: Tensor = module(values.reshape(-1, *entry))
+    return output.flatten(1).unflatten(0, values.shape[:-1]) if values.ndim > 1 else output.flatten()
+
 
 CONV_CHANNELS = (32, 64, 64)
 _DQN_LAYERS = ((8, 4, 0), (4, 2, 0), (3, 1, 0))

@@ -63,7 +63,7 @@ class RunningMoments(nn.Module):
 class ObservationNormalizer(RunningMoments):
     """Standardises observations. It changes only in `update`.
 
-    It clips the result to ±10 or, given `scale_limits`, keeps the spread that it divides by within them.
+    It clips the result to ±10 or, given `scale_limits`, keeps its standard deviation within them.
     """
 
     def __init__(self, size: int, scale_limits: tuple[float, float] | None = None) -> None:
@@ -151,8 +151,8 @@ class Standardizer(nn.Module):
         """Fit the rows of all ranks, [N, size]."""
         count = sum_over_ranks(rows.new_full((), len(rows), dtype=torch.float64))
         self.shift.copy_(sum_over_ranks(rows.sum(0, dtype=torch.float64)) / count)
-        spread = (sum_over_ranks((rows - self.shift).square().sum(0, dtype=torch.float64)) / count).sqrt()
-        self.scale.copy_(spread.masked_fill(spread < 1e-12, 1.0))
+        std = (sum_over_ranks((rows - self.shift).square().sum(0, dtype=torch.float64)) / count).sqrt()
+        self.scale.copy_(std.masked_fill(std < 1e-12, 1.0))
 
     def forward(self, rows: Tensor) -> Tensor:
         return (rows - self.shift) / self.scale

@@ -3,9 +3,8 @@
 import torch
 from torch import Tensor
 
-from rollforge.modules.networks.builder import Network
+from rollforge.modules.networks.builder import Network, run_rnn
 from rollforge.modules.networks.encoder import Encoder
-from rollforge.modules.networks.memory import remember
 from rollforge.modules.networks.mlp import MLP
 from rollforge.modules.networks.settings import NetworkSettings
 
@@ -28,9 +27,9 @@ class RecurrentQNetwork(Network):
         assert self.memory is not None
         inputs = torch.cat([self.encoder(observation), context], dim=-1)
         if self._recurrent:
-            return remember(self.memory, inputs, state, None)
+            return run_rnn(self.memory, inputs, state, None)
         steps = inputs.flatten(0, 1)[:, None]  # every step starts afresh
-        outputs, _ = remember(self.memory, steps, state.new_zeros(steps.shape[0], *state.shape[1:]), None)
+        outputs, _ = run_rnn(self.memory, steps, state.new_zeros(steps.shape[0], *state.shape[1:]), None)
         return outputs.view(*inputs.shape[:2], -1), state
 
     def forward(self, observation: Tensor, context: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]

@@ -141,20 +141,33 @@ class PointNetPretraining(Algorithm):
             task, first, second = tasks[batch], poses[batch, 0], poses[batch, 1]
             clouds = self.clouds(task, first, second, self.generator)
             clouds.view(-1, 6)[:, :3] += self.jitter * self.randn(clouds.numel() // 6, 3)
-            dice = torch.stack([torch.rand(len(batch), Head.WIDTH, **self.draw()) for _ in range(2)])
+            dropout_noise = torch.stack([torch.rand(len(batch), Head.WIDTH, **self.draw()) for _ in range(2)])
             features.append(clouds.new_zeros(len(batch), self.feature_size))
-            self.updater(clouds=clouds, task=task, first=first, second=second, dice=dice, pooled=features[-1])
+            self.updater(
+                clouds=clouds,
+                task=task,
+                first=first,
+                second=second,
+                dropout_noise=dropout_noise,
+                pooled=features[-1],
+            )
         self.encoder.outputs.fit(torch.cat(features))
 
     def update(
-        self, clouds: Tensor, task: Tensor, first: Tensor, second: Tensor, dice: Tensor, pooled: Tensor
+        self,
+        clouds: Tensor,
+        task: Tensor,
+        first: Tensor,
+        second: Tensor,
+        dropout_noise: Tensor,
+        pooled: Tensor,
     ) -> dict[str, Tensor]:
         """Take a step, and write the clouds' features to `pooled`."""
         features = self.encoder.pooled(clouds, batch_statistics=True)
         pooled.copy_(features.detach())
-        logits, turn = self.classifier(features, dice[0]), self.regressor(features, dice[1])
+        logits, turn = self.classifier(features, dropout_noise[0]), self.regressor(features, dropout_noise[1])
         class_loss = functional.cross_entropy(logits, task)
-        pose_loss = rotation_error(turn.view(-1, 3, 3), _turn_between(first, second)).mean()
+        pose_loss = rotation_error(turn.view(-1, 3, 3), _rotation_between(first, second)).mean()
         loss = self.class_weight * class_loss + (1 - self.class_weight) * pose_loss
         return {"grad_norm": self.optimizer.minimize(loss), "loss/class": class_loss, "loss/pose": pose_loss}
 
@@ -168,7 +181,7 @@ class PointNetPretraining(Algorithm):
         )
         blocks = zip(task.split(256), poses[0].split(256), poses[1].split(256), strict=True)
         features = torch.cat([self.encoder.pooled(self.clouds(*block, generator)) for block in blocks])
-        error = rotation_error(self.regressor(features).view(-1, 3, 3), _turn_between(*poses))
+        error = rotation_error(self.regressor(features).view(-1, 3, 3), _rotation_between(*poses))
         known = task < trained
         logits = self.classifier(features[known])
         class_loss = functional.cross_entropy(logits, task[known])
@@ -182,5 +195,5 @@ class PointNetPretraining(Algorithm):
         return {name: score.item() for name, score in scores.items()}
 
 
-def _turn_between(first: Tensor, second: Tensor) -> Tensor:
+def _rotation_between(first: Tensor, second: Tensor) -> Tensor:
     return rotation_matrix(second) @ rotation_matrix(first).mT

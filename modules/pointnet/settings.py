@@ -8,8 +8,7 @@ from torch import nn
 from rollforge.common.errors import require, require_positive
 from rollforge.envs.factories.base import EnvFactory
 from rollforge.modules.networks.goals import GoalView
-from rollforge.modules.pointnet.inputs import PointCloudInputs
-from rollforge.modules.pointnet.network import PointNet
+from rollforge.modules.pointnet.network import PointCloudInputs, PointNet
 from rollforge.modules.pointnet.stage import PointNetStage
 
 

@@ -28,7 +28,7 @@ def test_numbers_are_logged_in_training_and_evaluation_and_shown_to_callbacks():
     flags, reader = words(TINY_PPO, "--data.chunk_steps 20 --run.total_steps 40"), Reader()
     settings = {flag[2:]: value for flag, value in zip(flags[::2], flags[1::2], strict=True)}
     settings |= {"data.env_id": "toy_envs:Talkative-v0", "trainer.callbacks": [reader]}
-    folder = rollforge.fit("ppo/pendulum", settings)
+    folder = rollforge.fit(overrides={"model": "PPO"} | settings)
     row = metrics(folder)[-1]
     for prefix in ("info/", "eval_info/"):
         logged = {name.removeprefix(prefix): value for name, value in row.items() if name.startswith(prefix)}

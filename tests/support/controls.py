@@ -12,7 +12,7 @@ from rollforge.common.seeds import generator_for
 from rollforge.datamodules.demonstrations.episode import Demonstration
 from rollforge.envs.base import EnvSpec
 from rollforge.modules.callbacks.world_model.callback import Rows
-from rollforge.modules.pointnet.inputs import PointCloudInputs
+from rollforge.modules.pointnet.network import PointCloudInputs
 
 
 class ShuffledAdvantagePPO(PPO):

@@ -10,8 +10,8 @@ from lightning.pytorch.callbacks import Checkpoint
 
 from rollforge.common import ranks
 from rollforge.common.errors import RollforgeError, Stopped, log
-from rollforge.common.failures import SharedFailure
 from rollforge.common.io import stored_file
+from rollforge.common.ranks import SharedFailure
 from rollforge.datamodules.protocols import HoldsReplay
 from rollforge.modules.core.algorithm import data_of, is_due
 from rollforge.modules.core.hooks import CompanionModel

@@ -8,8 +8,8 @@ from typing import Any
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import WeightAveraging
 
-from rollforge.common.failures import failing_together
 from rollforge.common.modes import eval_mode
+from rollforge.common.ranks import failing_together
 from rollforge.modules.core.algorithm import Algorithm, algorithm_of, data_of, is_due
 from rollforge.modules.core.hooks import RevisedReward, RewardModel
 

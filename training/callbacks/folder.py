@@ -119,7 +119,7 @@ class RunFolder(Callback):
                     logger.log_hyperparams(self._config)
         self._evaluation.best = trainer.strategy.broadcast(self._evaluation.best)
         data, update = data_of(trainer), "compiled" if algorithm_of(trainer).updater.compiled else "eager"
-        ranks = f" on each of {trainer.world_size} ranks" * (trainer.world_size > 1)
+        ranks = f" on each of {trainer.world_size} ranks" if trainer.world_size > 1 else ""
         log.info(
             f"{type(pl_module).__name__} on {data.describe_source()}{ranks}; "
             f"{update} update on {pl_module.device.type}.\n"

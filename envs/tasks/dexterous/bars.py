@@ -50,7 +50,7 @@ class BarEnvs(HandEnvs):
 
 
 class MeasuredBarEnvs(BarEnvs):
-    """The same, but an observation begins with the long axis's angle. It shows what shape is worth."""
+    """Bars whose observation begins with the long axis's angle, which shows what knowing shape is worth."""
 
     observation_size = BarEnvs.observation_size + 1
 

@@ -1,7 +1,9 @@
 """A Shadow Hand, palm up, that must turn an object to a goal about z. `B` envs."""
 
+import importlib.util
 import itertools
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import mujoco
@@ -12,8 +14,38 @@ from mujoco.batch import Batch, SimulationError
 from rollforge.envs.base import Array, EnvError
 from rollforge.envs.mujoco.log import quiet_mujoco
 from rollforge.envs.mujoco.rendering import choose_opengl
-from rollforge.envs.tasks.dexterous.hand_model import compile_hand
+from rollforge.envs.tasks.dexterous.objects import ObjectSet
 from rollforge.envs.tasks.dexterous.rotation import RotationEnvs, RotationTask, yaw_quaternion
+
+
+def scene_path() -> Path:
+    package = importlib.util.find_spec("gymnasium_robotics")  # only its files are used
+    if not (package and package.origin):
+        raise EnvError("the hand needs an extra: in the checkout, run pip install '.[hand]'")
+    return Path(package.origin).parent / "envs" / "assets" / "hand" / "manipulate_block.xml"
+
+
+def compile_hand(objects: ObjectSet, index: int, visual: bool = False) -> mujoco.MjModel:
+    """Return a model whose last joint is the object's. If `visual`, a ghost that shows the goal follows."""
+    name, mesh = objects.names[index], objects.meshes[index]
+    with quiet_mujoco():
+        scene = mujoco.MjSpec.from_file(str(scene_path()))
+        scene.delete(scene.geom("object_hidden"))
+        scene.compiler.discardvisual = not visual
+        if not visual:
+            scene.delete(scene.body("target"))
+        if name != "block" or not objects.built_in:  # the scene's own object is that block
+            scene.add_mesh(name="object", uservert=mesh.vertices.ravel(), userface=mesh.faces.ravel())
+            for geom_name, opacity in (("object", 1.0), ("target", 0.5))[: 1 + visual]:
+                geom = scene.geom(geom_name)
+                geom.type, geom.meshname = mujoco.mjtGeom.mjGEOM_MESH, "object"
+                geom.material, geom.rgba = "", (0.9, 0.4, 0.1, opacity)
+        try:
+            return scene.compile()
+        except ValueError as error:
+            cause = " ".join(str(error).split())
+            raise EnvError(f"MuJoCo cannot use {name}, of the {objects.origin}: mend it ({cause})") from error
+
 
 SUBSTEPS, SETTLING_STEPS = 20, 10
 _JOINTS, _LOWEST_START, _TRIES = 24, 0.04, 20

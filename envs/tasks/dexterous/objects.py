@@ -19,7 +19,8 @@ _REFERENCE = {"train": reference.TRAIN, "test": reference.TEST}
 
 
 def _listed(names: list[str]) -> str:
-    return ", ".join(names[:5]) + f" and {len(names) - 5} more" * (len(names) > 5)
+    shown = ", ".join(names[:5])
+    return f"{shown} and {len(names) - 5} more" if len(names) > 5 else shown
 
 
 class ObjectSet:

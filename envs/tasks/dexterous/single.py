@@ -7,8 +7,7 @@ import numpy as np
 
 from rollforge.envs.base import Array, EnvSpec
 from rollforge.envs.tasks.dexterous.bars import BarEnvs, MeasuredBarEnvs
-from rollforge.envs.tasks.dexterous.hand import HandEnvs
-from rollforge.envs.tasks.dexterous.hand_model import scene_path
+from rollforge.envs.tasks.dexterous.hand import HandEnvs, scene_path
 from rollforge.envs.tasks.dexterous.rotation import RotationEnvs, RotationTask, Settings
 from rollforge.envs.tasks.dexterous.stand_ins import RandomPoses, SpinEnvs
 

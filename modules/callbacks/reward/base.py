@@ -17,10 +17,9 @@ from rollforge.datamodules.demonstrations.episode import Demonstration
 from rollforge.envs.base import EnvSpec
 from rollforge.modules.callbacks.reward import exploitation
 from rollforge.modules.callbacks.reward import report as reward_report
-from rollforge.modules.callbacks.reward.clips import Clip
+from rollforge.modules.callbacks.reward.clips import Clip, rollout_in_fresh_envs
 from rollforge.modules.callbacks.reward.exploitation import Ranked
 from rollforge.modules.callbacks.reward.model import Offset, RewardNetwork, action_features
-from rollforge.modules.callbacks.reward.playing import rollout_in_fresh_envs
 from rollforge.modules.core.algorithm import Algorithm, algorithm_of
 from rollforge.modules.core.hooks import CompanionModel
 from rollforge.modules.core.optimizer import Adam

@@ -1,13 +1,16 @@
-"""Stretches of a policy's own episodes, for a teacher to rank."""
+"""A policy's own episodes, and stretches of them for a teacher to rank."""
 
 import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+from lightning.pytorch.utilities.seed import isolate_rng
 
 from rollforge.datamodules.demonstrations.episode import Demonstration
+from rollforge.datamodules.demonstrations.recording import record
 from rollforge.envs.base import Array
+from rollforge.modules.core.algorithm import Algorithm
 
 _ARRAYS = ("observations", "actions", "rewards", "lead_in")
 
@@ -59,3 +62,11 @@ def cut_into_clips(episode: Demonstration, steps: int, seed: int, env: int) -> l
         )
         for start in range(0, whole, steps)
     ]
+
+
+def rollout_in_fresh_envs(
+    algorithm: Algorithm, count: int, seed: int, noise: float = 0.0
+) -> list[Demonstration]:
+    """Record episodes with sampled actions, in envs of their own, and leave the run's generators alone."""
+    with algorithm.sampling(torch.Generator().manual_seed(seed)), isolate_rng(include_cuda=False):
+        return record(algorithm.data, algorithm, count, seed, "policy", noise)

@@ -9,9 +9,14 @@ from torch import Tensor
 
 from rollforge.common.errors import require
 from rollforge.modules.callbacks.reward.model import RewardNetwork
-from rollforge.modules.callbacks.reward.preference import bradley_terry_loss, comparison_loss, snippet_returns
 from rollforge.modules.callbacks.reward.rounds import LabelledClips
-from rollforge.modules.callbacks.reward.snippets import Pairs, Snippets
+from rollforge.modules.callbacks.reward.snippets import (
+    Pairs,
+    Snippets,
+    bradley_terry_loss,
+    comparison_loss,
+    snippet_returns,
+)
 from rollforge.modules.compile.step import Updater
 from rollforge.modules.core.optimizer import Adam
 

@@ -12,8 +12,7 @@ from torch import Tensor
 from rollforge.common import ranks
 from rollforge.common.errors import log, require, require_positive
 from rollforge.common.seeds import generator_for, seed_for
-from rollforge.modules.callbacks.reward.clips import Clip, cut_into_clips
-from rollforge.modules.callbacks.reward.playing import rollout_in_fresh_envs
+from rollforge.modules.callbacks.reward.clips import Clip, cut_into_clips, rollout_in_fresh_envs
 from rollforge.modules.callbacks.reward.rounds import (
     Round,
     read_clips,

@@ -9,8 +9,7 @@ from torch import Tensor
 
 from rollforge.common.io.files import replacing
 from rollforge.datamodules.demonstrations.episode import Demonstration
-from rollforge.modules.callbacks.reward.preference import rank_correlation, snippet_returns
-from rollforge.modules.callbacks.reward.snippets import Snippets
+from rollforge.modules.callbacks.reward.snippets import Snippets, rank_correlation, snippet_returns
 
 Reward = Callable[[Tensor], Tensor]
 Points = list[tuple[float, float]]

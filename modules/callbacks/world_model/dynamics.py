@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rollforge.envs.base import EnvSpec
-from rollforge.modules.networks.ensemble import EnsembleMLP
+from rollforge.modules.networks.mlp import EnsembleMLP
 from rollforge.modules.networks.normalizer import Standardizer
 
 MeanLoss = Literal["squared_error", "likelihood"]

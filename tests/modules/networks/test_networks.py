@@ -9,7 +9,7 @@ from rollforge.envs.base import EnvSpec
 from rollforge.envs.spaces.groups import Group
 from rollforge.modules.networks.distributions import ActionScaler, Categorical, Gaussian
 from rollforge.modules.networks.encoder import Convolutions
-from rollforge.modules.networks.ensemble import EnsembleMLP
+from rollforge.modules.networks.mlp import EnsembleMLP
 from rollforge.modules.networks.normalizer import ObservationNormalizer, PixelNormalizer, RunningMoments
 from rollforge.modules.networks.squashed import squashed_sample
 

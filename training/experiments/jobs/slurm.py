@@ -236,5 +236,6 @@ class SlurmLauncher:
     def farewell(self) -> str:
         lines = [f"  {job.name}: job {each.id}, {each.state.lower()}" for job, each in self._active.items()]
         lines = ["These jobs go on in SLURM:", *lines, f"{self._cancelling()}."] if lines else []
-        lines += [f"{self._unsubmitted} jobs have not been submitted."] * bool(self._unsubmitted)
+        if self._unsubmitted:
+            lines.append(f"{self._unsubmitted} jobs have not been submitted.")
         return "\n".join([*lines, "The same command finds its jobs again, and continues."])

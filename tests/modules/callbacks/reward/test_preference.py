@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from rollforge.modules.callbacks.reward.preference import (
+from rollforge.modules.callbacks.reward.snippets import (
     bradley_terry_loss,
     comparison_loss,
     rank_correlation,

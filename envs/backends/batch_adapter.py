@@ -14,7 +14,7 @@ from rollforge.envs.spaces.layout import Space
 from rollforge.envs.wrappers import Statistics
 
 
-class HeldBatch(VectorEnv):
+class BatchedEnvAdapter(VectorEnv):
     """Names the env in its faults, gives it streams of the global generators, and saves it if it can be.
 
     Args:
