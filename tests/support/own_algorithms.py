@@ -113,6 +113,17 @@ class Broken(nn.Linear):
         super().__init__(in_features + 1, 2)
 
 
+class Summing(Twins):
+    """`Averaging`, written as a policy step."""
+
+    def state_shapes(self, explore):
+        return {"sum": (self.spec.observation_size,)}
+
+    def policy_step(self, inputs, state, noise):
+        total = state["sum"] + inputs["observation"]
+        return {"action": self.first(0.1 * total) + noise.get("noise", 0)}, {"sum": total}
+
+
 class Averaging(Twins):
     """Acts on the sum of its observations, which it remembers."""
 
