@@ -66,6 +66,14 @@ class ReadsAgain(Protocol):
         """Get the data for a resume, or refuse it. `folder` is the run's, if the checkpoint is in it."""
 
 
+@runtime_checkable
+class RecallsSpaces(Protocol):
+    """A data module that may have no env, so that a checkpoint is the only record of its spaces."""
+
+    def recall_spaces(self, checkpoint: dict[str, Any]) -> None:
+        """Take them from there, before an algorithm is attached."""
+
+
 class DatasetDataModule(RolloutDataModule):
     """Streams chunks of [num_envs, chunk_steps] rows of a dataset, and counts each row as an env step.
 

@@ -22,9 +22,11 @@ from rollforge.datamodules.buffers.samplers import (
     UniformSampler,
 )
 from rollforge.datamodules.buffers.storage import IN_MEMORY, Storage
-from rollforge.datamodules.prior import Recording
+from rollforge.datamodules.demonstrations.columns import Columns
+from rollforge.datamodules.demonstrations.files import read_files
 from rollforge.datamodules.protocols import TRANSITION, ReplayUser, Sequences, TransitionReplay
 from rollforge.datamodules.rollout import RolloutDataModule
+from rollforge.datamodules.transitions import Recording
 from rollforge.envs.base import Array
 
 _SHARE_OF_DEVICE = 0.5
@@ -49,6 +51,7 @@ class ReplayDataModule(RolloutDataModule):
         warmup_steps: int = 1_000,
         storage: Literal["memory", "memmap"] = "memory",
         prior: str | list[str] | None = None,
+        columns: Columns | None = None,
         **kwargs: Any,
     ) -> None:
         """
@@ -61,6 +64,7 @@ class ReplayDataModule(RolloutDataModule):
             warmup_steps: Env steps before the first update.
             storage: `memmap` keeps the replay on the run folder's disk, so that it may exceed the memory.
             prior: Files of recorded episodes, with actions and rewards. Half of each batch comes from them.
+            columns: Which columns hold what, if those files are tables.
         """
         super().__init__(env_id, num_envs=num_envs, chunk_steps=chunk_steps, **kwargs)
         require_positive(capacity=capacity)
@@ -68,6 +72,7 @@ class ReplayDataModule(RolloutDataModule):
         self.capacity, self.warmup_steps = capacity, warmup_steps
         self.storage = storage
         self.prior = [prior] if isinstance(prior, str) else prior or []
+        self.columns = columns
         self.recording: Recording | None = None
         self.fields = list(TRANSITION)
         """What the replay keeps of each step. The replay shares this list, which may grow during a run."""
@@ -89,9 +94,10 @@ class ReplayDataModule(RolloutDataModule):
         if self.prior and not self.recording:
             require(not self._sequences, "data.prior cannot be combined with a memory, whose states it lacks")
             self.require_recorded(self.fields)
-            self.recording = Recording(
-                self.prior, self.factory.codec, self.spec, to_raw, self.relabels_rewards
-            )
+            files = [
+                x for path in self.prior for x in read_files(path, self.factory.codec, self.columns, True)
+            ]
+            self.recording = Recording(files, self.spec, to_raw, self.relabels_rewards)
 
     def require_recorded(self, fields: Collection[str]) -> None:
         """Refuse fields of a step that a recording does not have."""

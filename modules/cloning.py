@@ -176,7 +176,8 @@ class BehaviorCloning(PPO):
         if place is None and checkpoint.get("replay_shards") and not stored.get("origin"):
             return
         require(place, f"this checkpoint does not hold the demonstrations: put them back at {places[0]}")
-        episodes = read_demonstrations(str(place), self.data.factory.codec, ranked=self.best_share < 1)
+        columns = self.source.columns if self.source else None
+        episodes = read_demonstrations(str(place), self.data.factory.codec, self.best_share < 1, columns)
         dataset = self._steps_of(episodes, str(place) if files else "")
         require(
             stored.get("fingerprint") in (None, dataset.fingerprint),

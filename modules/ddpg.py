@@ -12,8 +12,9 @@ from rollforge.datamodules.hindsight import HindsightDataModule
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
 from rollforge.envs.spaces.groups import vector_size
-from rollforge.modules.core.off_policy import OffPolicyAlgorithm, move_target, require_bounded_actions
+from rollforge.modules.core.off_policy import OffPolicyAlgorithm, require_bounded_actions
 from rollforge.modules.core.optimizer import Adam
+from rollforge.modules.core.targets import move_target
 from rollforge.modules.losses.returns import td_target
 from rollforge.modules.networks.builder import build_network
 from rollforge.modules.networks.clipped_normalizer import ClippedNormalizer

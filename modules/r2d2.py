@@ -21,9 +21,10 @@ from rollforge.datamodules.off_policy import SequenceDataModule
 from rollforge.datamodules.protocols import StepContext, Tensors
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import Array, EnvSpec
-from rollforge.modules.core.off_policy import OffPolicyAlgorithm, move_target
+from rollforge.modules.core.off_policy import OffPolicyAlgorithm
 from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.core.policy import Shapes
+from rollforge.modules.core.targets import move_target
 from rollforge.modules.losses import r2d2 as maths
 from rollforge.modules.networks.builder import memory_shape
 from rollforge.modules.networks.choices import allowed_outputs, masked

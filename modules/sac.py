@@ -12,9 +12,10 @@ from rollforge.common.io.stored_file import header
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
 from rollforge.modules.core.history import MEMORY_GROUPS, HistoryAlgorithm
-from rollforge.modules.core.off_policy import move_target, require_bounded_actions
+from rollforge.modules.core.off_policy import require_bounded_actions
 from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.core.schedules import Schedule, scheduled
+from rollforge.modules.core.targets import move_target
 from rollforge.modules.losses.returns import td_target
 from rollforge.modules.networks.builder import build_network
 from rollforge.modules.networks.encoder import unread_groups

@@ -1,6 +1,6 @@
 """The public building blocks of algorithms.
 
-`ppo.py`, `sac.py` and `dqn.py` import nothing else of rollforge, so a copy of one runs from any folder.
+`ppo.py`, `sac.py`, `dqn.py` and `iql.py` import nothing else of rollforge, so a copy runs anywhere.
 """
 
 from rollforge.common import ranks
@@ -15,6 +15,7 @@ from rollforge.modules.core.actor_critic import ActorCritic
 from rollforge.modules.core.algorithm import Algorithm
 from rollforge.modules.core.kl_control import KLControl
 from rollforge.modules.core.off_policy import OffPolicyAlgorithm
+from rollforge.modules.core.offline import OfflineAlgorithm
 from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.core.schedules import Schedule, scheduled
 from rollforge.modules.h_term import BestEpisodes, HTerm
@@ -25,10 +26,20 @@ from rollforge.modules.networks.choices import distribution_for, masked, output_
 from rollforge.modules.networks.distributions import ActionBound, ActionScaler
 from rollforge.modules.networks.encoder import unread_groups
 from rollforge.modules.networks.mlp import Activation
-from rollforge.modules.networks.normalizer import ObservationNormalizer, observation_normalizer
+from rollforge.modules.networks.normalizer import (
+    ObservationNormalizer,
+    RunningMoments,
+    observation_normalizer,
+)
 from rollforge.modules.networks.return_scale import ReturnScale
-from rollforge.modules.networks.settings import NetworkSettings, actor_and_critic, one_network
+from rollforge.modules.networks.settings import (
+    NetworkSettings,
+    actor_and_critic,
+    one_network,
+    require_no_memory,
+)
 from rollforge.modules.networks.trunk import build_trunk
+from rollforge.modules.networks.value_scale import ValueScale
 
 __all__ = [
     "ABILITIES",
@@ -46,10 +57,13 @@ __all__ = [
     "NetworkSettings",
     "ObservationNormalizer",
     "OffPolicyAlgorithm",
+    "OfflineAlgorithm",
     "ReturnScale",
     "RolloutDataModule",
+    "RunningMoments",
     "Schedule",
     "Tensors",
+    "ValueScale",
     "actor_and_critic",
     "approximate_kl",
     "build_network",
@@ -69,6 +83,7 @@ __all__ = [
     "ranks",
     "require",
     "require_fraction",
+    "require_no_memory",
     "require_non_negative",
     "require_positive",
     "scheduled",

@@ -12,8 +12,9 @@ from rollforge.common.errors import require, require_fraction, require_non_negat
 from rollforge.common.io.stored_file import header
 from rollforge.envs.base import EnvSpec
 from rollforge.modules.core.history import MEMORY_GROUPS, HistoryAlgorithm
-from rollforge.modules.core.off_policy import move_target, require_bounded_actions
+from rollforge.modules.core.off_policy import require_bounded_actions
 from rollforge.modules.core.optimizer import Adam
+from rollforge.modules.core.targets import move_target
 from rollforge.modules.losses.categorical import cross_entropy, mean_of, project_onto
 from rollforge.modules.losses.returns import td_target
 from rollforge.modules.networks.normalizer import ObservationNormalizer, observation_normalizer

@@ -107,10 +107,9 @@ def _read_config(folder: Path) -> RunRecord:
     require(isinstance(config, dict), "its config.yaml is not a run's")
     settings = dict(_flatten(migrate("config", config, "its config.yaml")))
     seed = str(settings.get("seed_everything"))
-    require(
-        seed.isdecimal() and isinstance(settings.get("data.env_id"), str), "its config.yaml is not a run's"
-    )
-    return RunRecord(folder, int(seed), learning_settings(config), [])
+    task = settings.get("data.env_id") or str(settings.get("data.path", ""))  # a run may have no env
+    require(seed.isdecimal() and task and isinstance(task, str), "its config.yaml is not a run's")
+    return RunRecord(folder, int(seed), learning_settings(config) | {"data.env_id": task}, [])
 
 
 def _require_finished(run: RunRecord) -> None:

@@ -8,6 +8,7 @@ from torch import Tensor
 from rollforge.common.errors import log, require
 from rollforge.common.io import stored_file
 from rollforge.common.io.stored_file import header
+from rollforge.datamodules.dataset import RecallsSpaces
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.factories.base import Depth
 from rollforge.modules.core.algorithm import Algorithm
@@ -38,6 +39,8 @@ def restore_policy(config: Config, plays: bool = True) -> Algorithm:
         model, data, callbacks, flags, _ = parts = config.build()
         data.env_steps, model.total_steps = header(checkpoint)["env_steps"], config.run.total_steps
         data.trial = trial_depth(data, setting_at(config.stored, "run.eval_episodes")) if plays else "none"
+        if isinstance(data, RecallsSpaces):
+            data.recall_spaces(checkpoint)
         attach_for_acting(parts, config.run.eval_episodes)
         record = TaskRecord(config, model)
         if plays:

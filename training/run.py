@@ -57,13 +57,18 @@ class Run:
             settings.eval_episodes or (settings.stop_return is None and not settings.videos),
             "run.stop_return and run.videos need evaluation, but run.eval_episodes is 0",
         )
-        self.evaluation = Evaluation(
-            settings.eval_every, settings.eval_episodes, settings.stop_return, settings.judge_by_true_reward
-        )
         self.metrics = MetricsLog(settings.log_every)
         with config.active():
             parts = config.build()
         self.model, self.data, self.callbacks = parts.model, parts.data, parts.callbacks
+        require(
+            self.data.env_id or (settings.stop_return is None and not settings.videos),
+            "run.stop_return and run.videos need evaluation, and so data.env_id",
+        )
+        episodes = settings.eval_episodes if self.data.env_id else 0
+        self.evaluation = Evaluation(
+            settings.eval_every, episodes, settings.stop_return, settings.judge_by_true_reward
+        )
         self.data.trial = trial_depth(self.data, settings.eval_episodes)
         self.data.evaluator.settings = settings.eval_settings()
         self.task = TaskKeeper()
@@ -81,7 +86,7 @@ class Run:
                     require_unused(self.folder.path)
                 self.data.require_open_at_once(
                     self.data.training_envs,
-                    min(settings.eval_episodes, self.data.num_eval_envs),
+                    min(episodes, self.data.num_eval_envs),
                     remedy="to train on one env, set --data.num_envs 1 --run.eval_episodes 0",
                 )
                 for owner, stage in offered:

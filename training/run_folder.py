@@ -74,7 +74,7 @@ def choose_folder(config: Config) -> tuple[Path | None, bool]:
 
 
 def new_folder(model: LightningModule, env_id: str) -> Path:
-    task = env_id.rpartition(":")[2].replace("/", "-")
+    task = env_id.rpartition(":")[2].replace("/", "-") or "recording"
     name = f"{type(model).__name__}-{task}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
     return Path("runs", name.lower())
 

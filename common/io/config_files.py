@@ -20,7 +20,13 @@ PRESETS = Path(__file__).resolve().parents[2] / "configs"
 CONFIG_FLAGS = ("--config", "-c")
 
 _SECTIONS = ("model", "data", "run", "trainer", "init_args", "dict_kwargs")
-_OUR_PATHS = (("run", "dir"), ("run", "init_from"), ("demonstrations", "path"), ("env_kwargs", "mesh_folder"))
+_OUR_PATHS = (
+    ("run", "dir"),
+    ("run", "init_from"),
+    ("data", "path"),
+    ("demonstrations", "path"),
+    ("env_kwargs", "mesh_folder"),
+)
 """A stored config keeps their `~`, so that it holds on another machine. Whatever opens them expands it."""
 _TEXT_SETTINGS = (*_OUR_PATHS, ("data", "env_id"))
 _NAME_OF_PATH = re.compile(r"(?!class_path)(\w*(dir|folder|path|file)|init_from)")

@@ -29,13 +29,22 @@ def read_bytes(path: Path, megabytes: int) -> bytes:
         raise RollforgeError(f"cannot read {path}: {error.strerror}") from error
 
 
-def decode(data: bytes) -> str:
-    """Return the text of a file in UTF-8, in UTF-16 or UTF-32 with a byte-order mark, or in Windows-1252."""
+def _best_reading(data: bytes) -> charset_normalizer.CharsetMatch:
     # Our files are code and numbers. Left to judge them as prose, the library takes short UTF-8 for Big5.
     matches = charset_normalizer.from_bytes(
         data, cp_isolation=_ENCODINGS, steps=1, chunk_size=1, threshold=math.inf, preemptive_behaviour=False
     )
-    return str(matches.best())
+    return matches[0]
+
+
+def decode(data: bytes) -> str:
+    """Return the text of a file in UTF-8, in UTF-16 or UTF-32 with a byte-order mark, or in Windows-1252."""
+    return str(_best_reading(data))
+
+
+def encoding_of(head: bytes) -> str:
+    """Return the encoding that `decode` would choose, for a file that is too large to read at once."""
+    return _best_reading(head).encoding
 
 
 def read_text(path: Path, megabytes: int) -> str:

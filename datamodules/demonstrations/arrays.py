@@ -17,7 +17,7 @@ from rollforge.datamodules.demonstrations.episode import Demonstration
 from rollforge.envs.base import Array
 from rollforge.envs.errors import FieldError
 from rollforge.envs.spaces.codec import Codec
-from rollforge.envs.spaces.layout import Space, describe_spaces, named_leaves
+from rollforge.envs.spaces.layout import Space, describe_spaces, image_shape, named_leaves
 from rollforge.envs.spaces.masks import MaskReader
 
 Arrays = Mapping[str, Array]
@@ -46,17 +46,20 @@ def arrays_of(episode: Demonstration, codec: Codec | None) -> dict[str, Array]:
     return {name: values for name, values in arrays.items() if values is not None}
 
 
-def episode_of(name: str, origin: str, arrays: Arrays, codec: Codec | None) -> Demonstration:
-    """Return the episode in arrays that were read from `origin`, or refuse them.
+def codec_of(arrays: Arrays) -> Codec:
+    """Return the codec of arrays that come without an env. Each is an image, or floats without bounds."""
+    return Codec(_space_of(arrays, "observations"), _space_of(arrays, "actions"))
 
-    Without an env's codec, each array is taken for a `Box` of floats.
-    """
-    codec = codec or Codec(_space_of(arrays, "observations"), _space_of(arrays, "actions"))
+
+def episode_of(name: str, origin: str, arrays: Arrays, codec: Codec) -> Demonstration:
+    """Return the episode in arrays that were read from `origin`, or refuse them."""
     try:
         with np.errstate(over="ignore", invalid="ignore"):
             observations = _observations(arrays, codec, origin)
             reached = _next_observations(arrays, observations, codec, origin)
-            rewards = arrays["rewards"].astype(np.float32).ravel() if "rewards" in arrays else None
+            rewards = (
+                arrays["rewards"].astype(np.float32, copy=False).ravel() if "rewards" in arrays else None
+            )
     except FieldError as error:
         raise RollforgeError(f"{origin} does not fit the env: it {error}") from error
     if rewards is not None:
@@ -89,6 +92,7 @@ def _next_observations(arrays: Arrays, observations: Array, codec: Codec, origin
         len(reached) == len(observations),
         f"{origin} has {len(observations)} observations but {len(reached)} next_observations",
     )
+    _require_finite(reached, "next_observations", origin)
     return reached
 
 
@@ -106,11 +110,14 @@ def _field(arrays: Arrays, field: str) -> dict[str, Array]:
     }
 
 
+def _box_of(values: Array) -> Space:
+    shape = values.shape[1:] or (1,)
+    pixels = spaces.Box(0, 255, shape, np.uint8)
+    return pixels if values.dtype == np.uint8 and image_shape(pixels) else spaces.Box(-np.inf, np.inf, shape)
+
+
 def _space_of(arrays: Arrays, field: str) -> Space:
-    boxes = [
-        (name.partition(".")[2], spaces.Box(-np.inf, np.inf, values.shape[1:] or (1,)))
-        for name, values in _field(arrays, field).items()
-    ]
+    boxes = [(name.partition(".")[2], _box_of(values)) for name, values in _field(arrays, field).items()]
     return boxes[0][1] if boxes and not boxes[0][0] else spaces.Dict(boxes)
 
 
@@ -136,6 +143,8 @@ def _observations(arrays: Arrays, codec: Codec, origin: str) -> Array:
         return _flat_rows(given["encoded_observations"], codec, origin)
     if "observations" in given:
         rows, part = given["observations"], codec.parts.get("observation")
+        if isinstance(codec.observation_space, spaces.Box) and len(codec.observation_space.shape) == 1:
+            return _flat_rows(rows, codec, origin)  # which makes no copy
         is_own = part and "observations" in groups and math.prod(rows.shape[1:]) == math.prod(part.shape)
         if not is_own or (part and part.moves_channels and rows.ndim == 2 and part.shape[-1] > 1):
             flat = _flat_rows(rows, codec, origin)

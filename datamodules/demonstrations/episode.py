@@ -36,8 +36,6 @@ class Demonstration:
     """Whether its file marks the ends of other episodes, but none for this one."""
     next_observations: Array | None = None
     """[T, O], the flat observation after each action, if the final one is known."""
-    done: bool = False
-    """Whether its file marks its end without telling a termination from a time limit."""
 
     def __len__(self) -> int:
         return len(self.observations)
@@ -123,7 +121,8 @@ def with_checked_actions(episodes: list[Demonstration], spec: EnvSpec) -> list[D
     if spec.discrete:
         return episodes
     _require_units(episodes, actions, spec)
-    clipped = (each.clip(spec.action_low, spec.action_high).astype(np.float32) for each in actions)
+    _note_clipping(episodes, actions, spec)
+    clipped = (each.clip(*_bounds(spec)).astype(np.float32, copy=False) for each in actions)
     return [dataclasses.replace(each, actions=own) for each, own in zip(episodes, clipped, strict=True)]
 
 
@@ -154,6 +153,24 @@ def recorded_masks(episode: Demonstration, spec: EnvSpec) -> Array:
         "record each mask beside the observation that it belongs to, before the step",
     )
     return mask
+
+
+def _bounds(spec: EnvSpec) -> tuple[Array, Array]:
+    """Return the actions' bounds in float32, so that comparing with them widens no array."""
+    limit = np.finfo(np.float32).max
+    low, high = (np.clip(x, -limit, limit).astype(np.float32) for x in (spec.action_low, spec.action_high))
+    return low, high
+
+
+def _note_clipping(episodes: list[Demonstration], actions: list[Array], spec: EnvSpec) -> None:
+    low, high = _bounds(spec)
+    outside = [((each < low) | (each > high)).any(1) for each in actions]
+    if count := sum(int(each.sum()) for each in outside):
+        index = next(index for index, each in enumerate(outside) if each.any())
+        log.info(
+            f"{count:,} recorded actions lie outside their bounds, and are clipped. The first is in row "
+            f"{outside[index].argmax()} of {episodes[index].name}."
+        )
 
 
 def _require_units(episodes: list[Demonstration], actions: list[Array], spec: EnvSpec) -> None:

@@ -1,6 +1,5 @@
 """A Minari dataset, with the parts of its observations matched to the env's by name."""
 
-import dataclasses
 import json
 import os
 from collections.abc import Iterator
@@ -13,7 +12,7 @@ from gymnasium import spaces
 from rollforge.common.errors import RollforgeError, require
 from rollforge.common.io.files import read_text
 from rollforge.datamodules.demonstrations.arrays import episode_of
-from rollforge.datamodules.demonstrations.episode import Demonstration
+from rollforge.datamodules.demonstrations.flat import FlatEpisodes
 from rollforge.envs.base import Array
 from rollforge.envs.spaces.codec import Codec, named_values
 from rollforge.envs.spaces.layout import Space, named_leaves
@@ -30,7 +29,7 @@ def data_folder(folder: Path) -> Path | None:
     return next((each for each in (folder / "data", folder) if (each / "metadata.json").exists()), None)
 
 
-def read_minari(folder: Path, codec: Codec | None) -> Iterator[Demonstration]:
+def read_minari(folder: Path, codec: Codec | None) -> Iterator[FlatEpisodes]:
     """Yield the episodes as the env's `codec` reads them, or else by the spaces that were recorded."""
     try:
         metadata = json.loads(read_text(folder / "metadata.json", _METADATA_MEGABYTES))
@@ -51,8 +50,10 @@ def read_minari(folder: Path, codec: Codec | None) -> Iterator[Demonstration]:
             arrays["rewards"] = episode.rewards
             if isinstance(mask := (episode.infos or {}).get("action_mask"), np.ndarray):
                 arrays["action_mask"] = mask
-            steps = episode_of(str(episode.id), f"episode {episode.id} of {folder}", arrays, codec)
-            yield dataclasses.replace(steps, terminated=bool(episode.terminations[-1]))
+            origin = f"episode {episode.id} of {folder}"
+            steps = episode_of(str(episode.id), origin, arrays, codec)
+            terminated = np.array([episode.terminations[-1]], bool)
+            yield FlatEpisodes(steps, codec, origin, np.array([len(steps)]), terminated, np.zeros(1, bool))
     except ImportError as error:
         raise RollforgeError(
             f"{folder} is a Minari dataset: install the extra, pip install '.[minari]' ({error})"

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from rollforge.common.errors import require, require_fraction, require_non_negative, require_positive
+from rollforge.datamodules.demonstrations.columns import Columns
 
 
 @dataclass
@@ -13,8 +14,8 @@ class DemonstrationSource:
     Args:
         source: `checkpoints` of one run, where later is better. One policy with `noise`, where less is
             better. Or your own `files`.
-        path: For `checkpoints`, a run folder. For `noise`, a run folder or a checkpoint. For `files`, an
-            .npz file, a folder of them or a Minari dataset. Null trains a demonstrator first.
+        path: For `checkpoints`, a run folder. For `noise`, a run folder or a checkpoint. For `files`, a
+            recording, a folder of them or a Minari dataset. Null trains a demonstrator first.
         demonstrator: Config sections that the demonstrator's run lays over this one's, which it takes
             without the reward model. For example {"run": {"total_steps": 200000}}.
         first: The step of the first checkpoint.
@@ -24,6 +25,7 @@ class DemonstrationSource:
         episodes: Episodes from each checkpoint or noise level.
         rank_by: `order` ranks recorded episodes by their checkpoint or noise level. `return` ranks each
             by its true return, as a stand-in for a person who watches them.
+        columns: Those of `files` that are tables.
     """
 
     source: Literal["checkpoints", "noise", "files"] = "checkpoints"
@@ -36,6 +38,7 @@ class DemonstrationSource:
     noise_levels: tuple[float, ...] = (0.0, 0.15, 0.3, 0.45, 0.6, 0.75, 0.9)
     episodes: int = 4
     rank_by: Literal["order", "return"] = "order"
+    columns: Columns | None = None
 
     def __post_init__(self) -> None:
         require_positive(episodes=self.episodes, stride=self.stride)

@@ -21,6 +21,7 @@ from rollforge.common.io import stored_file
 from rollforge.common.lightning_internals import count_step, set_epoch_length
 from rollforge.common.migrations.formats import current_version
 from rollforge.common.seeds import seeded_weights
+from rollforge.datamodules.dataset import RecallsSpaces
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
 from rollforge.modules.compile.step import Update, Updater, should_compile
@@ -116,7 +117,10 @@ class Algorithm(Acting):
         require_live_objects(config, settings)
         model = made_again(cls, config["model"], settings)
         model.total_steps = config["run"].get("total_steps")
-        model.attach(data or stored_data_module(config), training=False)
+        data = data or stored_data_module(config)
+        if isinstance(data, RecallsSpaces):
+            data.recall_spaces(checkpoint)
+        model.attach(data, training=False)
         model.require_same_spaces(checkpoint)
         model.load_state_dict(checkpoint["state_dict"], strict=strict is not False)
         model.data.show_steps_to(model)

@@ -118,7 +118,8 @@ class DemonstrationStages:
             self._prepare_recording(source)
 
     def _read(self, source: str | Path) -> None:
-        self._take(read_demonstrations(str(source), self._host.data.factory.codec, self._ranked))
+        columns = self._source.columns if self._source else None
+        self._take(read_demonstrations(str(source), self._host.data.factory.codec, self._ranked, columns))
 
     def _demonstrator_config(self) -> dict[str, Any]:
         return self._host.config()

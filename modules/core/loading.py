@@ -26,7 +26,7 @@ def stored_data_module(config: Mapping[str, Any]) -> RolloutDataModule:
     module, _, name = section["class_path"].rpartition(".")
     owner = getattr(rollforge, name, None) if module == "rollforge" else None
     settings = section["init_args"]
-    env_module = settings["env_id"].rpartition(":")[0]
+    env_module = (settings["env_id"] or "").rpartition(":")[0]
     has_objects = "class_path" in repr(settings) or any(
         key.startswith("data.") and key != "data.env_id" for key in config["run"].get("live_objects", ())
     )

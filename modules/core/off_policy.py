@@ -1,9 +1,8 @@
 """What algorithms that learn from a replay share."""
 
-import copy
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Protocol, TypeVar, cast
+from typing import Any, ClassVar, Literal, Protocol, cast
 
 import torch
 from tensordict import TensorDict
@@ -19,18 +18,16 @@ from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
 from rollforge.envs.factories.base import EnvFactory
 from rollforge.envs.spaces.groups import Group
-from rollforge.modules.core.algorithm import Algorithm
 from rollforge.modules.core.hooks import RewardHook, SampleHook
 from rollforge.modules.core.rewards import ReplayRewardPipeline
 from rollforge.modules.core.stages import Stage
+from rollforge.modules.core.targets import WithTargets
 from rollforge.modules.losses.returns import fold_window
 from rollforge.modules.networks.goals import GoalInputs, GoalView
 from rollforge.modules.networks.return_scale import ReturnScale
 
 _BATCHES_PER_DRAW, _ROWS_PER_DRAW, _ENTRIES_PER_DRAW = 64, 65_536, 2**23
 _OBSERVED = ("observation", "next_observation")
-
-Network = TypeVar("Network", bound=nn.Module)
 
 
 def require_bounded_actions(spec: EnvSpec, name: str) -> None:
@@ -44,17 +41,6 @@ def require_bounded_actions(spec: EnvSpec, name: str) -> None:
     )
 
 
-@torch.no_grad()
-def move_target(target: nn.Module, online: nn.Module, rate: float) -> None:
-    """Polyak averaging, with `rate` as tau. Buffers, such as a BatchNorm's statistics, are copied."""
-    slow: list[Tensor] = list(target.parameters())
-    if slow:
-        torch._foreach_add_(slow, torch._foreach_sub(list(online.parameters()), slow), alpha=rate)
-    for stale, fresh in zip(target.buffers(), online.buffers(), strict=True):
-        if stale is not fresh:
-            stale.copy_(fresh)
-
-
 class PretrainedInputs(Protocol):
     """The settings of an input transform whose encoder is trained before the run."""
 
@@ -63,7 +49,7 @@ class PretrainedInputs(Protocol):
     def stage(self, algorithm: nn.Module) -> Stage: ...
 
 
-class OffPolicyAlgorithm(Algorithm):
+class OffPolicyAlgorithm(WithTargets):
     """Turns env steps into replay batches, at any ratio. A subclass's `learn` loops over `batches()`."""
 
     replayed_fields: tuple[str, ...] = TRANSITION
@@ -107,7 +93,6 @@ class OffPolicyAlgorithm(Algorithm):
         self.gamma, self.n_step = gamma, n_step
         self.batch_size, self.updates_per_step = batch_size, updates_per_step
         self.register_buffer("update_credit", torch.zeros((), dtype=torch.float64))
-        self._target_parts: list[nn.Module] = []
         self.goal_inputs: GoalInputs | None = None
         self.reward_pipeline = ReplayRewardPipeline()
 
@@ -127,28 +112,10 @@ class OffPolicyAlgorithm(Algorithm):
     def earlier_stages(self) -> list[Stage]:
         return [self.point_cloud.stage(self)] if self.point_cloud else []
 
-    def make_target(self, network: Network, shared: Iterable[nn.Module] = ()) -> Network:
-        """Return a frozen copy of a network, which trains in eval mode. It keeps the `shared` parts."""
-        shared = list(shared)
-        target = copy.deepcopy(network, {id(part): part for part in shared})
-        kept = {id(module) for part in shared for module in part.modules()}
-        for module in (each for each in target.modules() if id(each) not in kept):
-            self._target_parts.append(module)
-            for parameter in module.parameters(recurse=False):
-                parameter.requires_grad_(False)
-        return target
-
-    move_target = staticmethod(move_target)
-
     def setup(self, stage: str) -> None:
         super().setup(stage)
         if self.goal_inputs and self.compiles and self.data.device == CPU:
             self.goal_inputs.compile_for_updates()
-
-    def on_train_start(self) -> None:
-        super().on_train_start()
-        for module in self._target_parts:  # any earlier, and Lightning would warn of them
-            module.training = False
 
     @property
     def data(self) -> ReplayDataModule:

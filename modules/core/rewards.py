@@ -36,6 +36,15 @@ class RewardPipeline:
     def _call_on_chunk(self, algorithm: AnyAlgorithm, callback: ChunkHook, chunk: TensorDict) -> None:
         callback.on_chunk(algorithm, chunk)
 
+    def applied_apart(self, algorithm: AnyAlgorithm, chunk: TensorDict) -> TensorDict:
+        """Return held-out steps with the reward that `apply` would give them. No callback's state changes."""
+        for callback in algorithm.hooks(RewardStage):
+            if callback in algorithm.hooks(RewardHook):
+                chunk["reward"] = callback.on_reward(chunk)
+            if callback in algorithm.hooks(ChunkHook):
+                chunk["reward"] = _dry_run(algorithm, callback, chunk)
+        return chunk
+
 
 class ReplayRewardPipeline(RewardPipeline):
     """Also passes replayed steps through the callbacks, wherever their stored reward is out of date.

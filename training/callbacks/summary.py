@@ -21,7 +21,7 @@ from rollforge.training.versions import commit, versions
 
 @runtime_checkable
 class Reports(Protocol):
-    """A callback with results of its own."""
+    """An algorithm or a callback with results of its own."""
 
     def report(self, trainer: Trainer, folder: Path) -> dict[str, Any]:
         """Write files to the finished run's folder, and return entries for `summary.json`."""
@@ -75,7 +75,8 @@ class Summary(Callback):
             "ranks": trainer.world_size,
         }
         if trainer.is_global_zero:
-            for reporter in algorithm_of(trainer).hooks(Reports):
-                self.results |= reporter.report(trainer, self._folder.path)
+            for reporter in (pl_module, *algorithm_of(trainer).hooks(Reports)):
+                if isinstance(reporter, Reports):
+                    self.results |= reporter.report(trainer, self._folder.path)
             write_task_report(self._folder.path, self.results, data_of(trainer).spec)
             write_summary(self._folder.path, self.results, pl_module.device)

@@ -119,7 +119,7 @@ def test_all_agree_on_observations_and_actions(observations, actions):
         [*named_values(observations, seen, "observations"), *named_values(actions, taken, "actions")]
     )
     np.savez("recording.npz", **saved)
-    (episode,) = read_npz(Path("recording.npz"), data.factory.codec)
+    (episode,) = read_npz(Path("recording.npz"), data.factory.codec).split()
     np.testing.assert_array_equal(episode.observations, flat, strict=True)
     np.testing.assert_allclose(episode.actions, sent, atol=1e-6)
     written = arrays_of(episode, data.factory.codec)

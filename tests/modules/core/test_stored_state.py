@@ -10,7 +10,7 @@ from running import TINY, assert_identical, fit, last, learned, load
 
 import rollforge
 from rollforge.common.migrations.formats import current_version, migrate
-from rollforge.modules.core.off_policy import move_target
+from rollforge.modules.core.targets import move_target
 
 OWN = "--data RolloutDataModule --data.env_id Pendulum-v1 --data.num_envs 2 --data.chunk_steps 8"
 OWN += " --run.eval_episodes 1 --trainer.accelerator cpu --trainer.logger false --model own_algorithms.Twins"
