@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from rollforge.envs.mujoco.task import MujocoTask as MujocoTask
     from rollforge.envs.mujoco.task import term as term
     from rollforge.envs.mujoco.worlds import Worlds as Worlds
+    from rollforge.envs.tasks.legged.biped import Biped as Biped
     from rollforge.envs.tasks.legged.quadruped import Quadruped as Quadruped
     from rollforge.envs.wrappers import SuccessIfRewarded as SuccessIfRewarded
     from rollforge.modules.callbacks.atari import AtariProtocol as AtariProtocol
@@ -87,6 +88,7 @@ _HOMES = _CLASSES | {
     "NetworkSettings": "modules.networks.settings",
     "OffPolicyAlgorithm": "modules.core.off_policy",
     "PointCloud": "modules.pointnet.settings",
+    "Biped": "envs.tasks.legged.biped",
     "Quadruped": "envs.tasks.legged.quadruped",
     "RollforgeError": "common.errors",
     "Teacher": "modules.callbacks.reward.teachers",

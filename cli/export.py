@@ -10,12 +10,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
+from torch import Tensor, nn
 from torch.export import Dim
 
 from rollforge.cli.flags import user_path
 from rollforge.cli.settings import SettingsParser, config_for
 from rollforge.common.errors import require
 from rollforge.common.io.files import replacing
+from rollforge.envs.factories.around_policy import AroundPolicy
 from rollforge.modules.core.standalone import StandalonePolicy
 from rollforge.training.config.config import Config
 from rollforge.training.policy import restore_policy
@@ -32,7 +34,24 @@ def _quietly() -> Iterator[None]:
         logging.disable(logging.NOTSET)
 
 
-def _serialize(policy: StandalonePolicy, onnx: bool, metadata: dict[str, str]) -> bytes:
+class _Surrounded(nn.Module):
+    """A policy with the part of its controller that the env has computed in training."""
+
+    def __init__(self, policy: StandalonePolicy, around: AroundPolicy) -> None:
+        super().__init__()
+        self.policy, self._around = policy, around
+        self.examples = policy.examples | {name: torch.zeros(2, size) for name, size in around.sizes.items()}
+        self.output_names = list(around(torch, self._act, self.examples))
+
+    def _act(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        outputs = self.policy(*(inputs[name] for name in self.policy.examples))
+        return dict(zip(self.policy.output_names, outputs, strict=True))
+
+    def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
+        return tuple(self._around(torch, self._act, dict(zip(self.examples, tensors, strict=True))).values())
+
+
+def _serialize(policy: StandalonePolicy | _Surrounded, onnx: bool, metadata: dict[str, str]) -> bytes:
     examples = tuple(policy.examples.values())
     batch = Dim("batch", max=2**20)
     with _quietly(), torch.no_grad():
@@ -64,10 +83,14 @@ def export_policy(config: Config, path: Path) -> None:
         "ONNX needs an extra: in the checkout, run pip install '.[export]'",
     )
     model = restore_policy(config, plays=False)
-    policy = StandalonePolicy(model.requires_grad_(False)).eval()
+    alone = StandalonePolicy(model.requires_grad_(False)).eval()
+    controller = trained_controller(config.checkpoint, model)
+    around = model.data.factory.around_policy(controller)
+    policy, controller = (
+        (_Surrounded(alone, around).eval(), around.controller) if around else (alone, controller)
+    )
     with torch.no_grad():
         outputs = dict(zip(policy.output_names, policy(*policy.examples.values()), strict=True))
-    controller = trained_controller(config.checkpoint, model)
     metadata = {"controller": json.dumps(controller)} if controller else {}
     data = _serialize(policy, path.suffix == ".onnx", metadata)
     with replacing(path) as file:

@@ -16,6 +16,7 @@ from rollforge.training.console import prepare_console
 COMMANDS = {
     "fit": "train from --config, or resume from --ckpt_path",
     "test": "score the policy of --ckpt_path",
+    "play": "watch the policy of --ckpt_path in a window, and steer a robot with the keys",
     "sweep": "run --config for several --seeds and a --grid of settings",
     "search": "look for the best settings of --config within a --space, with Optuna",
     "report": "make a table and learning curves from run folders",

@@ -24,3 +24,4 @@ gym.register("rollforge/RandomPoses-v0", ROTATION_ENV, max_episode_steps=1, kwar
 gym.register(
     "rollforge/Quadruped-v0", TASK_ENV, kwargs={"task": "rollforge.envs.tasks.legged.quadruped:Quadruped"}
 )
+gym.register("rollforge/Biped-v0", TASK_ENV, kwargs={"task": "rollforge.envs.tasks.legged.biped:Biped"})

@@ -144,6 +144,7 @@ class TaskRecord:
                     for name, leaf in named_leaves(data.factory.spaces[1])
                 ],
                 "controller": data.factory.controller(model.unread_groups),
+                "settled_kwargs": data.factory.settled_kwargs,
                 "reward_callbacks": list(self._shapers),
                 "live_rewards": [[type(each), _counted(each, _arguments_of(each))] for each in live],
             }

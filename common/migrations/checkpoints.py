@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from rollforge.common.migrations import datasets, rewards
+from rollforge.common.migrations import datasets, rewards, robots
 from rollforge.common.migrations.configs import lineage
 
 Stored = dict[str, Any]
@@ -144,6 +144,7 @@ _CHANGES_IN_FORMAT_4: list[tuple[str, Callable[[Stored], None]]] = [
     ("state_dict", _one_return_scale),
     ("state_dict", _complete_env_states),
     ("state_dict", _rename_hidden_states),
+    ("state_dict", robots.keep_quadruped_task),
     ("state_dict", _complete_spec),
     ("state_dict", rewards.add_reward_pipeline),
     ("state_dict", rewards.let_r2d2_read_rewards),

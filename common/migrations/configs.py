@@ -120,10 +120,15 @@ def add_old_defaults(settings: Settings, classes: list[str]) -> None:
             holder.setdefault(key.rpartition(".")[2], copy.deepcopy(value))
     env_id = str(settings.get("env_id")).rpartition(":")[2]
     for pattern, defaults in tables.OLD_ENV_DEFAULTS.items():
-        for key, value in defaults.items() if fnmatchcase(env_id, pattern) else ():
-            if settings.get("env_kwargs") is None:
-                settings["env_kwargs"] = {}
-            _add_env_default(settings["env_kwargs"], key, value)
+        if fnmatchcase(env_id, pattern):
+            add_env_defaults(settings, defaults)
+
+
+def add_env_defaults(settings: Settings, defaults: Settings) -> None:
+    if settings.get("env_kwargs") is None:
+        settings["env_kwargs"] = {}
+    for key, value in defaults.items():
+        _add_env_default(settings["env_kwargs"], key, value)
 
 
 def _add_env_default(kwargs: Any, key: str, value: Any) -> None:

@@ -56,7 +56,22 @@ OLD_DEFAULTS: dict[str, Settings] = {
 }
 """For each new setting and each changed default, the value that keeps an earlier run as it was."""
 
-OLD_ENV_DEFAULTS: dict[str, Settings] = {}
+OLD_QUADRUPED: Settings = {
+    "terrain": "flat",
+    "height_scan": False,
+    "measures_velocity": True,
+    "keep_damping": False,
+    "prior": False,
+    "mirror": False,
+    "reward_weights.squared_torque": 0,
+    "reward_weights.near_limits": 0,
+    "randomization.joint_damping": None,
+    "randomization.joint_friction": None,
+    "randomization.encoder_offset": None,
+    "randomization.delay": None,
+}
+
+OLD_ENV_DEFAULTS: dict[str, Settings] = {"rollforge/Quadruped-*": OLD_QUADRUPED}
 """The same for `data.env_kwargs`, by a pattern of env ids such as `rollforge/Quadruped-*`."""
 
 

@@ -9,6 +9,7 @@ import gymnasium as gym
 
 from rollforge.envs.backends.workers import Maker, WorkerEnvs
 from rollforge.envs.base import Array, EnvError, EnvSpec, MaskSource, VectorEnv
+from rollforge.envs.factories.around_policy import AroundPolicy
 from rollforge.envs.goals import GoalRules
 from rollforge.envs.spaces.codec import Codec
 from rollforge.envs.spaces.layout import Space
@@ -101,6 +102,22 @@ class EnvFactory:
     def controller(self, unread_groups: Collection[str]) -> dict[str, Any]:
         """Return plain data that a robot's controller needs beside the policy. An export carries it."""
         return {}
+
+    def around_policy(self, controller: dict[str, Any]) -> AroundPolicy | None:
+        """Return what an export must add to the policy, given the `controller` of training."""
+        return None
+
+    @property
+    def settled_kwargs(self) -> dict[str, Any]:
+        """Arguments that the env has derived from the others, and that must stay for a policy to fit it."""
+        return {}
+
+    def steer(self, shares: Array) -> str:
+        """Give the envs a command of forward, left and turn, each from -1 to 1, and return it in words.
+
+        An env that takes no commands returns an empty text.
+        """
+        return ""
 
     @functools.cached_property
     def goal_rules(self) -> GoalRules:

@@ -6,9 +6,10 @@ from typing import Any
 
 from rollforge.common.errors import log
 from rollforge.envs import TASK_ENV
-from rollforge.envs.base import EnvError, VectorEnv
+from rollforge.envs.base import Array, EnvError, VectorEnv
 from rollforge.envs.errors import blaming
 from rollforge.envs.factories import lookup
+from rollforge.envs.factories.around_policy import AroundPolicy
 from rollforge.envs.factories.base import ONE_CORE, EnvFactory, Registered, Resources
 from rollforge.envs.goals import GoalRules, rules_of
 from rollforge.envs.spaces.layout import named_leaves
@@ -58,6 +59,16 @@ class MujocoTaskFactory(EnvFactory):
         from rollforge.envs.mujoco.single_world import TaskEnv
 
         return rules_of(TaskEnv(**self._recipe))
+
+    def around_policy(self, controller: dict[str, Any]) -> AroundPolicy | None:
+        return self._task.around_policy(controller)
+
+    @property
+    def settled_kwargs(self) -> dict[str, Any]:
+        return self._configured.settled
+
+    def steer(self, shares: Array) -> str:
+        return self._task.steer(shares)
 
     def _described(self, term: str, size: int) -> dict[str, Any]:
         history = self._task.marks[term].history

@@ -33,6 +33,10 @@ def _randomize(task: MujocoTask, settings: Any) -> None:
     trunk, chosen = task.model.body(task.trunk), task.randomization
     is_free = trunk.jntnum[0] and task.model.jnt_type[trunk.jntadr[0]] == mujoco.mjtJoint.mjJNT_FREE
     require(is_free or not chosen.push, f"randomization.push needs a free joint on the body {trunk.name!r}")
+    require(
+        task.has_encoders or not chosen.encoder_offset,
+        f"randomization.encoder_offset is for legged robots: no term of {type(task).__name__} would apply it",
+    )
     lightest = trunk.mass[0] * (chosen.mass or [1])[0]
     require(
         not chosen.payload or lightest + chosen.payload[0] > 0,
@@ -67,7 +71,8 @@ class ConfiguredTask:
         if isinstance(task_class, str):
             task_class = gym.envs.registration.load_env_creator(task_class)
         parameters = inspect.signature(task_class).parameters
-        if not any(each.kind == each.VAR_KEYWORD for each in parameters.values()):
+        takes_any = any(each.kind == each.VAR_KEYWORD for each in parameters.values())
+        if not takes_any:
             require_known("data.env_kwargs", settings, [*parameters, *SHARED_SETTINGS])
         for name, each in parameters.items():
             needed = each.default is each.empty and each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
@@ -76,6 +81,7 @@ class ConfiguredTask:
         require(self.backend in BACKENDS, f"backend must be cpu or warp, but is {self.backend!r}")
         task = task_class(**{name: value for name, value in settings.items() if name not in SHARED_SETTINGS})
         self.task: MujocoTask = task
+        self.settled = {name: x for name, x in task.settled.items() if takes_any or name in parameters}
         limit = task.max_episode_steps = settings.get("max_episode_steps", task.max_episode_steps)
         require(
             limit is None or (type(limit) is int and limit > 0),

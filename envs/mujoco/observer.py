@@ -15,12 +15,8 @@ class Observer:
     """Joins the terms group by group. Making it tries each of them on `w`."""
 
     def __init__(self, task: MujocoTask, physics: Physics, w: Worlds) -> None:
-        marks, terms = task.marks, task.terms("observation")
-        require(terms, f"{type(task).__name__} has no method that is marked with term.observation")
-        groups = [mark.group for mark in marks.values()]
-        self._terms = {
-            name: terms[name] for name in sorted(terms, key=lambda x: groups.index(marks[x].group))
-        }
+        self._task, self._terms, marks = task, task.observed_terms(), task.marks
+        require(self._terms, f"{type(task).__name__} has no method that is marked with term.observation")
         sizes = {}
         for name, each in self._terms.items():
             shape = tuple(getattr(each(w), "shape", ()))
@@ -40,6 +36,9 @@ class Observer:
 
     def observe(self, w: Worlds, first: bool = False) -> Any:
         """Return [B, size]. An episode's `first` frame also stands for those before it."""
+        return self._task.to_policy(w, self._joined(w, first))
+
+    def _joined(self, w: Worlds, first: bool) -> Any:
         xp = w.xp
         frame = xp.concat([each(w).reshape(w.count, -1) for each in self._terms.values()], axis=1)
         if self._noise is not None:

@@ -38,6 +38,8 @@ class TaskRunner:
         self._terminations, self._metrics = task.terms("termination"), task.terms("metric")
         commands = {name: self._setting(name, each) for name, each in task.terms("command").items()}
         self._resets = [*task.terms("reset").values(), *commands.values()]
+        if task.randomization.delay:
+            self._resets.append(self._hold_controls)
         timed = [(each, marks[name].seconds) for name, each in (commands | task.terms("event")).items()]
         timed += [(self._push, task.randomization.push_seconds)] * bool(task.randomization.push)
         self._events = [(each, task.dt / seconds) for each, seconds in timed if seconds]
@@ -55,6 +57,15 @@ class TaskRunner:
     def _push(self, w: Worlds) -> None:
         start, most = int(self._physics.model.body_dofadr[self.task.trunk]), self.task.randomization.push
         w.qvel[:, start : start + 2] += w.uniform(-most, most, 2)
+
+    @staticmethod
+    def _hold_controls(w: Worlds) -> None:
+        w.sent_controls = w.xp.stack([w.ctrl] * w.delay_shares.shape[1], axis=1)
+
+    @staticmethod
+    def _delay_controls(w: Worlds) -> None:
+        w.sent_controls = w.xp.concat([w.ctrl[:, None], w.sent_controls[:, :-1]], axis=1)
+        w.ctrl = (w.delay_shares[:, None] @ w.sent_controls)[:, 0]
 
     def _try_terms(self) -> None:
         """Call every term once. That checks their shapes, and binds each field before a step needs it."""
@@ -138,10 +149,12 @@ class TaskRunner:
     def step(self, action: Any) -> tuple[tuple[Any, Any, Any, Any, Any], dict[str, Any]]:
         """Return the first five fields of a `Step`, and its `numbers`."""
         task, physics, xp, w = self.task, self._physics, self._xp, self.worlds
-        w.previous_action, w.action = w.action, action
+        w.previous_action, w.action = w.action, task.from_policy(w, action)
         if self._controls_by_derived:  # a checkpoint lacks them, so they must follow from the state alone
             physics.forward(physics.rows(w.steps >= 0))
         w.ctrl = task.control(w)
+        if task.randomization.delay:
+            self._delay_controls(w)
         diverged = physics.step(task.substeps)
         w.steps += 1
         task.sense(w)

@@ -9,10 +9,11 @@ import numpy as np
 from rollforge.common.errors import require
 from rollforge.envs.base import Array, EnvError
 
+Sign = Literal["any", "positive", "non-negative"]
 _SIGNS = {"any": "", "positive": " above 0", "non-negative": " that is 0 or more"}
 
 
-def numbers(name: str, value: Any, count: int, sign: Literal["any", "positive", "non-negative"]) -> Array:
+def numbers(name: str, value: Any, count: int, sign: Sign) -> Array:
     """Return a setting that is a list of `count` finite numbers, or one that stands for all, as [count]."""
     entries = list(value) if isinstance(value, list | tuple | np.ndarray) else [value] * count
     real = all(isinstance(x, int | float | np.number) and not isinstance(x, bool) for x in entries)

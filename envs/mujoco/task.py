@@ -9,6 +9,7 @@ import numpy as np
 from rollforge.common.errors import require
 from rollforge.envs import TASK_ENV
 from rollforge.envs.base import Array
+from rollforge.envs.factories.around_policy import AroundPolicy
 from rollforge.envs.mujoco.randomization import Randomization
 from rollforge.envs.mujoco.streams import HashStreams, Streams
 from rollforge.envs.mujoco.worlds import Worlds
@@ -118,6 +119,8 @@ class MujocoTask:
     """The id of the body that carries a payload."""
     reads_contact_forces = False
     """Whether a term reads `cfrc_ext`, which takes extra time."""
+    has_encoders = False
+    """Whether its terms apply `randomization.encoder_offset`."""
     streams: ClassVar[type[Streams]] = HashStreams
 
     def __init__(
@@ -135,6 +138,8 @@ class MujocoTask:
         self.reward_weights = {name: self.marks[name].weight for name in self.terms("reward")}
         self.notes: list[str] = []
         """Lines that are printed at start-up."""
+        self.settled: dict[str, Any] = {}
+        """Settings that the constructor has derived and that a policy depends on. A run stores them."""
 
     @classmethod
     def register(cls, env_id: str) -> None:
@@ -149,10 +154,27 @@ class MujocoTask:
     def terms(self, kind: Kind) -> dict[str, Any]:
         return {name: getattr(self, name) for name, mark in self.marks.items() if mark.kind == kind}
 
+    def observed_terms(self) -> dict[str, Any]:
+        """Return the observation's terms in their order, which is group by group."""
+        groups, terms = [mark.group for mark in self.marks.values()], self.terms("observation")
+        return {name: terms[name] for name in sorted(terms, key=lambda x: groups.index(self.marks[x].group))}
+
     def action_bounds(self) -> Array:
         """Return the lowest and the highest action, [2, A]. By default they are the controls' ranges."""
         limited = self.model.actuator_ctrllimited[:, None]
         return np.where(limited, self.model.actuator_ctrlrange, [-np.inf, np.inf]).T
+
+    def to_policy(self, w: Worlds, observation: Any) -> Any:
+        """Return what the policy gets to see of the joined terms, [B, size]."""
+        return observation
+
+    def from_policy(self, w: Worlds, action: Any) -> Any:
+        """Return the `w.action` that the policy's action stands for."""
+        return action
+
+    def around_policy(self, controller: dict[str, Any]) -> AroundPolicy | None:
+        """Return an export's `to_policy` and `from_policy`, given the `controller` of training."""
+        return None
 
     def control(self, w: Worlds) -> Any:
         """Return MuJoCo's `ctrl` for `w.action`."""
@@ -165,6 +187,10 @@ class MujocoTask:
         """Return plain data that a controller needs beside the policy. An export carries it."""
         return {"actuators": [self.model.actuator(i).name for i in range(self.model.nactuator)]}
 
+    def steer(self, shares: Array) -> str:
+        """Take a command of forward, left and turn, each from -1 to 1, from `play`. Return it in words."""
+        return ""
+
     def filmed_model(self) -> Any:
         """Return the model that videos draw. It has the same `qpos`, and its first camera films."""
         return self.model
@@ -172,3 +198,6 @@ class MujocoTask:
     @term.randomization()
     def vary_model(self, w: Worlds) -> None:
         self.randomization.vary_model(w, self.trunk)
+        joints = np.bincount(self.model.dof_jntid)
+        self.randomization.vary_joints(w, np.flatnonzero(joints[self.model.dof_jntid] == 1).tolist())
+        self.randomization.draw_delay(w, self.dt)

@@ -57,7 +57,7 @@ class WarpPhysics:
             # This mode is slower on a GPU, so it follows `trainer.deterministic`, as PyTorch does.
             self._m.opt.deterministic = self._device.is_cuda and torch.are_deterministic_algorithms_enabled()
             self._m.opt.warn_overflow = False
-            rows = model.njmax if model.njmax > 0 else 64 + 4 * model.nv
+            rows = model.njmax if model.njmax > 0 else 64 + 4 * model.nv + 256 * bool(model.nhfield)
             self._d = mjw.make_data(model, count, model.nconmax if model.nconmax > 0 else None, njmax=rows)
             self._resetting = wp.zeros(count, dtype=bool)
             self._state = wp.zeros((count, mujoco.mj_stateSize(model, _STATE)), dtype=float)
@@ -197,6 +197,13 @@ class _ModelOnDevice:
         return vars(self).setdefault(name, self._physics.upload(value) if is_floats else value)
 
 
+def _uploaded(value: Any, physics: WarpPhysics) -> Any:
+    """Return an array of numbers as a tensor, also within a named tuple."""
+    if isinstance(value, tuple) and hasattr(value, "_make"):
+        return value._make(_uploaded(each, physics) for each in value)
+    return physics.upload(value) if isinstance(value, np.ndarray) and value.dtype.kind in "biuf" else value
+
+
 class WarpEnvs(TensorEnv):
     """A task's worlds on MuJoCo Warp."""
 
@@ -205,12 +212,8 @@ class WarpEnvs(TensorEnv):
     ) -> None:
         self.spec, self.num_envs, self.device = spec, num_envs, torch.device(device)
         physics, task = WarpPhysics(task, num_envs, self.device, varied), copy.copy(task)
-        arrays = {
-            name: x for name, x in vars(task).items() if isinstance(x, np.ndarray) and x.dtype.kind in "biuf"
-        }
-        vars(task).update(
-            {name: physics.upload(x) for name, x in arrays.items()}, model=_ModelOnDevice(physics)
-        )
+        vars(task).update({name: _uploaded(x, physics) for name, x in vars(task).items()})
+        task.model = _ModelOnDevice(physics)
         self.runner, self.backend = TaskRunner(task, physics, spec.action_size), physics.description
 
     def reset_tensors(self, seed: int) -> Tensor:

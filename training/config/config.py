@@ -24,7 +24,7 @@ from rollforge.training.config.kept import with_stored_settings
 from rollforge.training.config.lightning_cli import RollforgeCLI
 from rollforge.training.config.parser import Sections, Setting, require_values, watching_imports
 from rollforge.training.config.settings import RunSettings
-from rollforge.training.config.stored import as_list, for_acting, stored_config, take_setting
+from rollforge.training.config.stored import as_list, for_acting, setting_at, stored_config, take_setting
 from rollforge.training.config.trust import Gate, is_harmless, names_in
 
 
@@ -224,6 +224,10 @@ class Config:
         """Make the objects. Call this while the config is `active`."""
         settings = {key: value for key, value in self.live.items() if key != live.ENV}
         self._cli.build(settings)
+        data = self._cli.datamodule
+        if self.stored and data.env_id == setting_at(self.stored, "data.env_id"):
+            settled = header(self.checkpoint).get("task", {}).get("settled_kwargs", {})
+            data.env_kwargs = settled | data.env_kwargs
         trainer = dict(self._cli.config_init.trainer.items(branches=True, nested=False))
         callbacks = [*as_list(trainer["callbacks"]), *self.live.get(live.CALLBACKS, [])]
         for key in (key for key in self.live if key.startswith("trainer.")):
@@ -232,7 +236,7 @@ class Config:
         for each in callbacks:
             require(isinstance(each, Callback), f"{live.CALLBACKS} takes Lightning's Callbacks, not {each!r}")
         del trainer["callbacks"]
-        return Parts(self._cli.model, self._cli.datamodule, callbacks, trainer, self._cli.instantiate_trainer)
+        return Parts(self._cli.model, data, callbacks, trainer, self._cli.instantiate_trainer)
 
     def settle_threads(self, ranks_on_this_machine: int = 1) -> None:
         """Settle the thread count, which changes results in their last bits."""

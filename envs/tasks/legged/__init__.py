@@ -1,1 +1,1 @@
-"""Any quadruped, from its MJCF file to a task in which it follows velocity commands."""
+"""Quadrupeds and bipeds, from a robot's file to a task in which it follows velocity commands."""

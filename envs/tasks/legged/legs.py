@@ -1,4 +1,4 @@
-"""Finding a robot's four legs from its shape alone, whatever their parts are called."""
+"""Finding a robot's legs from its shape alone, whatever their parts are called."""
 
 from typing import Any, NamedTuple
 
@@ -8,6 +8,9 @@ import numpy as np
 from rollforge.envs.base import Array
 from rollforge.envs.mujoco.worlds import lineage
 from rollforge.envs.tasks.legged.scene import Scene, counted, label
+
+_NUMERALS = {2: "two", 4: "four"}
+OTHER_KINDS = {2: "A robot on four legs needs ppo/quadruped", 4: "A robot on two legs needs ppo/biped"}
 
 
 class Leg(NamedTuple):
@@ -26,6 +29,31 @@ class Leg(NamedTuple):
         """Return the length of the links from joint to joint, and on to the leg's end."""
         points = [*data.xanchor[joints or self.joints], self.end(data)]
         return float(np.linalg.norm(np.diff(points, axis=0), axis=1).sum())
+
+    def reach(self, model: Any, data: Any, target: Array, frame: Array | None) -> None:
+        """Move the joints, within their ranges, until the leg ends at `target` with its body in `frame`."""
+        places, dofs = model.jnt_qposadr[self.joints], model.jnt_dofadr[self.joints]
+        low, high = joint_ranges(model)[self.joints].T
+        jacobian, length = np.zeros((6, model.nv)), self.length(data)
+        weights = np.repeat([1 / length, 0.0 if frame is None else 0.3], 3)
+        for _ in range(30):
+            mujoco.mj_kinematics(model, data)
+            mujoco.mj_comPos(model, data)
+            mujoco.mj_jac(model, data, jacobian[:3], jacobian[3:], self.end(data), self.body)
+            now = data.xmat[self.body].reshape(3, 3)
+            turn = np.cross(now.T, (now if frame is None else frame).T).sum(0) / 2
+            miss, slope = (
+                weights * np.append(target - self.end(data), turn),
+                weights[:, None] * jacobian[:, dofs],
+            )
+            step = np.linalg.solve(slope.T @ slope + 1e-3 * np.eye(len(dofs)), slope.T @ miss)
+            data.qpos[places] = (data.qpos[places] + step.clip(-0.2, 0.2)).clip(low, high)
+        mujoco.mj_kinematics(model, data)
+
+
+def joint_ranges(model: Any) -> Array:
+    """Return the lowest and the highest position of each joint, [njnt, 2]. It may be infinite."""
+    return np.where(model.jnt_limited[:, None], model.jnt_range, [-np.inf, np.inf])
 
 
 def actuated_joints(model: Any) -> dict[int, list[int]]:
@@ -79,11 +107,11 @@ def _limbs(scene: Scene, data: Any, ends: list[tuple[int, list[int]]]) -> list[L
     return limbs
 
 
-def _named_feet(scene: Scene, names: Any) -> list[tuple[int, list[int]]]:
+def _named_feet(scene: Scene, names: Any, count: int) -> list[tuple[int, list[int]]]:
     model, ends = scene.model, []
     scene.require(
-        isinstance(names, list | tuple) and len({*map(str, names)}) == len(names) == 4,
-        f"feet must be a list of four geoms or bodies, but is {names!r}",
+        isinstance(names, list | tuple) and len({*map(str, names)}) == len(names) == count,
+        f"feet must be a list of {_NUMERALS[count]} geoms or bodies, but is {names!r}",
     )
     for name in map(str, names):
         geom, body = (
@@ -99,28 +127,34 @@ def _named_feet(scene: Scene, names: Any) -> list[tuple[int, list[int]]]:
     return ends
 
 
-def find_legs(scene: Scene, feet: Any) -> list[Leg]:
-    """Return the legs that end in `feet`, or else the four limbs that reach lowest."""
+def find_legs(scene: Scene, feet: Any, count: int) -> list[Leg]:
+    """Return the legs that end in `feet`, or else the `count` limbs that reach lowest."""
     model, data, actuated = scene.model, mujoco.MjData(scene.model), actuated_joints(scene.model)
     scene.require(actuated, "no joint has an actuator. Add a <motor> or a <position> for each joint of a leg")
     mujoco.mj_kinematics(model, data)
     driven = set(model.jnt_bodyid[list(actuated)].tolist())
     last = [body for body in sorted(driven) if driven.isdisjoint(_below(model, body)[1:])]
     ends = [(body, _solid_geoms(model, _below(model, body))) for body in last]
-    limbs = _limbs(scene, data, ends if feet is None else _named_feet(scene, feet))
+    limbs = _limbs(scene, data, ends if feet is None else _named_feet(scene, feet, count))
     found = f"it has {counted(len(limbs), 'limb')} with two or more actuated joints"
-    scene.require(len(limbs) >= 4, f"{found}, and four are needed")
-    if len(limbs) > 4:  # such as an arm, a neck or a tail
+    numeral, other_kind = _NUMERALS.get(count, count), OTHER_KINDS.get(count, "")
+    scene.require(len(limbs) >= count, f"{found}, and {numeral} are needed. {other_kind}")
+    if len(limbs) > count:  # such as an arm, a neck or a tail
         for qpos in (*scene.keyframes.values(), model.qpos0):
             data.qpos = qpos
             mujoco.mj_kinematics(model, data)
             limbs.sort(key=lambda limb: limb.end(data)[2])
-            if is_clear := limbs[4].end(data)[2] - limbs[3].end(data)[2] > 0.2 * limbs[3].length(data):
+            leg, other = limbs[count - 1 : count + 1]
+            if is_clear := other.end(data)[2] - leg.end(data)[2] > 0.2 * leg.length(data):
                 break
-        scene.require(is_clear, f"{found}, and over four are as low as legs. If four are its legs, set feet")
-    for leg in limbs[:4]:
+        scene.require(
+            is_clear,
+            f"{found}, and over {numeral} are as low as legs. If {numeral} are its legs, set feet. "
+            f"{other_kind}",
+        )
+    for leg in limbs[:count]:
         name = label(model.body(leg.body))
         scene.require(
             leg.geoms, f"the end of a leg, the body {name}, has no geom that collides. Give it a foot"
         )
-    return sorted(limbs[:4], key=lambda leg: leg.joints)
+    return sorted(limbs[:count], key=lambda leg: leg.joints)

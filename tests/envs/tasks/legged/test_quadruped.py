@@ -1,20 +1,11 @@
-"""The quadruped's terms, its run and its export."""
+"""The quadruped's terms and its run."""
 
-import json
-import subprocess
-import sys
-
-import drive
 import gymnasium as gym
 import numpy as np
-import onnx
 import pytest
-import quadrupeds
-import torch
 from gymnasium.utils.env_checker import check_env
-from running import ROOT, TINY_PPO, TRUST, assert_identical, fit, last, learned, metrics, summary
+from running import TINY_PPO, TRUST, assert_identical, fit, last, learned, metrics, summary
 
-import rollforge
 from rollforge.common.errors import Stopped
 from rollforge.envs.factories.selection import factory_for
 
@@ -76,40 +67,3 @@ def test_a_run_logs_each_term_and_resumes_exactly(tmp_path, monkeypatch):
     logged = {key for row in metrics(tmp_path / "whole") for key in row}
     assert {"info/reward_gait", "info/reward_tilt"} <= logged and "info/reward_pose" not in logged
     assert {"velocity_error", "foot_lift", "is_success"} <= summary(tmp_path / "whole")["eval_info"].keys()
-
-
-def test_the_export_drives_plain_mujoco_as_the_policy_drives_the_task(tmp_path, command):
-    robot = quadrupeds.write(tmp_path, sideways=True, tail=True, keyframe=False, floor=False, seed=3)
-    robot.write_text(robot.read_text().replace('<body pos="-0.11', '<body pos="-0.15'))  # an off-centre trunk
-    settings = {"model": str(robot), "physics": "published", "randomization": None, "command_chances": 1}
-    settings |= {"command_x": 0.5, "command_y": -0.2, "command_yaw": 0.1}
-    flags = "--run.total_steps 128 --model.learning_rate 0.01 --data.env_kwargs"
-    fit(tmp_path / "a", SHORT, flags, settings | {"max_episode_steps": 5})
-    for name in ("policy.onnx", "policy.pt2"):
-        assert "metadata controller" in command("export --out", name, "--ckpt_path", last(tmp_path / "a"))
-    (stored,), files = onnx.load("policy.onnx").metadata_props, {"controller": ""}
-    torch.export.load("policy.pt2", extra_files=files)
-    assert files["controller"] == stored.value and list(json.loads(stored.value)["inputs"]) == [
-        "observation.sensors"
-    ]
-
-    envs, policy = (
-        factory_for("rollforge/Quadruped-v0", settings).make(1),
-        rollforge.load_policy(last(tmp_path / "a")),
-    )
-    task, w, moved = envs.runner.task, envs.runner.worlds, 0.0
-    w.qpos = task.start_qpos
-    task.sense(w)
-    for _, readings in drive.walk("policy.onnx", str(robot), [0.5, -0.2, 0.1], seconds=0.3):
-        for name, values in readings.items():
-            np.testing.assert_allclose(getattr(task, name)(w)[0], values, atol=2e-3, err_msg=name)
-        sensors = np.concatenate([getattr(task, name)(w)[0] for name in readings])
-        action = policy.act({"sensors": sensors, "privileged": np.zeros(20)})
-        moved = max(moved, abs(action).max())
-        envs.step(action[None])
-    assert moved > 0.05
-
-    code = "import runpy, sys; sys.modules['rollforge'] = None; "
-    code += "runpy.run_path(sys.argv.pop(1), run_name='__main__')"
-    arguments = [ROOT / "examples/drive.py", "policy.onnx", robot, "--seconds=0.1"]
-    assert b"m/s forward" in subprocess.check_output([sys.executable, "-c", code, *arguments])

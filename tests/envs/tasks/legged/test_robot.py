@@ -107,13 +107,14 @@ def test_published_physics_are_the_files_own_and_fast_ones_say_what_they_change(
     assert len(published.notes) == 1 and published.dt == fast.dt == 0.02
     for change in (
         "kp of 30",
-        "passive damping (0.5)",
         "10 ms (the file has 2 ms)",
         "only the feet",
         "armature",
     ):
         assert change in "\n".join(fast.notes)
-    assert not fast.model.dof_damping.any()
+    assert (fast.model.dof_damping[6:] == 0.5).all() and not Quadruped(
+        path, keep_damping=False
+    ).model.dof_damping.any()
     np.testing.assert_array_equal(fast.model.body_inertia, published.model.body_inertia)
 
 
