@@ -11,7 +11,7 @@ model:
     gae_lambda: 0.9
     max_grad_norm: 1.0
     recompute_advantages: false
-    initial_log_std: -0.9
+    initial_log_std: -1.4
     hidden_sizes: [128, 128]
     activation: silu
     actor: {inputs: [sensors]}  # the critic also reads the group `privileged`
