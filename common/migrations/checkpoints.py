@@ -122,7 +122,7 @@ def _complete_env_states(stored: Stored) -> None:
 
 def _rename_hidden_states(stored: Stored) -> None:
     """PPO's collector kept a hidden state under the name of the step's output, such as `next_state`."""
-    if any(name.startswith(("actor.memory.", "critic.memory.")) for name in stored["state_dict"]):
+    if "returns.scale" in stored["state_dict"]:  # only PPO and its subclasses have that
         for data in (each for each in stored.values() if isinstance(each, dict)):
             for rank in data.get("ranks", []):
                 memory = (rank["collector"] or {}).get("memory", {})
