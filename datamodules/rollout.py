@@ -125,7 +125,10 @@ class RolloutDataModule(LightningDataModule):
         if not self.eval_env_kwargs:
             return self.factory
         factory = factory_for(
-            self.env_id, laid_over(self.env_kwargs, self.eval_env_kwargs), self.wrappers, self.trial
+            self.env_id,
+            laid_over(self.factory.settled_kwargs | self.env_kwargs, self.eval_env_kwargs),
+            self.wrappers,
+            self.trial,
         )
         require_same_layout(self.factory.spec, factory.spec)
         return factory

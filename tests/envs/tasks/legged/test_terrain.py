@@ -71,6 +71,6 @@ def test_a_run_on_rough_ground_resumes_exactly_and_keeps_its_inputs_on_any_other
     monkeypatch.delenv("TEST_SIGNAL")
     fit(None, TRUST, "--ckpt_path", last(tmp_path / "cut"))
     assert_identical(learned(tmp_path / "cut"), learned(tmp_path / "whole"))
-    fit(tmp_path / "flat", flags, "--run.total_steps 64")
+    fit(tmp_path / "flat", flags, "--run.total_steps 64 --data.eval_env_kwargs.terrain rough")
     for run, other in (("whole", "terrain flat"), ("whole", "height_scan zeros"), ("flat", "terrain rough")):
         assert "eval_return" in command(f"test --data.env_kwargs.{other} --ckpt_path", last(tmp_path / run))
