@@ -215,7 +215,7 @@ class DQN(OffPolicyAlgorithm):
         best = masked(scores, next_action_mask, self.spec).argmax(-1, keepdim=True)
         return values.gather(-1, best)[:, 0]
 
-    def loss(self, q: Tensor, target: Tensor) -> Tensor:
+    def critic_loss(self, q: Tensor, target: Tensor) -> Tensor:
         """Return each transition's loss, [N]."""
         return nn.functional.huber_loss(q, target, reduction="none")
 
@@ -236,7 +236,7 @@ class DQN(OffPolicyAlgorithm):
         gamma = self.gamma if discount is None else discount
         target = td_target(reward / self.reward_unit, next_value, terminated, gamma)
         q = self.q_values(self.network, observation).gather(-1, action[:, None])[:, 0]
-        losses = self.loss(q, target)
+        losses = self.critic_loss(q, target)
         loss = losses.mean() if weight is None else (weight * losses).sum() / weight.sum()
         error = (q - target).detach().abs()
         if priority is not None:

@@ -92,6 +92,14 @@ class MBSAC(SAC):
                 ended = ended | terminated
         return {name: torch.stack([step[name] for step in steps]) for name in steps[0]}
 
+    def critic_loss(self, q: Tensor, target: Tensor) -> Tensor:
+        """Values and targets have an axis of steps before the rows, and are 0 after an episode's end."""
+        return 0.5 * (q - target).square().sum(0).mean()
+
+    def actor_loss(self, q: Tensor, log_prob: Tensor) -> Tensor:
+        """Here `q` is the return of each imagined step, which already includes the entropy."""
+        return -q.mean()
+
     def update(self, noise: Tensor, draws: Tensor, **real: Tensor) -> dict[str, Tensor]:  # type: ignore[override]
         rollout = self.imagine(real, noise, draws)
         bonus = -self.entropy_weight * rollout["log_prob"]
@@ -107,16 +115,18 @@ class MBSAC(SAC):
             features = torch.cat([features, rollout["features"][:-1]])
             action = torch.cat([action, rollout["action"][:-1]])
         q = self.q_values(self.critics, features.detach(), action.detach())
-        error = torch.where(alive[: len(target)], q - target.detach(), 0.0)
+        counted = alive[: len(target)]
+        target = torch.where(counted, target.detach(), 0.0)
+        q = torch.where(counted, q, 0.0)
 
-        critic_loss = 0.5 * error.square().sum(0).mean()
-        actor_loss = -torch.where(alive, returns, 0.0).mean()
+        critic_loss = self.critic_loss(q, target)
+        actor_loss = self.actor_loss(torch.where(alive, returns, 0.0), rollout["log_prob"])
         return {
             "grad_norm/critic": self.critic_optimizer.minimize(critic_loss),
             "grad_norm/actor": self.actor_optimizer.minimize(actor_loss),
             "loss/critic": critic_loss,
             "loss/actor": actor_loss,
             "q_value": q[:, 0].mean() * self.reward_unit,
-            "td_error": error.abs().mean() * self.reward_unit,
+            "td_error": (q - target).abs().mean() * self.reward_unit,
             **self.finish_update(rollout["log_prob"][0]),
         }

@@ -7,23 +7,31 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor, nn
 
-from rollforge.common.errors import require, require_fraction, require_positive
-from rollforge.common.io.stored_file import header
-from rollforge.datamodules.rollout import RolloutDataModule
-from rollforge.envs.base import EnvSpec
-from rollforge.modules.core.history import MEMORY_GROUPS, HistoryAlgorithm
-from rollforge.modules.core.off_policy import require_bounded_actions
-from rollforge.modules.core.optimizer import Adam
-from rollforge.modules.core.schedules import Schedule, scheduled
-from rollforge.modules.core.targets import move_target
-from rollforge.modules.losses.returns import td_target
-from rollforge.modules.networks.builder import build_network
-from rollforge.modules.networks.encoder import unread_groups
-from rollforge.modules.networks.normalizer import ObservationNormalizer, observation_normalizer
-from rollforge.modules.networks.return_scale import ReturnScale
-from rollforge.modules.networks.settings import NetworkSettings, actor_and_critic
-from rollforge.modules.networks.squashed import SquashedActor, from_gaussian
-from rollforge.modules.pointnet.settings import PointCloud
+from rollforge.modules.toolkit import (
+    MEMORY_GROUPS,
+    Adam,
+    EnvSpec,
+    HistoryAlgorithm,
+    NetworkSettings,
+    ObservationNormalizer,
+    PointCloud,
+    ReturnScale,
+    RolloutDataModule,
+    Schedule,
+    SquashedActor,
+    actor_and_critic,
+    build_network,
+    from_gaussian,
+    header,
+    observation_normalizer,
+    require,
+    require_bounded_actions,
+    require_fraction,
+    require_positive,
+    scheduled,
+    td_target,
+    unread_groups,
+)
 
 _RETURN_STD = 10.0
 _LARGEST_RETURN = 5.0
@@ -81,7 +89,7 @@ class SAC(HistoryAlgorithm):
         """
         Args:
             learning_rate: Adam's rate at the start, for the actor and the temperature.
-            critic_learning_rate: The same for the critics. Null takes `learning_rate`.
+            critic_learning_rate: Adam's rate for the critics. Null takes `learning_rate`.
             learning_rate_schedule: How the rates fall to 0 over `run.total_steps`.
             batch_size: Transitions in an update, on each rank.
             updates_per_step: Gradient steps per env step of one rank. It may be a fraction.
@@ -100,9 +108,9 @@ class SAC(HistoryAlgorithm):
             compile: Compile the gradient step. `auto` does so on runs long enough to repay it.
             n_step: Rewards in a target, before it bootstraps. An episode's end cuts the sum short.
             actor: The actor's inputs, encoders, memory and body, where they are not the defaults.
-            critic: The same for the critics, which share their encoders.
+            critic: The critics' inputs, encoders, memory and body. The two share their encoders.
             sequence_steps: With a memory, the steps of a replayed sequence. Half as many go before them.
-            goal_as_turn: Goals end in a quaternion: show only the turn that is left to it, the shorter way.
+            goal_as_turn: Replace a goal's quaternion with the shortest rotation from the object's to it.
             point_cloud: Settings of a frozen PointNet, whose features are one more input. Null has none.
         """
         super().__init__(
@@ -116,17 +124,23 @@ class SAC(HistoryAlgorithm):
         require_positive(temperature=temperature, max_grad_norm=max_grad_norm, hidden_sizes=hidden_sizes)
         require_positive(target_rate=target_rate, sequence_steps=sequence_steps)
         require_fraction(target_rate=target_rate)
-        self.learning_rate, self.critic_learning_rate = learning_rate, critic_learning_rate or learning_rate
-        self.learning_rate_schedule, self.max_grad_norm = learning_rate_schedule, max_grad_norm
+        self.learning_rate = learning_rate
+        self.critic_learning_rate = critic_learning_rate or learning_rate
+        self.learning_rate_schedule = learning_rate_schedule
+        self.max_grad_norm = max_grad_norm
         self.target_rate = target_rate
-        self.temperature, self.learn_temperature = temperature, learn_temperature
-        self.target_entropy, self.uniform_warmup = target_entropy, uniform_warmup
-        self.hidden_sizes, self.layer_norm = hidden_sizes, layer_norm
+        self.temperature = temperature
+        self.learn_temperature = learn_temperature
+        self.target_entropy = target_entropy
+        self.uniform_warmup = uniform_warmup
+        self.hidden_sizes = hidden_sizes
+        self.layer_norm = layer_norm
         self.normalize_observations = normalize_observations
         self.normalize_rewards = normalize_rewards
-        self.goal_as_turn, self.point_cloud = goal_as_turn, point_cloud
-        self.actor_settings, self.critic_settings = actor_and_critic(actor, critic)
+        self.goal_as_turn = goal_as_turn
+        self.point_cloud = point_cloud
         self.sequence_steps = sequence_steps
+        self.actor_settings, self.critic_settings = actor_and_critic(actor, critic)
 
     def check(self, data: RolloutDataModule) -> None:
         super().check(data)
@@ -134,21 +148,21 @@ class SAC(HistoryAlgorithm):
 
     def build(self, spec: EnvSpec) -> None:
         require_bounded_actions(spec, type(self).__name__)
-        groups, actions = self.use_goal_inputs(spec, self.goal_as_turn), spec.action_size
+        groups = self.use_goal_inputs(spec, self.goal_as_turn)
         groups, (actor, critic) = self.use_memories(
             groups, actor=self.actor_settings, critic=self.critic_settings
         )
         self.normalizer = observation_normalizer(
             groups, self.normalize_observations, unscaled=MEMORY_GROUPS.values()
         )
-        self.actor = SquashedActor(groups, actor, self.hidden_sizes, actions)
+        self.actor = SquashedActor(groups, actor, self.hidden_sizes, spec.action_size)
         self.unread_groups = () if self.goal_inputs else unread_groups(groups, actor)
         self.critics = build_network(
             groups,
             critic,
             1,
             self.hidden_sizes,
-            extra_size=actions,
+            extra_size=spec.action_size,
             members=2,
             layer_norm=self.layer_norm,
         )
@@ -226,6 +240,14 @@ class SAC(HistoryAlgorithm):
         values: Tensor = critics(torch.cat([features, action], dim=-1).flatten(0, -2))
         return values.view(2, *features.shape[:-1])
 
+    def critic_loss(self, q: Tensor, target: Tensor) -> Tensor:
+        """Return the loss of both critics' values, [2, N], for their soft targets, [N]."""
+        return (q - target).square().mean(-1).sum()
+
+    def actor_loss(self, q: Tensor, log_prob: Tensor) -> Tensor:
+        """Return the actor's loss, given the lower value and the log-probability of its actions, [N] each."""
+        return (self.entropy_weight * log_prob - q).mean()
+
     def update(
         self,
         observation: Tensor,
@@ -236,21 +258,21 @@ class SAC(HistoryAlgorithm):
         noise: Tensor,
         discount: Tensor | None = None,
     ) -> dict[str, Tensor]:
-        features, next_features = self.normalizer(observation), self.normalizer(next_observation)
-        temperature = self.entropy_weight
+        features = self.normalizer(observation)
+        next_features = self.normalizer(next_observation)
         reward = reward / self.reward_unit
         with torch.no_grad():
             next_action, next_log_prob = self.actor.sample(next_features, noise[0])
             next_q = torch.minimum(*self.q_values(self.target_critics, next_features, next_action))
             gamma = self.gamma if discount is None else discount
-            target = td_target(reward, next_q - temperature * next_log_prob, terminated, gamma)
+            target = td_target(reward, next_q - self.entropy_weight * next_log_prob, terminated, gamma)
         q = self.q_values(self.critics, features, action)
-        critic_loss = (q - target).square().mean(-1).sum()
+        critic_loss = self.critic_loss(q, target)
         critic_grad_norm = self.critic_optimizer.minimize(critic_loss)
 
         fresh_action, log_prob = self.actor.sample(features, noise[1])
         fresh_q = torch.minimum(*self.q_values(self.critics, features, fresh_action))
-        actor_loss = (temperature * log_prob - fresh_q).mean()
+        actor_loss = self.actor_loss(fresh_q, log_prob)
         return {
             "grad_norm/critic": critic_grad_norm,
             "grad_norm/actor": self.actor_optimizer.minimize(actor_loss),
@@ -269,5 +291,5 @@ class SAC(HistoryAlgorithm):
             wanted = -self.spec.action_size if self.target_entropy is None else self.target_entropy
             metrics["loss/temperature"] = self.log_temperature * (entropy - wanted)
             self.temperature_optimizer.minimize(metrics["loss/temperature"])
-        move_target(self.target_critics, self.critics, self.target_rate)
+        self.move_target(self.target_critics, self.critics, self.target_rate)
         return metrics

@@ -4,28 +4,25 @@
 """
 
 from rollforge.common import ranks
-from rollforge.common.devices import upload
-from rollforge.common.errors import log, require, require_fraction, require_non_negative, require_positive
-from rollforge.common.modes import eval_mode, varies_with_mode
-from rollforge.datamodules.protocols import Arrays, Tensors
+from rollforge.common.errors import require, require_fraction, require_non_negative, require_positive
+from rollforge.common.io.stored_file import header
+from rollforge.common.modes import eval_mode
+from rollforge.datamodules.protocols import Tensors
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
-from rollforge.envs.spaces.inference import ABILITIES
 from rollforge.modules.core.actor_critic import ActorCritic
-from rollforge.modules.core.algorithm import Algorithm
+from rollforge.modules.core.history import MEMORY_GROUPS, HistoryAlgorithm
 from rollforge.modules.core.kl_control import KLControl
-from rollforge.modules.core.off_policy import OffPolicyAlgorithm
+from rollforge.modules.core.off_policy import OffPolicyAlgorithm, require_bounded_actions
 from rollforge.modules.core.offline import OfflineAlgorithm
 from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.core.schedules import Schedule, scheduled
 from rollforge.modules.h_term import BestEpisodes, HTerm
 from rollforge.modules.losses.ppo import approximate_kl, clipped_policy_loss, clipped_value_loss, standardize
 from rollforge.modules.losses.returns import explained_variance, generalized_advantage, td_target
-from rollforge.modules.networks.builder import build_network, init_orthogonal
-from rollforge.modules.networks.choices import distribution_for, masked, output_size
-from rollforge.modules.networks.distributions import ActionBound, ActionScaler
+from rollforge.modules.networks.builder import build_network
+from rollforge.modules.networks.choices import distribution_for, masked
 from rollforge.modules.networks.encoder import unread_groups
-from rollforge.modules.networks.mlp import Activation
 from rollforge.modules.networks.normalizer import (
     ObservationNormalizer,
     RunningMoments,
@@ -38,50 +35,48 @@ from rollforge.modules.networks.settings import (
     one_network,
     require_no_memory,
 )
-from rollforge.modules.networks.trunk import build_trunk
+from rollforge.modules.networks.squashed import SquashedActor, from_gaussian
 from rollforge.modules.networks.value_scale import ValueScale
+from rollforge.modules.pointnet.settings import PointCloud
 
 __all__ = [
-    "ABILITIES",
-    "ActionBound",
-    "ActionScaler",
-    "Activation",
+    "MEMORY_GROUPS",
     "ActorCritic",
     "Adam",
-    "Algorithm",
-    "Arrays",
     "BestEpisodes",
     "EnvSpec",
     "HTerm",
+    "HistoryAlgorithm",
     "KLControl",
     "NetworkSettings",
     "ObservationNormalizer",
     "OffPolicyAlgorithm",
     "OfflineAlgorithm",
+    "PointCloud",
     "ReturnScale",
     "RolloutDataModule",
     "RunningMoments",
     "Schedule",
+    "SquashedActor",
     "Tensors",
     "ValueScale",
     "actor_and_critic",
     "approximate_kl",
     "build_network",
-    "build_trunk",
     "clipped_policy_loss",
     "clipped_value_loss",
     "distribution_for",
     "eval_mode",
     "explained_variance",
+    "from_gaussian",
     "generalized_advantage",
-    "init_orthogonal",
-    "log",
+    "header",
     "masked",
     "observation_normalizer",
     "one_network",
-    "output_size",
     "ranks",
     "require",
+    "require_bounded_actions",
     "require_fraction",
     "require_no_memory",
     "require_non_negative",
@@ -90,6 +85,4 @@ __all__ = [
     "standardize",
     "td_target",
     "unread_groups",
-    "upload",
-    "varies_with_mode",
 ]

@@ -86,7 +86,7 @@ class XQC(HistoryAlgorithm):
             compile: Compile the gradient steps. `auto` does so on runs long enough to repay it.
             actor: Only its `memory` and `memory_size` apply. The critics read that memory too, and train it.
             sequence_steps: With a memory, the steps of a replayed sequence. Half as many go before them.
-            goal_as_turn: Goals end in a quaternion: show only the turn that is left to it, the shorter way.
+            goal_as_turn: Replace a goal's quaternion with the shortest rotation from the object's to it.
             point_cloud: Settings of a frozen PointNet, whose features are one more input. Null has none.
         """
         super().__init__(batch_size=batch_size, updates_per_step=updates_per_step, compile=compile)
@@ -183,6 +183,14 @@ class XQC(HistoryAlgorithm):
         progress = min(1.0, steps / self.decay_steps)
         return self.learning_rate + progress * (self.final_learning_rate - self.learning_rate)
 
+    def critic_loss(self, logits: Tensor, target: Tensor) -> Tensor:
+        """Return the loss of both critics' logits, [2, N, K], for the target's probabilities, [N, K]."""
+        return cross_entropy(logits, target).mean(-1).sum()
+
+    def actor_loss(self, q: Tensor, log_prob: Tensor) -> Tensor:
+        """Return the actor's loss, given the lower value and the log-probability of its actions, [N] each."""
+        return (self.log_temperature.detach().exp() * log_prob - q).mean()
+
     def update(
         self,
         observation: Tensor,
@@ -193,7 +201,8 @@ class XQC(HistoryAlgorithm):
         noise: Tensor,
     ) -> dict[str, Tensor]:
         """Step the critics. Both states go through them as one batch, so that they share its statistics."""
-        count, divisor = len(reward), self.return_scale.scale
+        count = len(reward)
+        divisor = self.return_scale.scale
         with torch.no_grad():
             next_action, log_prob = squashed_sample(*self.gaussian(next_observation), noise)
         features = self.normalizer(torch.cat([observation, next_observation]))
@@ -201,12 +210,12 @@ class XQC(HistoryAlgorithm):
         with torch.no_grad():
             ahead = self.target_critics(both, batch_statistics=True)[:, count:]  # [2, N, K]
             first, second = mean_of(ahead, self.atoms)
-            masses = torch.where((first <= second)[:, None], ahead[0], ahead[1]).softmax(-1)
+            probabilities = torch.where((first <= second)[:, None], ahead[0], ahead[1]).softmax(-1)
             soft_atoms = self.atoms - self.log_temperature.exp() * log_prob[:, None]
             values = td_target(reward[:, None] / divisor, soft_atoms, terminated[:, None], self.gamma)
-            target = project_onto(self.atoms, values, masses)
+            target = project_onto(self.atoms, values, probabilities)
         logits = self.critics(both, batch_statistics=True)[:, :count]
-        loss = cross_entropy(logits, target).mean(-1).sum()
+        loss = self.critic_loss(logits, target)
         grad_norm = self.critic_optimizer.minimize(loss)
         self.critics.project()
         move_target(self.target_critics, self.critics, self.target_rate)
@@ -215,7 +224,7 @@ class XQC(HistoryAlgorithm):
             "grad_norm/critic": grad_norm,
             "q_value": mean_of(logits, self.atoms).mean() * divisor,
             "reward_divisor": divisor,
-            "clamped_mass": (masses * (values.abs() > _LIMIT)).sum(-1).mean(),
+            "clamped_mass": (probabilities * (values.abs() > _LIMIT)).sum(-1).mean(),
         }
 
     def update_actor(self, observation: Tensor, noise: Tensor) -> dict[str, Tensor]:
@@ -223,9 +232,10 @@ class XQC(HistoryAlgorithm):
         action, log_prob = squashed_sample(*self.gaussian(observation, batch_statistics=True), noise)
         logits = self.critics(torch.cat([self.normalizer(observation), action], 1))
         q = torch.minimum(*mean_of(logits, self.atoms))
-        temperature, entropy = self.log_temperature.exp(), -log_prob.detach().mean()
+        temperature = self.log_temperature.exp()
+        entropy = -log_prob.detach().mean()
         wanted = -self.spec.action_size / 2 if self.target_entropy is None else self.target_entropy
-        loss = (temperature.detach() * log_prob - q).mean()
+        loss = self.actor_loss(q, log_prob)
         grad_norm = self.actor_optimizer.minimize(loss + temperature * (entropy - wanted))
         self.actor.project()
         return {

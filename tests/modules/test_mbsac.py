@@ -49,11 +49,13 @@ def test_terminated_rows_stay_put_and_carry_no_imagined_loss(mbsac):
     torch.testing.assert_close(mbsac.update(**batch)["loss/critic"], expected)
 
 
-def test_real_targets_give_the_critics_sacs_loss_and_leave_the_actors_alone(mbsac):
+def test_real_targets_give_the_critics_sacs_loss_and_leave_the_actors_alone(mbsac, monkeypatch):
     real, noise = mbsac.data.replay[:16], mbsac.draw_noise()
     imagined = mbsac.update(**real, **noise)
     mbsac.critic_targets = "real"
-    ours, sacs = mbsac.update(**real, **noise), SAC.update(mbsac, **real, noise=noise["noise"])
+    ours = mbsac.update(**real, **noise)
+    monkeypatch.setattr(type(mbsac), "critic_loss", SAC.critic_loss)
+    sacs = SAC.update(mbsac, **real, noise=noise["noise"])
     torch.testing.assert_close(2 * ours["loss/critic"], sacs["loss/critic"])
     assert ours["loss/actor"] == imagined["loss/actor"]
     assert ours["loss/critic"] != imagined["loss/critic"]
