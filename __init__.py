@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from rollforge.datamodules.hindsight import HindsightDataModule as HindsightDataModule
     from rollforge.datamodules.off_policy import ReplayDataModule as ReplayDataModule
     from rollforge.datamodules.off_policy import SequenceDataModule as SequenceDataModule
+    from rollforge.datamodules.offline import OfflineDataModule as OfflineDataModule
     from rollforge.datamodules.rollout import RolloutDataModule as RolloutDataModule
     from rollforge.envs.mujoco.task import MujocoTask as MujocoTask
     from rollforge.envs.mujoco.task import term as term
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from rollforge.modules.core.optimizer import Adam as Adam
     from rollforge.modules.ddpg import DDPG as DDPG
     from rollforge.modules.dqn import DQN as DQN
+    from rollforge.modules.iql import IQL as IQL
     from rollforge.modules.mbsac import MBSAC as MBSAC
     from rollforge.modules.networks.settings import NetworkSettings as NetworkSettings
     from rollforge.modules.ngu import NGU as NGU
@@ -64,8 +66,10 @@ _CLASSES = {
     "EnsembleWorldModel": "modules.callbacks.world_model.callback",
     "EpisodicNovelty": "modules.callbacks.curiosity.episodic",
     "HindsightDataModule": "datamodules.hindsight",
+    "IQL": "modules.iql",
     "MBSAC": "modules.mbsac",
     "NGU": "modules.ngu",
+    "OfflineDataModule": "datamodules.offline",
     "PPO": "modules.ppo",
     "PersonTeacher": "modules.callbacks.reward.person",
     "PointNetPretraining": "modules.pointnet.pretraining",

@@ -43,6 +43,7 @@ ALGORITHMS = {
     "R2D2": TINY["r2d2"],
     "NGU": TINY["ngu"],
     "DQN": TINY["dqn"],
+    "IQL": TINY["iql"],
     "PointNetPretraining": TINY["pointnet"],
     "BehaviorCloning": TINY["bc"],
 }
@@ -54,9 +55,10 @@ REFUSED = {
     "R2D2": NO_REPLAY,
     "NGU": NO_REPLAY,
     "DQN": dict.fromkeys(NO_REPLAY, "needs continuous actions"),
+    "IQL": NO_REPLAY | dict.fromkeys(["rnd", "episodic", "coverage"], "needs fresh experience"),
     "DDPG with hindsight": CONTINUOUS | dict.fromkeys(NO_REPLAY, "cannot learn from hindsight"),
-    "PointNetPretraining": dict.fromkeys(CALLBACKS, "does not apply to pre-training"),
-    "BehaviorCloning": dict.fromkeys(CALLBACKS, "does not apply to behaviour cloning"),
+    "PointNetPretraining": dict.fromkeys(CALLBACKS.keys() - {"coverage"}, "does not apply to pre-training"),
+    "BehaviorCloning": dict.fromkeys(CALLBACKS.keys() - {"coverage"}, "does not apply to behaviour cloning"),
 }
 
 
@@ -85,7 +87,7 @@ def test_a_pair_trains_or_is_refused_at_start_up(tmp_path, refusal, algorithm, c
         "--run.total_steps 70 --run.eval_every null --trainer.callbacks",
         chosen,
     ]
-    reason = (REFUSED.get(algorithm, CONTINUOUS) | {"coverage": "reports rooms"}).get(callback)
+    reason = ({"coverage": "reports rooms"} | REFUSED.get(algorithm, CONTINUOUS)).get(callback)
     if reason:
         assert reason in refusal("fit", *flags)
     else:

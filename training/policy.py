@@ -11,6 +11,7 @@ from rollforge.common.io.stored_file import header
 from rollforge.datamodules.dataset import RecallsSpaces
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.factories.base import Depth
+from rollforge.envs.factories.spaces_only import NO_ENV
 from rollforge.modules.core.algorithm import Algorithm
 from rollforge.modules.core.hooks import PolicyCompanion
 from rollforge.training.config.config import Config
@@ -39,6 +40,7 @@ def restore_policy(config: Config, plays: bool = True) -> Algorithm:
         model, data, callbacks, flags, _ = parts = config.build()
         data.env_steps, model.total_steps = header(checkpoint)["env_steps"], config.run.total_steps
         data.trial = trial_depth(data, setting_at(config.stored, "run.eval_episodes")) if plays else "none"
+        require(data.env_id or not plays, NO_ENV)
         if isinstance(data, RecallsSpaces):
             data.recall_spaces(checkpoint)
         attach_for_acting(parts, config.run.eval_episodes)

@@ -82,6 +82,18 @@ def _env_settings(config: Sections, registered: Settings) -> Settings:
     return settings | {key: setting_at(config, key) or None for key in ("data.env_id", "data.wrappers")}
 
 
+def _registration(env_id: str) -> tuple[list[Any], Settings]:
+    """Return the code that makes an env and the arguments that it is registered with, if there is an env."""
+    if not env_id:
+        return [], {}
+    registered = lookup.find(env_id)
+    entry_point = registered.entry_point or registered.vector_entry_point
+    preset = registered.kwargs | getattr(entry_point, "keywords", {})
+    return [lookup.creator_of(entry_point)], {
+        name: x for name, x in preset.items() if name not in _HOW_IT_RUNS
+    }
+
+
 def _shapes_reward(callback: object) -> bool:
     """A callback's `reward_settings` names the settings that do so. Without it, all of them may."""
     may = isinstance(callback, ChunkHook | EnvStepHook) and getattr(callback, "reward_settings", None) != ()
@@ -122,12 +134,9 @@ class TaskRecord:
             model.require_same_spaces(config.checkpoint)
         data = model.data
         self._spec = asdict(model.spec)
-        registered = lookup.find(data.env_id)
-        entry_point = registered.entry_point or registered.vector_entry_point
-        preset = registered.kwargs | getattr(entry_point, "keywords", {})
-        preset = {name: x for name, x in preset.items() if name not in _HOW_IT_RUNS}
+        creators, preset = _registration(data.env_id)
         given = [*_leaves([preset, data.env_kwargs, data.wrappers])]
-        code = [lookup.creator_of(entry_point), *map(class_of, data.wrappers), *filter(callable, given)]
+        code = [*creators, *map(class_of, data.wrappers), *filter(callable, given)]
         self._env_sources = Sources(code, [each for each in given if isinstance(each, str)])
 
         entries = _entries(config.resolved)

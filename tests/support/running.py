@@ -36,6 +36,7 @@ TINY = {
     "mbsac": tiny("mbsac", "mbsac/pendulum"),
     "xqc": tiny("xqc", "xqc/pendulum"),
     "dqn": tiny("dqn", "dqn/cartpole"),
+    "iql": f"{layer('iql')} --data.path {ROOT}/tests/support/swings.npz {QUICK}",
     "r2d2": tiny("r2d2", "r2d2/cartpole"),
     "ngu": tiny("ngu", "ngu/corridor"),
     "ppo_rnd": tiny("ppo_rnd", "ppo/pendulum"),
