@@ -4,8 +4,11 @@ Each runs its own presets on one thread, and the two take turns. Times are CPU t
 """
 
 import argparse
+import contextlib
+import io
 import os
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -22,6 +25,13 @@ import rollforge
 from rollforge.modules.compile.step import Compiled
 
 LONG = "--run.total_steps=1e7"
+# A child's peak memory starts at its parent's, so a small process stands between this one and the command.
+MEASURE = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
+"""
 
 
 def recording(other: Path, rounds: int) -> str:
@@ -38,7 +48,8 @@ def recording(other: Path, rounds: int) -> str:
     for preset, steps in {"ppo/hopper": 2048, "xqc/pendulum": 1200, "ngu/montezuma_cpu": 2400}.items():
         with tempfile.TemporaryDirectory() as folder, mock.patch.object(Compiled, "_build", timed):
             settings = {"run.total_steps": steps, "run.eval_episodes": 1, "run.threads": 1, "run.dir": folder}
-            rollforge.fit(preset, overrides=settings | {"trainer.enable_progress_bar": False})
+            with contextlib.redirect_stdout(io.StringIO()):
+                rollforge.fit(preset, overrides=settings)
     return ", ".join(f"{each:.1f} s for {preset}" for preset, each in seconds.items())
 
 
@@ -47,12 +58,9 @@ def cost_of(command: list[str], has_cache: bool) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as folder:
         empty = dict.fromkeys(["XDG_CACHE_HOME", "TORCHINDUCTOR_CACHE_DIR", "TMPDIR"], folder)
         environment = os.environ | ({} if has_cache else empty)
-        run = subprocess.Popen(
-            [*command, f"--run.dir={folder}/run"], stdout=subprocess.DEVNULL, env=environment
-        )
-        _, run.returncode, usage = os.wait4(run.pid, 0)
-    assert run.returncode == 0, command
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+        measured = [sys.executable, "-c", MEASURE, *command, f"--run.dir={folder}/run"]
+        seconds, kibibytes = subprocess.check_output(measured, env=environment).split()
+    return float(seconds), float(kibibytes) / 1024
 
 
 def whole(preset: str, flags: str, has_cache: bool, other: Path, rounds: int) -> str:
