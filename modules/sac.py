@@ -105,7 +105,7 @@ class SAC(HistoryAlgorithm):
             normalize_rewards: Scale rewards so that returns have a standard deviation of 10. A learned
                 temperature is then in those units. A fixed one stays in the env's.
             uniform_warmup: Warm up with uniform actions. Else with the untrained actor's.
-            compile: Compile the gradient step. `auto` does so on runs long enough to repay it.
+            compile: Record each step once, and replay it. On a GPU, `auto` does so only on long runs.
             n_step: Rewards in a target, before it bootstraps. An episode's end cuts the sum short.
             actor: The actor's inputs, encoders, memory and body, where they are not the defaults.
             critic: The critics' inputs, encoders, memory and body. The two share their encoders.

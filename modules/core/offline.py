@@ -33,7 +33,7 @@ class OfflineAlgorithm(WithTargets):
         """
         Args:
             batch_size: Transitions in an update, on each rank.
-            compile: Compile the gradient step. `auto` does so on runs long enough to repay it.
+            compile: Record each step once, and replay it. On a GPU, `auto` does so only on long runs.
         """
         super().__init__(compile)
         require_positive(batch_size=batch_size)
