@@ -5,7 +5,7 @@ from typing import Literal
 
 from rollforge.cli.flags import count, whole_number
 from rollforge.cli.many_runs import ManyRunsParser
-from rollforge.common.extras import require_extra
+from rollforge.common.errors import require_extra
 
 
 def _parser() -> ManyRunsParser:

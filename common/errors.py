@@ -1,5 +1,6 @@
 """Errors that are the user's to mend, and checks that raise them."""
 
+import importlib.util
 import logging
 import math
 from collections.abc import Sequence
@@ -45,3 +46,10 @@ def require_non_negative(**settings: float | None) -> None:
 def require_fraction(**settings: float) -> None:
     for name, value in settings.items():
         require(0 <= value <= 1, f"{name} must be between 0 and 1, but is {value}")
+
+
+def require_extra(extra: str, module: str, purpose: str) -> None:
+    require(
+        importlib.util.find_spec(module),
+        f"{purpose} needs {module}, an extra: in the checkout, run pip install '.[{extra}]'",
+    )

@@ -210,7 +210,7 @@ class RolloutDataModule(LightningDataModule):
         )
 
     def require_no_statistics(self) -> None:
-        if name := self.factory.keeper_of_statistics:
+        if name := self.factory.running_normalizer_name:
             raise statistics_refusal(f"{name}, which is part of {self.env_id},")
 
     def require_open_at_once(self, *counts: int, remedy: str) -> None:

@@ -54,7 +54,7 @@ def layers_of(env: Any) -> Iterator[Any]:
         yield from layers_of(env.env)
 
 
-def keeper_of_statistics(env: Any) -> str:
+def running_normalizer_name(env: Any) -> str:
     """Return the name of a layer that normalises by running statistics, or an empty text."""
     for layer in layers_of(env):
         moments = any(type(each).__name__ == "RunningMeanStd" for each in vars(layer).values())

@@ -22,10 +22,10 @@ from rollforge.datamodules.demonstrations.files import locate, read_demonstratio
 from rollforge.datamodules.demonstrations.source import DemonstrationSource
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.modules.core.demonstrator import RECORDED, DemonstrationStages
-from rollforge.modules.core.hooks import CompanionModel
+from rollforge.modules.core.hooks import AuxiliaryModel
 from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.core.schedules import Schedule, scheduled
-from rollforge.modules.networks.choices import masked
+from rollforge.modules.networks.distributions import masked
 from rollforge.modules.networks.mlp import Activation
 from rollforge.modules.networks.normalizer import ObservationNormalizer
 from rollforge.modules.networks.settings import NetworkSettings, require_no_memory
@@ -99,7 +99,7 @@ class BehaviorCloning(PPO):
             normalize_observations: Standardise observations on the demonstrations. Images never are.
             compile: Compile the gradient step. `auto` does so on runs long enough to repay it.
             actor: The actor's inputs, encoders and body, where they are not the defaults.
-            critic: The same for a critic, which is never trained. It only lets PPO take these weights.
+            critic: The settings of a critic that is never trained. It only lets PPO take these weights.
         """
         super().__init__(
             learning_rate=learning_rate,
@@ -129,7 +129,7 @@ class BehaviorCloning(PPO):
     def check_callbacks(self, callbacks: Sequence[object]) -> None:
         for each in callbacks:
             require(
-                not isinstance(each, CompanionModel),
+                not isinstance(each, AuxiliaryModel),
                 f"{type(each).__name__} does not apply to behaviour cloning, which learns from no reward",
             )
         super().check_callbacks(callbacks)

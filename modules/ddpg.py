@@ -17,10 +17,10 @@ from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.core.targets import move_target
 from rollforge.modules.losses.returns import td_target
 from rollforge.modules.networks.builder import build_network
-from rollforge.modules.networks.clipped_normalizer import ClippedNormalizer
 from rollforge.modules.networks.encoder import unread_groups
 from rollforge.modules.networks.goals import GoalInputs, GoalView
-from rollforge.modules.networks.reward_range import RewardRange
+from rollforge.modules.networks.normalizer import ClippedNormalizer
+from rollforge.modules.networks.return_scale import RewardRange
 from rollforge.modules.networks.settings import NetworkSettings, actor_and_critic, require_no_memory
 from rollforge.modules.pointnet.fusion import FusedNetwork
 from rollforge.modules.pointnet.settings import PointCloud

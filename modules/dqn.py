@@ -106,7 +106,7 @@ class DQN(OffPolicyAlgorithm):
             normalize_rewards: Scale rewards so that returns have a standard deviation of 10.
             compile: Compile the gradient step. `auto` does so on runs long enough to repay it.
             actor: The Q network's inputs, encoders and body, where they are not the defaults.
-            critic: The same network, under its other name.
+            critic: Another name for `actor`, since the Q network is both.
         """
         super().__init__(
             batch_size=batch_size,

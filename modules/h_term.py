@@ -53,24 +53,24 @@ class HTerm:
         )
         require(not has_memory, "the H-term's windows have no state, so it cannot have a memory")
 
-    def loss(self, log_prob: Tensor, merit: Tensor, gamma: float) -> tuple[Tensor, Tensor]:
+    def loss(self, log_prob: Tensor, normalized_reward: Tensor, gamma: float) -> tuple[Tensor, Tensor]:
         """Return the loss, and the share of its terms that are unclamped and so have a gradient.
 
         Args:
             log_prob: l_k, [M, K].
-            merit: w_k, each step's reward scaled to [0, 1] by the store's extremes.
+            normalized_reward: w_k, each step's reward scaled to [0, 1] by the store's extremes.
             gamma: The task's discount.
         """
         k = torch.arange(1, log_prob.shape[-1] + 1, device=log_prob.device)
         if self.form == "log":  # sum of g^k * w_k * clamp(l_1 + ... + l_k, -16, 2)
             total = log_prob.cumsum(-1)
             clamped = total.clamp(-16.0, 2.0)
-            gain = (self.discount**k * merit * clamped).sum(-1)
+            gain = (self.discount**k * normalized_reward * clamped).sum(-1)
         else:  # w_K * min(sum of (g * gamma)^(K - k) * exp(l_k), 2)
             density = log_prob.clamp(max=60.0).exp()  # an overflow would give a NaN gradient
             total = ((self.discount * gamma) ** (len(k) - k) * density).sum(-1)
             clamped = total.clamp(max=2.0)
-            gain = merit[:, -1] * clamped
+            gain = normalized_reward[:, -1] * clamped
         return -self.weight * gain.mean(), (clamped == total).float().mean()
 
 
@@ -142,16 +142,16 @@ class EpisodeStore:
         reward = self._rows.pop("reward")
         low = reward.min()
         span = reward.max() - low
-        self._rows["merit"] = torch.where(span > 0, (reward - low) / span, 0.0)
+        self._rows["normalized_reward"] = torch.where(span > 0, (reward - low) / span, 0.0)
         lengths = torch.tensor([len(episode["reward"]) for episode in self.episodes])
         remaining = lengths.cumsum(0).repeat_interleave(lengths) - torch.arange(len(reward))
         self.steps = len(reward)
         self.starts = upload((remaining >= self._window_steps).nonzero()[:, 0], self._device)
 
     def windows(self, count: int) -> Steps:
-        """Draw windows uniformly: `observation`, `action` and `merit`, [M, K, ...].
+        """Draw windows uniformly: `observation`, `action` and `normalized_reward`, [M, K, ...].
 
-        Merit is the reward, scaled to [0, 1] by the extremes of all stored steps.
+        The reward is scaled to [0, 1] by the extremes of all stored steps.
         """
         starts = self.starts[
             torch.randint(len(self.starts), (count, 1), **drawn_on(self._device, self._generator))

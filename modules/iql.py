@@ -184,14 +184,14 @@ class IQL(OfflineAlgorithm):
             least_q = torch.minimum(*self.q_values(self.target_critics, features, action))
         q = self.q_values(self.critics, features, action)
         advantage = least_q - self.value(features)[:, 0]
-        merit = advantage.detach()
+        scaled_advantage = advantage.detach()
         if self.value_scale:
-            merit = merit / (merit.square().mean() + 1e-12).sqrt()
+            scaled_advantage = scaled_advantage / (scaled_advantage.square().mean() + 1e-12).sqrt()
         log_prob = self.distribution.log_prob(masked(self.actor(features), action_mask, self.spec), action)
         return {
             "loss/value": expectile_loss(advantage, self.expectile).mean(),
             "loss/critic": (q - target).square().mean(-1).sum(),
-            "loss/actor": -(advantage_weight(merit, self.beta) * log_prob).mean(),
+            "loss/actor": -(advantage_weight(scaled_advantage, self.beta) * log_prob).mean(),
             "q_value": self.value_scale.in_env_units(q.mean()) if self.value_scale else q.mean(),
         }
 

@@ -76,7 +76,7 @@ class PPO(ActorCritic):
             gae_lambda: GAE's trade between bias (0) and variance (1).
             ratio_clip: How far from 1 the probability ratio earns anything.
             ratio_clip_schedule: How `ratio_clip` falls to 0 over `run.total_steps`.
-            value_clip: The same limit for the critic's output. Null turns it off.
+            value_clip: How far the critic's output may move from its old value. Null turns it off.
             value_weight: Weight of the critic's loss, which is half its squared error.
             entropy_weight: Weight of the entropy bonus.
             max_grad_norm: Limit on the gradient's norm. Null turns it off.
@@ -263,14 +263,14 @@ class PPO(ActorCritic):
         metrics: Tensors,
         window_observation: Tensor,
         window_action: Tensor,
-        window_merit: Tensor,
+        window_normalized_reward: Tensor,
         window_action_mask: Tensor | None = None,
     ) -> Tensor:
         assert self.h_term is not None
         output = self.actor_output_at(window_observation, window_action_mask)
         log_prob = self.distribution.log_prob(output, window_action)
         metrics["loss/h_term"], metrics["h_term/unclamped"] = self.h_term.loss(
-            log_prob, window_merit, self.gamma
+            log_prob, window_normalized_reward, self.gamma
         )
         return metrics["loss/h_term"]
 

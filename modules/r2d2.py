@@ -27,11 +27,11 @@ from rollforge.modules.core.policy import Shapes
 from rollforge.modules.core.targets import move_target
 from rollforge.modules.losses import r2d2 as maths
 from rollforge.modules.networks.builder import memory_shape
-from rollforge.modules.networks.choices import allowed_outputs, masked
+from rollforge.modules.networks.distributions import allowed_outputs, masked
 from rollforge.modules.networks.encoder import Encoder, pixel_normalizer, unread_groups
 from rollforge.modules.networks.normalizer import ObservationNormalizer, observation_normalizer
 from rollforge.modules.networks.recurrent_q import RecurrentQNetwork
-from rollforge.modules.networks.reward_range import RewardRange
+from rollforge.modules.networks.return_scale import RewardRange
 from rollforge.modules.networks.settings import NetworkSettings, one_network
 
 _BELOW_ONE = 1 - 2**-24
@@ -129,7 +129,7 @@ class R2D2(OffPolicyAlgorithm):
             recurrent: False clears the LSTM's state before every step.
             compile: Record each step once, and replay it. On a GPU, `auto` does so only on long runs.
             actor: The Q network's inputs, encoders, memory and body, where they are not the defaults.
-            critic: The same network, under its other name.
+            critic: Another name for `actor`, since the Q network is both.
             least_pixel_spread: The least standard deviation by which `standardize_pixels` divides. With a
                 small one, a faint sprite stands out as much as a bright one.
             normalize_observations: Standardise observations other than images with running statistics.

@@ -21,7 +21,7 @@ from rollforge.modules.h_term import BestEpisodes, HTerm
 from rollforge.modules.losses.ppo import approximate_kl, clipped_policy_loss, clipped_value_loss, standardize
 from rollforge.modules.losses.returns import explained_variance, generalized_advantage, td_target
 from rollforge.modules.networks.builder import build_network
-from rollforge.modules.networks.choices import distribution_for, masked
+from rollforge.modules.networks.distributions import distribution_for, masked
 from rollforge.modules.networks.encoder import unread_groups
 from rollforge.modules.networks.normalizer import (
     ObservationNormalizer,

@@ -21,7 +21,7 @@ from rollforge.modules.networks.normalizer import ObservationNormalizer, observa
 from rollforge.modules.networks.return_scale import ReturnScale
 from rollforge.modules.networks.settings import NetworkSettings
 from rollforge.modules.networks.squashed import squashed_sample
-from rollforge.modules.networks.unit_mlp import UnitMLP
+from rollforge.modules.networks.weight_norm_mlp import WeightNormMLP
 from rollforge.modules.pointnet.settings import PointCloud
 
 _ATOMS, _LIMIT, _MOMENTUM = 101, 5.0, 0.01
@@ -124,8 +124,8 @@ class XQC(HistoryAlgorithm):
         halves = [math.ceil(width / 2) for width in self.hidden_sizes]
         # The actor's statistics move only in its own steps, so each of those counts for several.
         momentum = 1 - (1 - _MOMENTUM) ** self.actor_every
-        self.actor = UnitMLP(1, [size, *halves, 2 * spec.action_size], momentum)
-        self.critics = UnitMLP(2, [size + spec.action_size, *self.hidden_sizes, _ATOMS], _MOMENTUM)
+        self.actor = WeightNormMLP(1, [size, *halves, 2 * spec.action_size], momentum)
+        self.critics = WeightNormMLP(2, [size + spec.action_size, *self.hidden_sizes, _ATOMS], _MOMENTUM)
         self.target_critics = self.make_target(self.critics)
         self.log_temperature = nn.Parameter(torch.tensor(math.log(self.temperature)))
         self.return_scale = ReturnScale(self.gamma, _LIMIT)

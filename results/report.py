@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from rollforge.common.errors import RollforgeError, require
-from rollforge.common.extras import require_extra
+from rollforge.common.errors import RollforgeError, require, require_extra
 from rollforge.common.io.files import write_text
 from rollforge.results import across_tasks, figures, latex, tables
 from rollforge.results.groups import group_runs

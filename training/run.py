@@ -28,8 +28,7 @@ from rollforge.training.config.config import Config, Parts
 from rollforge.training.config.stored import changed_settings
 from rollforge.training.devices import deterministic_kernels, matmul_precision
 from rollforge.training.memory import attach_for_training
-from rollforge.training.plugins.csv_logger import MetricsCSV
-from rollforge.training.plugins.tensorboard_logger import TensorBoardEvents
+from rollforge.training.plugins.loggers import MetricsCSV, TensorBoardEvents
 from rollforge.training.policy import start_from, trial_depth
 from rollforge.training.run_folder import folder_of, require_readable, require_unused
 from rollforge.training.stages import Host

@@ -17,7 +17,7 @@ from rollforge.training.callbacks.videos import film
 from rollforge.training.config.config import Config
 from rollforge.training.config.settings import RunSettings
 from rollforge.training.config.stored import setting_at
-from rollforge.training.plugins.tensorboard_logger import TensorBoardEvents
+from rollforge.training.plugins.loggers import TensorBoardEvents
 from rollforge.training.policy import restore_policy
 from rollforge.training.run_folder import new_folder, require_unused
 

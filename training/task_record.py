@@ -18,8 +18,8 @@ from rollforge.common.sources import Sources
 from rollforge.datamodules.evaluation import EvalSettings
 from rollforge.datamodules.protocols import EnvStepHook
 from rollforge.envs.factories import lookup
+from rollforge.envs.spaces.inference import OTHER_UNITS_REMEDY
 from rollforge.envs.spaces.layout import named_leaves
-from rollforge.envs.spaces.stored import OTHER_UNITS_REMEDY
 from rollforge.envs.wrappers import class_of
 from rollforge.modules.core.algorithm import Algorithm
 from rollforge.modules.core.hooks import ChunkHook, RewardHook

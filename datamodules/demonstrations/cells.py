@@ -7,8 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from rollforge.common.errors import RollforgeError, require
-from rollforge.common.extras import require_extra
+from rollforge.common.errors import RollforgeError, require, require_extra
 from rollforge.common.io.csv_table import MARKS, Table, find_table, read_number
 from rollforge.common.io.files import encoding_of
 from rollforge.envs.base import Array

@@ -3,8 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from rollforge.common.errors import require
-from rollforge.common.extras import require_extra
+from rollforge.common.errors import require, require_extra
 from rollforge.common.memory import available_memory
 from rollforge.datamodules.demonstrations.flat import FlatEpisodes, flat_episodes, our_names
 from rollforge.envs.spaces.codec import Codec

@@ -63,7 +63,7 @@ class BatchedEnvAdapter(VectorEnv):
         """Restore an env that has just been reset."""
 
     @abstractmethod
-    def keeper_of_statistics(self) -> str:
+    def running_normalizer_name(self) -> str:
         """Return the name of a part that normalises by running statistics, or an empty text."""
 
     @abstractmethod

@@ -23,7 +23,7 @@ from rollforge.envs.info import SUCCESS_KEYS, batch_numbers
 from rollforge.envs.spaces.codec import Codec
 from rollforge.envs.spaces.layout import describe_spaces
 from rollforge.envs.spaces.masks import BESIDE_OBSERVATION, MaskReader, require_no_late_mask
-from rollforge.envs.wrappers import Statistics, fixed_statistics, keeper_of_statistics, layers_of
+from rollforge.envs.wrappers import Statistics, fixed_statistics, layers_of, running_normalizer_name
 
 _MODES = {
     AutoresetMode.NEXT_STEP: "resets in the step after an episode's end",
@@ -75,8 +75,8 @@ class GymnasiumVectorEnvs(BatchedEnvAdapter):
         spoken_for = {id(x[-1]) for x in stacks if any(map(saves_itself, x)) and not saves_itself(x[-1])}
         self._layers = Layers(each for each in layers if id(each) not in spoken_for) if known else None
 
-    def keeper_of_statistics(self) -> str:
-        return next(filter(None, map(keeper_of_statistics, [self.env, *self._members])), "")
+    def running_normalizer_name(self) -> str:
+        return next(filter(None, map(running_normalizer_name, [self.env, *self._members])), "")
 
     def fixed_statistics(self) -> Statistics:
         return fixed_statistics(self.env) | (fixed_statistics(self._members[0]) if self._members else {})

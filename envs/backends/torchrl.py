@@ -167,7 +167,7 @@ class TorchRLEnvs(BatchedEnvAdapter, TensorEnv):
     def _modules(self) -> Iterator[Any]:
         return (module for each in _transforms(self._members[0]) for module in each.modules())
 
-    def keeper_of_statistics(self) -> str:
+    def running_normalizer_name(self) -> str:
         keepers = (each for each in self._modules() if isinstance(each, VecNorm | VecNormV2))
         return next((type(each).__name__ for each in keepers if not each.frozen), "")
 

@@ -10,7 +10,7 @@ import numpy as np
 from rollforge.envs.backends.workers import Maker
 from rollforge.envs.base import VectorEnv
 from rollforge.envs.factories import lookup
-from rollforge.envs.factories.base import ONE_CORE, EnvFactory, Registered, Resources, spread
+from rollforge.envs.factories.base import ONE_CORE, EnvFactory, Registered, Resources, in_workers
 from rollforge.envs.wrappers import Wrapper
 
 
@@ -32,7 +32,7 @@ class AtariFactory(EnvFactory):
         self.spaces = pixels, gym.spaces.Discrete(self.spec.action_size)
 
     def make(self, num_envs: int, resources: Resources = ONE_CORE, held_out: bool = False) -> VectorEnv:
-        return spread(self._make, num_envs, resources, "Atari emulators")
+        return in_workers(self._make, num_envs, resources, "Atari emulators")
 
     def make_filmed(self, index: int) -> VectorEnv:
         return self._make(1)

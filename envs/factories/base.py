@@ -57,7 +57,7 @@ class EnvFactory:
     spaces: tuple[Space, Space]
     """Of observations and of actions, as the env itself has them."""
     takes_workers = True
-    keeper_of_statistics = ""
+    running_normalizer_name = ""
     """The name of a part of the env that normalises by statistics of its own, if it has one."""
     findings = Findings()
 
@@ -130,7 +130,7 @@ class EnvFactory:
         raise EnvError("point clouds need an env with objects, such as rollforge/Hand-v0")
 
 
-def spread(make: Maker, num_envs: int, resources: Resources, kind: str, cheap: bool = False) -> VectorEnv:
+def in_workers(make: Maker, num_envs: int, resources: Resources, kind: str, cheap: bool = False) -> VectorEnv:
     """Make envs in workers if that is asked for or pays, and else in this process."""
     workers, cores = resources.num_workers, resources.cores
     if workers is None:

@@ -77,13 +77,13 @@ class BatchFactory(EnvFactory):
     def try_out(self, depth: Depth) -> None:
         with contextlib.closing(vars(self).pop("_first")) as envs:
             self.findings = try_out(envs, depth)
-            running, fixed = envs.keeper_of_statistics(), envs.fixed_statistics()
+            running, fixed = envs.running_normalizer_name(), envs.fixed_statistics()
         self._use = self._use._replace(names=self._draws.used() if depth == "step" else self._draws.names)
-        self.keeper_of_statistics = running
+        self.running_normalizer_name = running
         if fixed and not running and depth != "none":
             with contextlib.closing(self._hold(1)) as second:
                 second.reset(0)
-                self.keeper_of_statistics = fitted_anew(fixed, second.fixed_statistics())
+                self.running_normalizer_name = fitted_anew(fixed, second.fixed_statistics())
 
     def _back_end_of(self, env: object) -> type[BatchedEnvAdapter]:
         if lookup.is_torchrl(type(env)):

@@ -15,13 +15,13 @@ from rollforge.envs.backends.gymnasium import InProcessEnvs
 from rollforge.envs.base import EnvError, VectorEnv
 from rollforge.envs.errors import blaming
 from rollforge.envs.factories import lookup
-from rollforge.envs.factories.base import ONE_CORE, Depth, EnvFactory, Registered, Resources, spread
+from rollforge.envs.factories.base import ONE_CORE, Depth, EnvFactory, Registered, Resources, in_workers
 from rollforge.envs.factories.trial import require_apart, try_out
 from rollforge.envs.goals import GoalRules, rules_of
 from rollforge.envs.mujoco.rendering import choose_opengl, follow_the_robot, silence_pygame
 from rollforge.envs.spaces.layout import describe
 from rollforge.envs.tasks.locomotion import TASKS, Task
-from rollforge.envs.wrappers import Wrapper, fitted_anew, fixed_statistics, keeper_of_statistics, wrap
+from rollforge.envs.wrappers import Wrapper, fitted_anew, fixed_statistics, running_normalizer_name, wrap
 
 log = logging.getLogger("rollforge")
 
@@ -69,12 +69,12 @@ class GymnasiumFactory(EnvFactory):
         depth = "step" if depth == "reset" and self._is_known_simulator else depth
         with contextlib.closing(vars(self).pop("_first")) as env:
             self.findings = try_out(InProcessEnvs(lambda: env, 1), depth)
-            running, fixed = keeper_of_statistics(env), fixed_statistics(env)
+            running, fixed = running_normalizer_name(env), fixed_statistics(env)
         self._use = self._use._replace(names=self._draws.used() if depth == "step" else self._draws.names)
-        self.keeper_of_statistics = running
+        self.running_normalizer_name = running
         if fixed and not running and depth != "none":
             with contextlib.closing(lookup.make_again(self._recipe, self._wrappers)) as second:
-                self.keeper_of_statistics = fitted_anew(fixed, fixed_statistics(second))
+                self.running_normalizer_name = fitted_anew(fixed, fixed_statistics(second))
 
     def _batched_task(self, env: gym.Env[Any, Any], recipe: Registered) -> Task | None:
         entry_point = recipe.entry_point
@@ -102,7 +102,7 @@ class GymnasiumFactory(EnvFactory):
                 "add --data.env_kwargs.vectorization_mode vector_entry_point."
             )
         cheap = str(self._recipe.entry_point).startswith(_CHEAP_ENVS)
-        return spread(self._maker(resources), num_envs, resources, "Gymnasium", cheap)
+        return in_workers(self._maker(resources), num_envs, resources, "Gymnasium", cheap)
 
     def _maker(self, resources: Resources = ONE_CORE) -> Callable[[int], InProcessEnvs]:
         make_one = functools.partial(lookup.make_again, self._recipe, self._wrappers)

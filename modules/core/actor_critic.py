@@ -16,14 +16,24 @@ from rollforge.envs.spaces.inference import ABILITIES
 from rollforge.modules.compile.step import Compiled
 from rollforge.modules.core.algorithm import Algorithm
 from rollforge.modules.core.policy import Shapes
-from rollforge.modules.networks.builder import build_network, init_orthogonal, memory_shape, unroll
-from rollforge.modules.networks.choices import distribution_for, masked, output_size
-from rollforge.modules.networks.distributions import ActionBound, ActionScaler
+from rollforge.modules.networks.builder import (
+    build_network,
+    build_trunk,
+    init_orthogonal,
+    memory_shape,
+    unroll,
+)
+from rollforge.modules.networks.distributions import (
+    ActionBound,
+    ActionScaler,
+    distribution_for,
+    masked,
+    output_size,
+)
 from rollforge.modules.networks.encoder import unread_groups
 from rollforge.modules.networks.mlp import Activation
 from rollforge.modules.networks.normalizer import observation_normalizer
 from rollforge.modules.networks.settings import NetworkSettings, actor_and_critic
-from rollforge.modules.networks.trunk import build_trunk
 
 _ENTRIES_IN_CACHE = 2**21  # of observations. A whole rollout of images would not stay in a CPU's cache.
 

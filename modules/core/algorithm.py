@@ -25,7 +25,7 @@ from rollforge.datamodules.dataset import RecallsSpaces
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
 from rollforge.modules.compile.step import Update, Updater, should_compile
-from rollforge.modules.core.hooks import CompanionModel, PairingCheck, UpdateHook
+from rollforge.modules.core.hooks import AuxiliaryModel, PairingCheck, UpdateHook
 from rollforge.modules.core.loading import require_live_objects, stored_data_module
 from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.core.policy import Acting
@@ -245,7 +245,7 @@ class Algorithm(Acting):
         )
         self._updaters: list[Updater] = []
         self.updater = self.make_updater(self.update)
-        for companion in self.hooks(CompanionModel):
+        for companion in self.hooks(AuxiliaryModel):
             companion.attach(self, self.data.device)
 
     def make_updater(self, update: Update) -> Updater:

@@ -141,7 +141,7 @@ def network_needs(owner: object, sizes: Sequence[int], rows: int, members: int =
     }
 
 
-class CompanionModel(Callback):
+class AuxiliaryModel(Callback):
     """Holds a network, its optimiser and a generator per rank, and checkpoints all three."""
 
     fixed_settings: ClassVar[tuple[str, ...]] = ()

@@ -16,8 +16,7 @@ from rollforge.common.migrations.formats import migrate
 from rollforge.common.seeds import generator_for, seed_for
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
-from rollforge.envs.spaces.inference import as_stored, inherited
-from rollforge.envs.spaces.stored import require_as_trained
+from rollforge.envs.spaces.inference import as_stored, inherited, require_as_trained
 from rollforge.modules.core.optimizer import store_by_name
 from rollforge.modules.networks.return_scale import ReturnScale
 

@@ -115,7 +115,7 @@ def test_envs_that_share_a_simulator_train_in_a_process_each(tmp_path, refusal):
 @pytest.mark.parametrize("fitted", [False, True])
 def test_statistics_that_each_env_fits_for_itself_are_found(env, part, fitted):
     factory = factory_for(f"tricky_envs:{env}-v0", {"fitted": fitted})
-    assert factory.keeper_of_statistics == (part if fitted else "")
+    assert factory.running_normalizer_name == (part if fitted else "")
 
 
 def test_a_single_env_is_stepped_only_to_train_and_never_to_load_its_policy(tmp_path):

@@ -13,8 +13,8 @@ from rollforge import DDPG, HindsightDataModule
 from rollforge.cli.settings import config_from
 from rollforge.envs.base import EnvSpec
 from rollforge.envs.spaces.groups import goal_groups
-from rollforge.modules.networks.clipped_normalizer import ClippedNormalizer
 from rollforge.modules.networks.goals import GoalView
+from rollforge.modules.networks.normalizer import ClippedNormalizer
 from rollforge.modules.pointnet.network import PointNet, posed_clouds, rotation_matrix
 from rollforge.modules.pointnet.pretraining import rotation_error
 from rollforge.modules.pointnet.settings import PointCloud

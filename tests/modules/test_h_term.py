@@ -10,12 +10,12 @@ from rollforge import ElegantPPO, RolloutDataModule
 from rollforge.modules.h_term import EpisodeStore, HTerm
 from rollforge.modules.losses.ppo import clipped_value_loss
 
-MERIT = torch.tensor([[0.5, 1.0, 0.25]])
+NORMALIZED_REWARD = torch.tensor([[0.5, 1.0, 0.25]])
 
 
 def loss_and_gradient(term, log_prob):
     log_prob = torch.tensor([log_prob], requires_grad=True)
-    loss, unclamped = term.loss(log_prob, MERIT, gamma=0.99)
+    loss, unclamped = term.loss(log_prob, NORMALIZED_REWARD, gamma=0.99)
     return loss.item(), torch.autograd.grad(loss, log_prob)[0][0].tolist(), unclamped.item()
 
 
@@ -76,12 +76,12 @@ def test_an_abandoned_episode_is_not_joined_to_the_next():
 
 
 @pytest.mark.parametrize(
-    ("reward", "merit"), [([2.0, 4.0, 10.0], [0, 0.25, 1]), ([3.0, 3.0, 3.0], [0, 0, 0])]
+    ("reward", "normalized_reward"), [([2.0, 4.0, 10.0], [0, 0.25, 1]), ([3.0, 3.0, 3.0], [0, 0, 0])]
 )
-def test_merit_spans_the_stored_rewards(reward, merit):
+def test_merit_spans_the_stored_rewards(reward, normalized_reward):
     store, reward = store_of(3), torch.tensor([reward])
     store.add(chunk_of(reward, reward, torch.tensor([[False, False, True]])))
-    assert store.windows(1)["merit"].tolist() == [merit]
+    assert store.windows(1)["normalized_reward"].tolist() == [normalized_reward]
 
 
 def test_the_references_critic_learns_the_discounted_return_by_huber():

@@ -5,7 +5,7 @@ from running import TINY, config, fit, last, load, metrics
 from rollforge.common.errors import RollforgeError
 from rollforge.common.io import stored_file
 from rollforge.common.io.metrics_file import read_metrics
-from rollforge.training.plugins.csv_logger import MetricsCSV
+from rollforge.training.plugins.loggers import MetricsCSV
 from rollforge.training.run import Run
 
 

@@ -14,7 +14,7 @@ from rollforge.common.io import stored_file
 from rollforge.common.ranks import SharedFailure
 from rollforge.datamodules.protocols import HoldsReplay
 from rollforge.modules.core.algorithm import data_of, is_due
-from rollforge.modules.core.hooks import CompanionModel
+from rollforge.modules.core.hooks import AuxiliaryModel
 from rollforge.training.callbacks.evaluation import Evaluation
 from rollforge.training.callbacks.task import TaskKeeper
 from rollforge.training.stop_signals import StopSignals
@@ -31,7 +31,7 @@ def _is_between_iterations(trainer: Trainer) -> bool:
 def _has_sound_weights(trainer: Trainer) -> bool:
     """An env may fail because of a policy that has diverged, and its own NaNs may reach a normaliser."""
     module = trainer.lightning_module
-    models = [each for each in trainer.callbacks if isinstance(each, CompanionModel)]  # type: ignore[attr-defined]
+    models = [each for each in trainer.callbacks if isinstance(each, AuxiliaryModel)]  # type: ignore[attr-defined]
     others = [*module.buffers(), *(tensor for model in models for tensor in model.tensors())]
     finite = all(weight.isfinite().all() for weight in module.parameters())
     return finite and not any(tensor.isnan().any() for tensor in others)

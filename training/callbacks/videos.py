@@ -15,7 +15,7 @@ from rollforge.datamodules.collector import Collector
 from rollforge.envs.base import Array, VectorEnv
 from rollforge.modules.core.algorithm import Algorithm, algorithm_of
 from rollforge.training.callbacks.evaluation import Evaluation, stored_weights
-from rollforge.training.plugins.tensorboard_logger import TensorBoardEvents
+from rollforge.training.plugins.loggers import TensorBoardEvents
 
 
 def _frames(algorithm: Algorithm, envs: VectorEnv, seed: int) -> Iterator[Array]:

@@ -18,7 +18,7 @@ from rollforge.datamodules.protocols import Arrays, StepContext
 from rollforge.envs.base import Array, EnvSpec
 from rollforge.modules.compile.step import Compiled, Updater
 from rollforge.modules.core.algorithm import Algorithm, algorithm_of
-from rollforge.modules.core.hooks import CompanionModel, network_needs
+from rollforge.modules.core.hooks import AuxiliaryModel, network_needs
 from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.networks.encoder import Encoder, pixel_normalizer
 from rollforge.modules.networks.normalizer import ObservationNormalizer, observation_normalizer
@@ -44,7 +44,7 @@ class WeighsBonus(Protocol):
     def bonus_weight(self, arm: Tensor) -> Tensor: ...
 
 
-class Curiosity(CompanionModel):
+class Curiosity(AuxiliaryModel):
     """An intrinsic reward, which scores each step while the policy acts.
 
     With a `reward_weight`, each such callback adds that much of its own score to the reward. Under NGU, a

@@ -21,7 +21,7 @@ from rollforge.modules.callbacks.reward.clips import Clip, rollout_in_fresh_envs
 from rollforge.modules.callbacks.reward.exploitation import Ranked
 from rollforge.modules.callbacks.reward.model import Offset, RewardNetwork, action_features
 from rollforge.modules.core.algorithm import Algorithm, algorithm_of
-from rollforge.modules.core.hooks import CompanionModel
+from rollforge.modules.core.hooks import AuxiliaryModel
 from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.networks.encoder import chosen_groups
 from rollforge.modules.networks.settings import NetworkSettings
@@ -30,7 +30,7 @@ _UNSEEN_NOISE_LEVELS = (0.0, 0.1, 0.2, 0.4)
 _JUDGED_EPISODES, _WATCHED_STEPS = 10, 5_000
 
 
-class LearnedRewardModel(CompanionModel):
+class LearnedRewardModel(AuxiliaryModel):
     """Holds the reward network. A subclass fits it, and then sets `assessment`."""
 
     reward_settings: ClassVar[tuple[str, ...]] = ()

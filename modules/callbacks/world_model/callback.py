@@ -25,7 +25,7 @@ from rollforge.modules.callbacks.world_model.imagination import (
 )
 from rollforge.modules.compile.step import Updater
 from rollforge.modules.core.algorithm import Algorithm
-from rollforge.modules.core.hooks import CompanionModel, network_needs
+from rollforge.modules.core.hooks import AuxiliaryModel, network_needs
 from rollforge.modules.core.off_policy import OffPolicyAlgorithm
 from rollforge.modules.core.optimizer import Adam
 
@@ -46,7 +46,7 @@ def is_held_out(slots: Tensor, ratio: float) -> Tensor:
     return (slots.double() * _GOLDEN_RATIO).frac() < ratio
 
 
-class EnsembleWorldModel(CompanionModel):
+class EnsembleWorldModel(AuxiliaryModel):
     """Learns the env's dynamics and reward. MBSAC reads it; with `imagination`, it makes SAC into MBPO."""
 
     fixed_settings = ("members", "elites", "hidden_sizes", "normalize_targets", "holdout_ratio")

@@ -10,7 +10,7 @@ from torch.distributions import Categorical, Normal
 from torchrl.modules import MaskedCategorical
 
 from rollforge.envs.base import EnvSpec
-from rollforge.modules.networks.choices import Independent, allowed_outputs, masked, output_size
+from rollforge.modules.networks.distributions import Independent, allowed_outputs, masked, output_size
 
 CHOICES = st.lists(st.integers(1, 5), min_size=2, max_size=4).map(tuple)
 

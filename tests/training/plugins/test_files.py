@@ -6,7 +6,7 @@ import torch
 from rollforge.common.errors import RollforgeError
 from rollforge.common.io import stored_file
 from rollforge.common.io.metrics_file import read_metrics
-from rollforge.training.plugins.csv_logger import MetricsCSV
+from rollforge.training.plugins.loggers import MetricsCSV
 
 
 def test_a_failed_save_keeps_the_previous_checkpoint_whole(tmp_path, monkeypatch):

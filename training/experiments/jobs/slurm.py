@@ -13,8 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from rollforge.common.errors import RollforgeError, log, require
-from rollforge.common.extras import require_extra
+from rollforge.common.errors import RollforgeError, log, require, require_extra
 from rollforge.training.config.config import Config
 from rollforge.training.config.parser import Setting
 from rollforge.training.config.stored import changed_settings

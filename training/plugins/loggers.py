@@ -1,4 +1,4 @@
-"""`metrics.csv`: one row per log line, which a resume rewinds to its checkpoint."""
+"""The loggers of `metrics.csv` and of TensorBoard, both of which a resume rewinds to its checkpoint."""
 
 import csv
 import io
@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from lightning.pytorch.loggers import Logger
+from lightning.pytorch.loggers import Logger, TensorBoardLogger
 from lightning.pytorch.utilities import rank_zero_only
 
 from rollforge.common.errors import RollforgeError
@@ -95,3 +95,29 @@ class MetricsCSV(Logger):
     def _cells(self, row: Record) -> list[Any]:
         cells = (row.get(name, "") for name in self._columns[1:])
         return [int(row["env_steps"]), *(as_text_cell(x) if isinstance(x, str) else x for x in cells)]
+
+
+class TensorBoardEvents(TensorBoardLogger):
+    """Lightning's logger, kept from writing until the first metrics: a refused run leaves no trace."""
+
+    def __init__(self, folder: Path, resumed_at: int | None = None) -> None:
+        purge_step = None if resumed_at is None else resumed_at + 1
+        super().__init__(
+            folder, name="tensorboard", version="", default_hp_metric=False, purge_step=purge_step
+        )
+        self._started = False
+
+    @property
+    def experiment(self) -> Any:
+        return super().experiment if self._started else None
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        self._started = True
+        super().log_metrics(metrics, step)
+
+    def log_summary(self, summary: Any, step: int) -> None:
+        self._started = True
+        self.experiment.file_writer.add_summary(summary, step)
+
+    def save(self) -> None:
+        """Lightning's writes the hyper-parameters here. `config.yaml` has them."""

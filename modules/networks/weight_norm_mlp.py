@@ -34,7 +34,7 @@ class EnsembleBatchNorm(nn.Module):
         return (x - mean) * (self.gain * (variance + _EPSILON).rsqrt()) + offset
 
 
-class UnitMLP(nn.Module):
+class WeightNormMLP(nn.Module):
     """`members` networks: a BatchNorm, blocks of (linear, BatchNorm, ReLU), and a linear head.
 
     Call `project` after each optimiser step. A BatchNorm ignores the length of the weights before it, so
