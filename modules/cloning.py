@@ -47,7 +47,7 @@ class BehaviorCloning(PPO):
     It steps no env but to evaluate. A run's env steps only count out the updates.
     """
 
-    fixed_settings = (  # type: ignore[assignment]
+    fixed_settings = (
         "demonstrations",
         "best_share",
         "hidden_sizes",

@@ -4,13 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rollforge.modules.losses.r2d2 import (
-    arm_betas,
-    arm_gammas,
     n_step_returns,
     rescale,
     sequence_priority,
     unscale,
 )
+from rollforge.modules.ngu import arm_betas, arm_gammas
 
 
 def test_the_arms():
