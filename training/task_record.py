@@ -226,7 +226,7 @@ def _arguments_of(callback: object) -> Settings:
 
 def _limits(spec: Mapping[str, Any], other: Mapping[str, Any]) -> Any:
     """Return a spec's time limit, and its groups' bounds if the other spec has groups too."""
-    groups = spec.get("groups", ()) if "groups" in other else ()
+    groups = spec["groups"] if other["groups"] else ()
     return spec["max_episode_steps"], [(each["low"], each["high"]) for each in groups]
 
 

@@ -49,7 +49,7 @@ def test_the_callback_and_the_teacher_of_the_released_pages_run(tmp_path):
 @pytest.mark.slow
 def test_the_released_python_page_runs(monkeypatch):
     monkeypatch.setattr(os, "environ", os.environ.copy())
-    assert runpy.run_path(PROGRAMS / "released_python_page.py")["total"] > 150
+    assert runpy.run_path(str(PROGRAMS / "released_python_page.py"))["total"] > 150
 
 
 @pytest.mark.slow

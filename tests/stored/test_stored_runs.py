@@ -14,6 +14,7 @@ from running import config, last, launch, load, metrics, summary
 from torch.utils._pytree import tree_flatten_with_path, tree_leaves, tree_map
 
 import rollforge
+from rollforge.training.console import prepare_console
 from rollforge.training.run import Run
 
 FIRST_RELEASE = "ppo ppo_h sac mbpo mbsac r2d2 ngu ppo_rnd trex her her_sac dex a2c heater ppo_pixels"
@@ -97,6 +98,7 @@ class Watch(Callback):
 
 
 def resume(folder, steps):
+    prepare_console()
     watch = Watch()
     flags = f"--run.total_steps {steps} --trainer.devices 1"
     run = Run(config(TRUST, flags, "--ckpt_path", last(folder)))
@@ -165,7 +167,8 @@ def test_a_stored_run_resumes_whole(capsys, archive, name):
     watch = resume(folder, steps + 30)
 
     output = capsys.readouterr().out
-    assert "no replay" not in output and "new episodes" not in output
+    assert f"Resuming at env step {steps}" in output
+    assert [x for x in ("no replay", "new episodes", "task has changed") if x in output] == []
     assert watch.counters == (steps, stored["global_step"])
     assert not watch.is_warming_up
     require_restored(stored, watch.state)
