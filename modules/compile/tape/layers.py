@@ -109,7 +109,9 @@ def _layer_norm(
     x: Tensor, shape: Sequence[int], gain: Tensor | None, offset: Tensor | None, eps: float
 ) -> tuple[Tensor, Tensor, Tensor]:
     axes = list(range(-len(shape), 0))
-    first = x[(..., *[slice(1)] * len(shape))]
+    first = x
+    for axis in axes:
+        first = first.narrow(axis, 0, 1)
     mean = first + (x - first).mean(axes, True)  # exact if all are equal, where `scale` is at its largest
     scale = ((x - mean).square().mean(axes, True) + eps).rsqrt()
     y = (x - mean) * scale
