@@ -220,7 +220,7 @@ class R2D2(OffPolicyAlgorithm):
         """Return what the network reads beside the observation. An action of -1 stands for none."""
         action = steps["previous_action"]
         one_hot = action[..., None] == torch.arange(self.spec.action_size, device=action.device)
-        reward = self.env_reward_normalizer(steps["previous_reward"]) * self.reads_reward
+        reward = torch.where(self.reads_reward, self.env_reward_normalizer(steps["previous_reward"]), 0.0)
         return torch.cat([one_hot, reward[..., None], self.conditioning(steps)], dim=-1)
 
     def conditioning(self, steps: Mapping[str, Tensor]) -> Tensor:
@@ -264,8 +264,7 @@ class R2D2(OffPolicyAlgorithm):
         goes_on = ~context.inputs["is_first"]
         step = context.transition
         context.inputs["previous_action"] = np.where(goes_on, step["action"], -1)
-        is_shown = goes_on & bool(self.reads_reward)
-        context.inputs["previous_reward"] = np.where(is_shown, step["reward"], np.float32(0))
+        context.inputs["previous_reward"] = np.where(goes_on, step["reward"], np.float32(0))
 
     def exported_inputs(self) -> Shapes:
         return {"reward": (), "state": (math.prod(memory_shape(self.network)) + 1,)}
@@ -274,7 +273,7 @@ class R2D2(OffPolicyAlgorithm):
         """The exported `state` is the hidden state, and then the previous action plus 1."""
         previous = state[:, -1].long() - 1
         inputs["previous_action"] = previous
-        inputs["previous_reward"] = torch.where((previous >= 0) & self.reads_reward, reward, 0.0)
+        inputs["previous_reward"] = torch.where(previous >= 0, reward, 0.0)
         outputs = super().exported_step(observation, state=state[:, :-1], **inputs)
         outputs["next_state"] = torch.cat([outputs["next_state"], outputs["action"][:, None] + 1.0], dim=1)
         return outputs

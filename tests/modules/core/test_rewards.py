@@ -251,7 +251,10 @@ class Listening(rollforge.R2D2):
 @pytest.mark.parametrize(
     ("callback", "pay", "values"), [(Squash, 7, 3), (Replace, np.nan, 1), (Ranked, 7, 1)]
 )
-def test_r2d2_reads_one_reward_while_it_acts_and_learns_and_none_that_was_replaced(callback, pay, values):
+def test_r2d2_reads_one_reward_while_it_acts_and_learns_and_none_that_was_replaced(
+    monkeypatch, callback, pay, values
+):
+    monkeypatch.setattr(Numbered, "numbers", itertools.count())
     model, data = parts(Listening, pay=pay)
     data.num_envs, data.chunk_steps = 1, 8
     model.acted, model.learned = {}, {}
