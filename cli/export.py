@@ -39,7 +39,8 @@ class _Surrounded(nn.Module):
 
     def __init__(self, policy: StandalonePolicy, around: AroundPolicy) -> None:
         super().__init__()
-        self.policy, self._around = policy, around
+        self.policy = policy
+        self._around = around
         self.examples = policy.examples | {name: torch.zeros(2, size) for name, size in around.sizes.items()}
         self.output_names = list(around(torch, self._act, self.examples))
 

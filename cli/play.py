@@ -33,7 +33,9 @@ class Window:
         os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
         import pygame
 
-        self._pygame, self.shares, self.is_open = pygame, np.zeros(3), True
+        self._pygame = pygame
+        self.shares = np.zeros(3)
+        self.is_open = True
         try:
             pygame.display.init()
             self.is_shown = pygame.display.get_driver() not in ("dummy", "offscreen")

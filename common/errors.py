@@ -18,7 +18,8 @@ class Stopped(BaseException):
     """A signal ended the run, after its state was saved."""
 
     def __init__(self, number: int, checkpoint: Path) -> None:
-        self.number, self.checkpoint = number, checkpoint
+        self.number = number
+        self.checkpoint = checkpoint
 
 
 class Aborted(SystemExit):

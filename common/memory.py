@@ -72,7 +72,8 @@ class MemoryEstimate:
     """What one rank is sure to need. Each addition is held against the rank's share of the limit."""
 
     def __init__(self, ranks_on_this_machine: int = 1) -> None:
-        self._ranks, self._limit = ranks_on_this_machine, tightest_limit(ranks_on_this_machine)
+        self._ranks = ranks_on_this_machine
+        self._limit = tightest_limit(ranks_on_this_machine)
         self.needs: Counter[str] = Counter()
 
     def add(self, needs: Needs) -> None:

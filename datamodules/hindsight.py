@@ -44,7 +44,9 @@ class HindsightDataModule(ReplayDataModule):
         """
         super().__init__(**kwargs)
         require_positive(goals_per_step=goals_per_step, total_capacity=total_capacity)
-        self.strategy, self.goals_per_step, self.total_capacity = strategy, goals_per_step, total_capacity
+        self.strategy = strategy
+        self.goals_per_step = goals_per_step
+        self.total_capacity = total_capacity
 
     def read_spaces(self, abilities: Collection[Ability]) -> EnvSpec:
         """Only hindsight takes an env with further observation keys for a goal env."""

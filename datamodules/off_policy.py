@@ -69,7 +69,8 @@ class ReplayDataModule(RolloutDataModule):
         super().__init__(env_id, num_envs=num_envs, chunk_steps=chunk_steps, **kwargs)
         require_positive(capacity=capacity)
         require_non_negative(warmup_steps=warmup_steps)
-        self.capacity, self.warmup_steps = capacity, warmup_steps
+        self.capacity = capacity
+        self.warmup_steps = warmup_steps
         self.storage = storage
         self.prior = [prior] if isinstance(prior, str) else prior or []
         self.columns = columns
@@ -292,9 +293,12 @@ class SequenceDataModule(ReplayDataModule):
             burn_in <= period <= length,
             f"data.period must be from burn_in, {burn_in}, to length, {length}, but is {period}",
         )
-        self.burn_in, self.length, self.period = burn_in, length, period
+        self.burn_in = burn_in
+        self.length = length
+        self.period = period
         self.priority_exponent = priority_exponent
-        self.importance_exponent, self.importance_updates = importance_exponent, importance_updates
+        self.importance_exponent = importance_exponent
+        self.importance_updates = importance_updates
         self._sequences = Sequences(burn_in, length, period)
 
     def prepare_replay(self, user: ReplayUser) -> None:

@@ -97,10 +97,17 @@ class RolloutDataModule(LightningDataModule):
         require_positive(num_envs=num_envs, chunk_steps=chunk_steps, num_eval_envs=num_eval_envs)
         require_positive(worker_timeout=worker_timeout)
         require_non_negative(num_workers=num_workers)
-        self.env_id, self.env_kwargs, self.wrappers = env_id, env_kwargs or {}, wrappers or []
-        self.num_envs, self.chunk_steps = num_envs, chunk_steps
-        self.num_eval_envs, self.num_workers, self.worker_timeout = num_eval_envs, num_workers, worker_timeout
-        self.images, self.action_mask, self.joint_choices = images or {}, action_mask, joint_choices
+        self.env_id = env_id
+        self.env_kwargs = env_kwargs or {}
+        self.wrappers = wrappers or []
+        self.num_envs = num_envs
+        self.chunk_steps = chunk_steps
+        self.num_eval_envs = num_eval_envs
+        self.num_workers = num_workers
+        self.worker_timeout = worker_timeout
+        self.images = images or {}
+        self.action_mask = action_mask
+        self.joint_choices = joint_choices
         self.eval_env_kwargs = eval_env_kwargs or {}
         self.trial: Depth = "step"
         """How far the env may be tried when it is first made."""

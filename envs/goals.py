@@ -87,8 +87,12 @@ class _Rule:
     """Calls one of the env's methods on whole batches if it can take them, and else row by row."""
 
     def __init__(self, env: gym.Env[Any, Any], name: str, shape: tuple[int, ...], dtype: type) -> None:
-        self._compute, self._name, self._shape, self._dtype = env.get_wrapper_attr(name), name, shape, dtype
-        self.reads_info, self._batched = _reads_info(self._compute), False
+        self._compute = env.get_wrapper_attr(name)
+        self._name = name
+        self._shape = shape
+        self._dtype = dtype
+        self.reads_info = _reads_info(self._compute)
+        self._batched = False
 
     def try_out(self, achieved: Array, desired: Array, infos: Array) -> Array:
         by_row = self(achieved, desired, infos)

@@ -102,8 +102,10 @@ class EpisodeStore:
         generator: torch.Generator,
         device: torch.device = CPU,
     ) -> None:
-        self._window_steps, self._drop_ratio = window_steps, drop_ratio
-        self._max_episode_steps, self._generator = max_episode_steps, generator
+        self._window_steps = window_steps
+        self._drop_ratio = drop_ratio
+        self._max_episode_steps = max_episode_steps
+        self._generator = generator
         self._device = device
         self.clear()
 

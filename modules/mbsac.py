@@ -40,7 +40,8 @@ class MBSAC(SAC):
             "goal_as_turn and point_cloud do not apply to MBSAC, whose model predicts raw observations",
         )
         require_fraction(return_lambda=return_lambda)
-        self.return_lambda, self.critic_targets = return_lambda, critic_targets
+        self.return_lambda = return_lambda
+        self.critic_targets = critic_targets
 
     def check_callbacks(self, callbacks: Sequence[object]) -> None:
         super().check_callbacks(callbacks)

@@ -96,11 +96,18 @@ class XQC(HistoryAlgorithm):
         require_fraction(target_rate=target_rate)
         require(gamma is None or 0 <= gamma < 1, f"gamma must be at least 0 and below 1, but is {gamma}")
         require(batch_size > 1, "batch normalisation needs a batch_size of 2 or more")
-        self.learning_rate, self.final_learning_rate = learning_rate, final_learning_rate
-        self.decay_steps, self.actor_every, self.target_rate = decay_steps, actor_every, target_rate
-        self.temperature, self.target_entropy, self.hidden_sizes = temperature, target_entropy, hidden_sizes
-        self.goal_as_turn, self.point_cloud = goal_as_turn, point_cloud
-        self._gamma, self._updates = gamma, 0
+        self.learning_rate = learning_rate
+        self.final_learning_rate = final_learning_rate
+        self.decay_steps = decay_steps
+        self.actor_every = actor_every
+        self.target_rate = target_rate
+        self.temperature = temperature
+        self.target_entropy = target_entropy
+        self.hidden_sizes = hidden_sizes
+        self.goal_as_turn = goal_as_turn
+        self.point_cloud = point_cloud
+        self._gamma = gamma
+        self._updates = 0
         self.normalize_observations = normalize_observations
         require_positive(sequence_steps=sequence_steps)
         self.sequence_steps = sequence_steps

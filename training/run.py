@@ -59,7 +59,9 @@ class Run:
         self.metrics = MetricsLog(settings.log_every)
         with config.active():
             parts = config.build()
-        self.model, self.data, self.callbacks = parts.model, parts.data, parts.callbacks
+        self.model = parts.model
+        self.data = parts.data
+        self.callbacks = parts.callbacks
         require(
             self.data.env_id or (settings.stop_return is None and not settings.videos),
             "run.stop_return and run.videos need evaluation, and so data.env_id",

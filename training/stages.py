@@ -52,8 +52,10 @@ class Host:
     """See `modules.core.stages.StageHost`. `owner` is the object that offered the stage."""
 
     def __init__(self, run: StagedRun, owner: object) -> None:
-        self._run, self._config = run, run.config
-        self.folder, self.data = run.folder.path, run.data
+        self._run = run
+        self._config = run.config
+        self.folder = run.folder.path
+        self.data = run.data
         self.takes_weights = bool(run.config.run.init_from)
         entries = as_list(run.config.resolved["trainer"]["callbacks"])
         configured = list(zip(entries, run.callbacks, strict=False))
@@ -125,8 +127,11 @@ class SideRun:
     """See `modules.core.stages.SideRun`."""
 
     def __init__(self, host: Host, name: str, run: StagedRun) -> None:
-        self._host, self._name, self.run = host, name, run
-        self.model, self.data = run.model, run.data
+        self._host = host
+        self._name = name
+        self.run = run
+        self.model = run.model
+        self.data = run.data
 
     def train(self) -> None:
         self._host.enter(self._name)

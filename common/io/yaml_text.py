@@ -128,7 +128,9 @@ class _Expansion:
     """Copies nodes with their aliases written out, so that each scalar has one place and one meaning."""
 
     def __init__(self, loader: _Loader, origin: str, meaning: Meaning | None) -> None:
-        self._loader, self._origin, self._meaning = loader, origin, meaning
+        self._loader = loader
+        self._origin = origin
+        self._meaning = meaning
         self._values = self._characters = 0
 
     def copy(self, node: yaml.Node, keys: Keys = (), depth: int = 1) -> yaml.Node:

@@ -58,10 +58,15 @@ class HindsightBuffer:
         fields: Sequence[str] = TRANSITION,
         storage: Storage = IN_MEMORY,
     ) -> None:
-        self._spec, self._slots, self._generator = spec, slots, generator
-        self._strategy, self._relabel_ratio, self._rules = strategy, relabel_ratio, rules
+        self._spec = spec
+        self._slots = slots
+        self._generator = generator
+        self._strategy = strategy
+        self._relabel_ratio = relabel_ratio
+        self._rules = rules
         self._kept = fields
-        self._steps, self._device = spec.max_episode_steps or 0, storage.device
+        self._steps = spec.max_episode_steps or 0
+        self._device = storage.device
         self._stored = Table(slots, storage)
         """Each field is [S, K, T, ...], and observations have one more step."""
         shape = (slots, spec.training_tasks)

@@ -131,7 +131,8 @@ class Queue:
             block = self._block.new_zeros(size + size // 4 + 1, *values.shape[1:], dtype=values.dtype)
             if held:
                 block[:held] = self._block[self._start : self._start + held]
-            self._block, self._start = block, 0
+            self._block = block
+            self._start = 0
         self._block[self._start + held : self._start + size] = values
         self.keys = np.concatenate([self.keys, keys])
 

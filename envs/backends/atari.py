@@ -52,7 +52,8 @@ class _Game:
     """One emulator. Sticky actions are drawn here, since the emulator's own draw cannot be restored."""
 
     def __init__(self, settings: AtariSettings) -> None:
-        self._settings, self.ale = settings, ale_py.ALEInterface()
+        self._settings = settings
+        self.ale = ale_py.ALEInterface()
         self.ale.setFloat("repeat_action_probability", 0.0)
         self.ale.setInt("random_seed", 0)
         self.ale.setInt("max_num_frames_per_episode", settings.max_num_frames_per_episode)
@@ -127,7 +128,8 @@ class AtariEnvs(VectorEnv):
     def __init__(self, settings: AtariSettings, num_envs: int) -> None:
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
         cv2.setNumThreads(0)
-        self._games, self.num_envs = [_Game(settings) for _ in range(num_envs)], num_envs
+        self._games = [_Game(settings) for _ in range(num_envs)]
+        self.num_envs = num_envs
         self.frame_rate = 60 / settings.frameskip
         self._addresses = _INFO_IN_RAM.get(settings.game, {})
         stack = self._games[0].stack

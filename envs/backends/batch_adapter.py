@@ -33,9 +33,14 @@ class BatchedEnvAdapter(VectorEnv):
     def __init__(
         self, name: str, make: Callable[[int], Any], num_envs: int, use: GlobalUse, time_limit: int | None
     ) -> None:
-        self._name, self._make, self.num_envs, self._time_limit = name, make, num_envs, time_limit
-        self._use, self._streams = use, OwnStreams(use.names)
-        self._seed, self._steps = 0, 0
+        self._name = name
+        self._make = make
+        self.num_envs = num_envs
+        self._time_limit = time_limit
+        self._use = use
+        self._streams = OwnStreams(use.names)
+        self._seed = 0
+        self._steps = 0
         self._made_with: int | None = None
         self._reopen()
 
@@ -97,7 +102,8 @@ class BatchedEnvAdapter(VectorEnv):
             self._streams.seed(seed + 2**31)
             self._reopen()
             self._made_with = seed
-        self._seed, self._steps = seed, 0
+        self._seed = seed
+        self._steps = 0
         self._streams.seed(seed)
         with self._calling("at its first reset"):
             yield

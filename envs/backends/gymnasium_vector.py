@@ -49,7 +49,8 @@ class GymnasiumVectorEnvs(BatchedEnvAdapter):
                 f"{self._name} takes no max_episode_steps: a vector env must keep its own time limit"
             )
         declared = env.metadata.get("autoreset_mode")
-        self._mode, self._mode_is_guessed = AutoresetMode(declared or AutoresetMode.NEXT_STEP), not declared
+        self._mode = AutoresetMode(declared or AutoresetMode.NEXT_STEP)
+        self._mode_is_guessed = not declared
         self.backend = f"a Gymnasium VectorEnv that {'presumably ' * (not declared)}{_MODES[self._mode]}"
         self.needs_autoreset = (
             np.zeros(self.num_envs, bool) if self._mode == AutoresetMode.NEXT_STEP else None

@@ -65,7 +65,9 @@ class RecordedEnv(SingleEnv):
         return zlib.crc32(self.observation.tobytes() + struct.pack("d", self._return))
 
     def reset(self, seed: int | None = None) -> Array:
-        self._actions, self._checksums, self._return = [], [], 0.0
+        self._actions = []
+        self._checksums = []
+        self._return = 0.0
         self._attributes_before = self._attributes.changes(SMALL) if self._attributes else {}
         if seed is None:
             self._generator_before = random_state(self._np_random()) or {}

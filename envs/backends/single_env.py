@@ -35,7 +35,9 @@ class SingleEnv:
     """
 
     def __init__(self, make: Callable[[], Env], use: GlobalUse = NO_USE) -> None:
-        self._make, self._use, self._streams = make, use, OwnStreams(use.names)
+        self._make = make
+        self._use = use
+        self._streams = OwnStreams(use.names)
         self.index = 0
         """Its number in messages."""
         self.info: Mapping[str, Any] = {}

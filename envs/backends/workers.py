@@ -82,13 +82,15 @@ class WorkerEnvs(VectorEnv):
     def __init__(
         self, make: Maker, num_envs: int, num_workers: int, kind: str, timeout: float | None
     ) -> None:
-        self.num_envs, self._timeout = num_envs, timeout
+        self.num_envs = num_envs
+        self._timeout = timeout
         chunks = np.array_split(np.arange(num_envs), min(num_workers, num_envs))
         self._chunks = [slice(int(chunk[0]), int(chunk[-1]) + 1) for chunk in chunks]
         self.backend = f"{kind}, in {len(chunks)} worker processes"
         context = multiprocessing.get_context("spawn")  # forking a process with threads can deadlock
         sendable = CloudpickleWrapper(cast(Any, lambda: make))  # for envs defined in a script or notebook
-        self._pipes, self._processes = [], []
+        self._pipes = []
+        self._processes = []
         for chunk in chunks:
             ours, theirs = context.Pipe()
             arguments = (theirs, sendable, int(chunk[0]), len(chunk))

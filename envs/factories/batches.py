@@ -58,7 +58,9 @@ class BatchFactory(EnvFactory):
     ) -> None:
         if "num_envs" in env_kwargs:
             raise EnvError("data.env_kwargs cannot have num_envs: set data.num_envs and data.num_eval_envs")
-        self._registered, self._env_kwargs, self._wrappers = registered, env_kwargs, wrappers
+        self._registered = registered
+        self._env_kwargs = env_kwargs
+        self._wrappers = wrappers
         self._limit = (registered.kwargs | env_kwargs).get("max_episode_steps", registered.max_episode_steps)
         self._unapplied_limit: int | None = None
         self._draws = DrawWatch()

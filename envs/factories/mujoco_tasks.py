@@ -30,7 +30,9 @@ class MujocoTaskFactory(EnvFactory):
         with blaming(f"{registered.id}, when it was made,"):
             self._configured = configured = ConfiguredTask(registered.kwargs["task"], env_kwargs)
         self._recipe = {"task": registered.kwargs["task"], **env_kwargs}
-        self._task, self.spec, self.spaces = configured.task, configured.spec, configured.spaces
+        self._task = configured.task
+        self.spec = configured.spec
+        self.spaces = configured.spaces
         for note in self._task.notes:
             log.info(note)
 

@@ -127,8 +127,11 @@ class BatchedMujoco(VectorEnv):
     ) -> None:
         physics = BatchPhysics(task, num_envs, num_threads)
         self._keep_info = keep_info
-        self.spec, self.num_envs, self.backend = spec, num_envs, physics.description
-        self.runner, self.frame_rate = TaskRunner(task, physics, spec.action_size), 1 / task.dt
+        self.spec = spec
+        self.num_envs = num_envs
+        self.backend = physics.description
+        self.runner = TaskRunner(task, physics, spec.action_size)
+        self.frame_rate = 1 / task.dt
         self._camera: Camera | None = None
 
     def reset(self, seed: int) -> Array:

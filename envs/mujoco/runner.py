@@ -32,10 +32,13 @@ class TaskRunner:
     """Steps all worlds, and starts a new episode wherever one ends."""
 
     def __init__(self, task: MujocoTask, physics: Physics, action_size: int) -> None:
-        self.task, self._physics, self._xp = task, physics, physics.xp
+        self.task = task
+        self._physics = physics
+        self._xp = physics.xp
         marks, weights = task.marks, task.reward_weights
         self._rewards = {name: each for name, each in task.terms("reward").items() if weights[name]}
-        self._terminations, self._metrics = task.terms("termination"), task.terms("metric")
+        self._terminations = task.terms("termination")
+        self._metrics = task.terms("metric")
         commands = {name: self._setting(name, each) for name, each in task.terms("command").items()}
         self._resets = [*task.terms("reset").values(), *commands.values()]
         if task.randomization.delay:
@@ -98,7 +101,8 @@ class TaskRunner:
     def _begin(self, seed: int, kind: type[Worlds] = Worlds) -> None:
         """Give each world random numbers from `seed` plus its index, and draw its model with them."""
         task, physics = self.task, self._physics
-        self._seed, self._streams = seed, task.streams(physics, [seed + i for i in range(physics.count)])
+        self._seed = seed
+        self._streams = task.streams(physics, [seed + i for i in range(physics.count)])
         self.worlds = w = kind(physics, self._streams, 0 * self._progress)
         w.steps = physics.upload(np.zeros(physics.count, np.int64))
         w.action = w.previous_action = physics.upload(
@@ -110,7 +114,8 @@ class TaskRunner:
         for vary in task.terms("randomization").values():
             vary(w)
         vars(w)["run_progress"] = self._progress  # only now, since a resume must draw the same model again
-        self._varied, self._lasting = model_fields_of(w), set(variables_of(w)) - own
+        self._varied = model_fields_of(w)
+        self._lasting = set(variables_of(w)) - own
         if self._varied:
             physics.set_const()
 

@@ -133,7 +133,9 @@ class MujocoTask:
         from rollforge.envs.mujoco.model_file import model_of
 
         model = model_of(model, contacts)
-        self.model, self.substeps, self.max_episode_steps = model, substeps, max_episode_steps
+        self.model = model
+        self.substeps = substeps
+        self.max_episode_steps = max_episode_steps
         self.marks = marks_of(type(self))
         self.reward_weights = {name: self.marks[name].weight for name in self.terms("reward")}
         self.notes: list[str] = []

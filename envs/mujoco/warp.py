@@ -40,9 +40,12 @@ class WarpPhysics:
     xp = array_api_compat.torch
 
     def __init__(self, task: MujocoTask, count: int, device: torch.device, varied: Collection[str]) -> None:
-        self.model, self.count, self.device = task.model, count, device
+        self.model = task.model
+        self.count = count
+        self.device = device
         self.description = f"MuJoCo Warp, on {device}"
-        self._reads_contact_forces, self._varied = task.reads_contact_forces, _PER_WORLD & set(varied)
+        self._reads_contact_forces = task.reads_contact_forces
+        self._varied = _PER_WORLD & set(varied)
         self._fields: dict[str, Tensor] = {}
         self._rays: dict[str, list[Any]] = {}
         self._graphs: dict[str, Any] = {}
@@ -210,11 +213,14 @@ class WarpEnvs(TensorEnv):
     def __init__(
         self, task: MujocoTask, spec: EnvSpec, num_envs: int, device: str, varied: Collection[str]
     ) -> None:
-        self.spec, self.num_envs, self.device = spec, num_envs, torch.device(device)
+        self.spec = spec
+        self.num_envs = num_envs
+        self.device = torch.device(device)
         physics, task = WarpPhysics(task, num_envs, self.device, varied), copy.copy(task)
         vars(task).update({name: _uploaded(x, physics) for name, x in vars(task).items()})
         task.model = _ModelOnDevice(physics)
-        self.runner, self.backend = TaskRunner(task, physics, spec.action_size), physics.description
+        self.runner = TaskRunner(task, physics, spec.action_size)
+        self.backend = physics.description
 
     def reset_tensors(self, seed: int) -> Tensor:
         return torch.as_tensor(self.runner.reset(seed))

@@ -29,7 +29,8 @@ class Recall(gym.Env[Array, Any]):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Array, dict[str, Any]]:
         super().reset(seed=seed)
-        self._cue, self._time = int(self.np_random.integers(2)), 0
+        self._cue = int(self.np_random.integers(2))
+        self._time = 0
         return self._observe(), {}
 
     def step(self, action: int) -> Result:
@@ -75,8 +76,10 @@ class BaitedCorridor(gym.Env[Any, Any]):
     """
 
     def __init__(self, cells: int = 20, layout: int = 0) -> None:
-        self.observation_space, self.action_space = gym.spaces.Discrete(cells), gym.spaces.Discrete(2)
-        self._advancing, self._last = np.random.default_rng(layout).integers(2, size=cells), cells - 1
+        self.observation_space = gym.spaces.Discrete(cells)
+        self.action_space = gym.spaces.Discrete(2)
+        self._advancing = np.random.default_rng(layout).integers(2, size=cells)
+        self._last = cells - 1
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[int, dict[str, Any]]:
         super().reset(seed=seed)
@@ -196,7 +199,8 @@ class TicTacToe(gym.Env[Any, Any]):
     def __init__(self, mask: Literal["observation", "info", "method"] = "info") -> None:
         board = spaces.Box(-1, 1, (9,), np.float32)
         self.observation_space: spaces.Space[Any] = board
-        self.action_space, self._mask = spaces.Discrete(9), mask
+        self.action_space = spaces.Discrete(9)
+        self._mask = mask
         if mask == "observation":
             self.observation_space = spaces.Dict(board=board, action_mask=spaces.MultiBinary(9))
         if mask == "method":

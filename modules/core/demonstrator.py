@@ -59,7 +59,9 @@ class Demonstrator:
     """A policy to record in the env of `data`, with the weights of each of `checkpoints` in turn."""
 
     def __init__(self, checkpoints: list[Path], policy: Algorithm, data: RolloutDataModule) -> None:
-        self._checkpoints, self._policy, self._data = checkpoints, policy, data
+        self._checkpoints = checkpoints
+        self._policy = policy
+        self._data = data
         theirs, ours = policy.data, data
         for name in ("observation_size", "action_size", "discrete"):
             require(
@@ -98,7 +100,9 @@ class DemonstrationStages:
         take: Callable[[list[Demonstration]], None],
         ranked: bool = True,
     ) -> None:
-        self._source, self._take, self._ranked = source, take, ranked
+        self._source = source
+        self._take = take
+        self._ranked = ranked
         self._demonstrator_run: SideRun | None = None
         self._demonstrator: Demonstrator | None = None
 

@@ -153,7 +153,8 @@ class AuxiliaryModel(Callback):
 
     def adopt(self, network: nn.Module, optimizer: Adam, purpose: str) -> None:
         """Take charge of a new network and of its optimiser."""
-        self._network, self.optimizer = network, optimizer
+        self._network = network
+        self.optimizer = optimizer
         store_by_name(optimizer, network)
         self.generator: torch.Generator = generator_for(purpose, ranks.rank())
 

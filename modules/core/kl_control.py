@@ -25,7 +25,9 @@ class KLControl(nn.Module):
 
     def __init__(self, target: float | None, desired: float | None, learning_rate: float) -> None:
         super().__init__()
-        self._target, self.desired, self._first_rate = target, desired, learning_rate
+        self._target = target
+        self.desired = desired
+        self._first_rate = learning_rate
         self._limits = min(_RATES[0], learning_rate), max(_RATES[1], learning_rate)
         self.register_buffer("going", torch.tensor(True), persistent=False)
         self.register_buffer("rate", torch.tensor(learning_rate), persistent=False)

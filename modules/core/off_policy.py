@@ -90,8 +90,10 @@ class OffPolicyAlgorithm(WithTargets):
         super().__init__(compile)
         require_positive(batch_size=batch_size, updates_per_step=updates_per_step, n_step=n_step)
         require_fraction(gamma=gamma)
-        self.gamma, self.n_step = gamma, n_step
-        self.batch_size, self.updates_per_step = batch_size, updates_per_step
+        self.gamma = gamma
+        self.n_step = n_step
+        self.batch_size = batch_size
+        self.updates_per_step = updates_per_step
         self.register_buffer("update_credit", torch.zeros((), dtype=torch.float64))
         self.goal_inputs: GoalInputs | None = None
         self.reward_pipeline = ReplayRewardPipeline()

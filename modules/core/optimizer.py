@@ -31,7 +31,9 @@ class Adam(torch.optim.Optimizer):
     ) -> None:
         self.parameters = [each for each in parameters if each.requires_grad]
         super().__init__(self.parameters, {"lr": learning_rate})
-        self.max_grad_norm, self.eps, self.betas = max_grad_norm, eps, betas
+        self.max_grad_norm = max_grad_norm
+        self.eps = eps
+        self.betas = betas
         self._sizes = [parameter.numel() for parameter in self.parameters]
         self.names = [f"parameter {index}" for index in range(len(self.parameters))]
         """What each parameter's moments are stored under. `store_by_name` gives their real names."""

@@ -23,7 +23,8 @@ class StandalonePolicy(nn.Module):
 
     def __init__(self, algorithm: Algorithm) -> None:
         super().__init__()
-        self.algorithm, self._spec = algorithm, algorithm.spec
+        self.algorithm = algorithm
+        self._spec = algorithm.spec
         observations, actions = algorithm.data.factory.spaces
         self._codec = Codec(observations, actions, self._spec.groups, torch)
         self._mask_groups = self._spec.mask_groups

@@ -69,7 +69,9 @@ class Network(nn.Module):
         self, encoder: Encoder, settings: NetworkSettings, extra_size: int = 0, members: int | None = None
     ) -> None:
         super().__init__()
-        self.encoder, self._extra_size, self._members = encoder, extra_size, members
+        self.encoder = encoder
+        self._extra_size = extra_size
+        self._members = members
         self.size = encoder.size + extra_size
         """The features that the head gets."""
         self._memory = str(settings.memory) if settings.has_memory else None

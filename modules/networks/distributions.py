@@ -86,7 +86,8 @@ class ActionScaler:
         self._high = np.where(high > np.array(spec.action_high), np.nextafter(high, low), high)
         self._bounded = spec.bounded & (np.arange(len(low)) < spec.continuous_size)  # a choice stays as it is
         low, high = np.where(self._bounded, self._low, -1), np.where(self._bounded, self._high, 1)
-        self._centre, self._radius = (high + low) / 2, (high - low) / 2
+        self._centre = (high + low) / 2
+        self._radius = (high - low) / 2
         self._table = (self._centre, self._radius, self._low, self._high, self._bounded)
         self._is_identity = bound == "clip" and bool((low == -1).all() and (high == 1).all())
 

@@ -75,7 +75,9 @@ class Convolutions(nn.Module):
     ) -> None:
         super().__init__()
         require(len(channels) <= 3, f"conv_channels takes up to three widths, but is {channels}")
-        self._group, self.normalizer, self.layers = group, normalizer, nn.Sequential()
+        self._group = group
+        self.normalizer = normalizer
+        self.layers = nn.Sequential()
         width, *sides = group.shape
         geometry = _DQN_LAYERS if min(sides) >= _DQN_MIN_SIDE else _SMALL_LAYERS
         for following, (kernel, stride, padding) in zip(channels, geometry, strict=False):

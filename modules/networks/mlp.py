@@ -48,8 +48,10 @@ class EnsembleMLP(nn.Module):
         self, members: int, sizes: Sequence[int], activation: Activation, layer_norm: bool = False
     ) -> None:
         super().__init__()
-        self.members, self._activation = members, ACTIVATIONS[activation]
-        self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
+        self.members = members
+        self._activation = ACTIVATIONS[activation]
+        self.weights = nn.ParameterList()
+        self.biases = nn.ParameterList()
         for fan_in, fan_out in itertools.pairwise(sizes):
             bound = fan_in**-0.5  # as in nn.Linear
             self.weights.append(torch.empty(members, fan_in, fan_out).uniform_(-bound, bound))

@@ -17,7 +17,8 @@ class EnsembleBatchNorm(nn.Module):
 
     def __init__(self, members: int, size: int, momentum: float, learns_offset: bool) -> None:
         super().__init__()
-        self.momentum, self.learns_offset = momentum, learns_offset
+        self.momentum = momentum
+        self.learns_offset = learns_offset
         self.gain = nn.Parameter(torch.ones(members, 1, size))
         self.offset = nn.Parameter(torch.zeros(members, 1, size))
         self.register_buffer("running_mean", torch.zeros(members, 1, size))

@@ -99,7 +99,8 @@ class Head(nn.Module):
 
     def __init__(self, feature_size: int, outputs: int) -> None:
         super().__init__()
-        self.first, self.first_norm = nn.Linear(feature_size, 512), nn.BatchNorm1d(512)
+        self.first = nn.Linear(feature_size, 512)
+        self.first_norm = nn.BatchNorm1d(512)
         self.second, self.second_norm = nn.Linear(512, self.WIDTH), nn.BatchNorm1d(self.WIDTH)
         self.last = nn.Linear(self.WIDTH, outputs)
 

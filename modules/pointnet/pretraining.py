@@ -89,9 +89,14 @@ class PointNetPretraining(Algorithm):
         require_positive(unit=unit)
         require_fraction(class_weight=class_weight)
         require_non_negative(jitter=jitter)
-        self.learning_rate, self.halve_every, self.batch_size = learning_rate, halve_every, batch_size
-        self.class_weight, self.jitter = class_weight, jitter
-        self.num_points, self.feature_size, self.unit = num_points, feature_size, unit
+        self.learning_rate = learning_rate
+        self.halve_every = halve_every
+        self.batch_size = batch_size
+        self.class_weight = class_weight
+        self.jitter = jitter
+        self.num_points = num_points
+        self.feature_size = feature_size
+        self.unit = unit
 
     def check(self, data: RolloutDataModule) -> None:
         require(data.env_id == POSES, f"pre-training needs data.env_id {POSES}")

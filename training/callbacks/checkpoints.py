@@ -54,8 +54,11 @@ class Checkpoints(Checkpoint):
         keep_every: int | None = None,
         save_replay: bool = True,
     ) -> None:
-        self.folder, self._evaluation = folder, evaluation
-        self.every, self.keep_every, self.save_replay = every, keep_every, save_replay
+        self.folder = folder
+        self._evaluation = evaluation
+        self.every = every
+        self.keep_every = keep_every
+        self.save_replay = save_replay
         self._with_replay = self._ending = False
         self._task = task
         self._signals = StopSignals()

@@ -48,7 +48,8 @@ class RunFolder(Callback):
     def __init__(self, config: Config, parts: Parts, evaluation: Evaluation, task: TaskKeeper) -> None:
         path, self.in_place = choose_folder(config)
         self.path = path or new_folder(parts.model, parts.data.env_id)
-        self._config, self._source = config.resolved, config.checkpoint_path if config.has_policy else None
+        self._config = config.resolved
+        self._source = config.checkpoint_path if config.has_policy else None
         self._header = {
             "config": self._config,
             "versions": versions(),

@@ -57,7 +57,9 @@ class Videos(Callback):
     """Films the policy after each evaluation."""
 
     def __init__(self, count: int, folder: Path, evaluation: Evaluation) -> None:
-        self._count, self._folder, self._evaluation = count, folder, evaluation
+        self._count = count
+        self._folder = folder
+        self._evaluation = evaluation
         self._filmed_at: int | None = None
 
     def _film(self, trainer: Trainer) -> None:

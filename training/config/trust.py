@@ -85,7 +85,8 @@ class Gate:
     """
 
     def __init__(self, origin: object, trusted: Collection[str], known: Collection[str] = ()) -> None:
-        self._origin, self._trusted = origin, trusted
+        self._origin = origin
+        self._trusted = trusted
         self._known = {name for name in known if not name.endswith(_HARMLESS_LOGGERS)}
         self._passed: set[str] = set()
 

@@ -80,7 +80,8 @@ class Sweep:
     def __init__(
         self, groups: Mapping[str, Sequence[Setting]], seeds: Sequence[int], folder: Path, launcher: Launcher
     ) -> None:
-        self._folder, self._launcher = folder, launcher
+        self._folder = folder
+        self._launcher = launcher
         manifest = folder / "sweep.json"
         self._earlier = read_json(manifest)["jobs"] if manifest.exists() else []
         if not self._earlier:

@@ -28,7 +28,8 @@ class MetricsCSV(Logger):
     """Lightning's own CSV logger deletes its file on resume, and counts optimiser steps."""
 
     def __init__(self, folder: Path, resumed_at: int | None = None) -> None:
-        self._path, self._resumed_at = folder / "metrics.csv", resumed_at
+        self._path = folder / "metrics.csv"
+        self._resumed_at = resumed_at
         self._columns: list[str] = []
         self._headings: dict[str, str] = {}
         self._pending: dict[str, float] = {}

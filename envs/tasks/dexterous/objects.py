@@ -35,7 +35,9 @@ class ObjectSet:
         kinds: tuple[str, ...] = ("shape",),
     ) -> None:
         self._folder = None if mesh_folder is None else Path(mesh_folder).expanduser()
-        self._files, self._scale, self._kinds = self._find_files(), mesh_scale, kinds
+        self._files = self._find_files()
+        self._scale = mesh_scale
+        self._kinds = kinds
         if mesh_scale != 1 and not self._folder:
             raise EnvError("mesh_scale applies to the meshes of a mesh_folder, and there is none")
         self.test = self._select([] if test is None else test, "test")

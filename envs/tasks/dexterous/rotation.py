@@ -52,7 +52,8 @@ class RotationTask:
     """One kind of rotation env, on one set of objects."""
 
     def __init__(self, kind: type["RotationEnvs"], settings: Settings) -> None:
-        self.kind, self.settings = kind, settings
+        self.kind = kind
+        self.settings = settings
         folder = None if settings.mesh_folder is None else str(settings.mesh_folder)
         self.objects = ObjectSet(settings.train, settings.test, folder, settings.mesh_scale, kind.shapes)
         self.models: dict[int, Any] = {}
@@ -91,7 +92,10 @@ class RotationEnvs(VectorEnv):
     """Each env's whole physical state, as a writable view."""
 
     def __init__(self, task: RotationTask, objects: Array, threads: int) -> None:
-        self.task, self.objects, self.spec, self.num_envs = task, objects, task.spec, len(objects)
+        self.task = task
+        self.objects = objects
+        self.spec = task.spec
+        self.num_envs = len(objects)
         self.backend = f"NumPy, with {task.objects.origin}"
         self.goals = np.zeros((self.num_envs, self.goal_size))
         self.elapsed = np.zeros(self.num_envs, np.int64)

@@ -122,7 +122,8 @@ class PreferenceQuerier:
     def _open(self, algorithm: Algorithm) -> None:
         """Find the folder. A run that goes on in a new one brings its rounds along."""
         trainer = algorithm.trainer
-        self.folder, self._envs = Path(trainer.default_root_dir) / FOLDER, algorithm.data.factory
+        self.folder = Path(trainer.default_root_dir) / FOLDER
+        self._envs = algorithm.data.factory
         if trainer.ckpt_path:
             earlier = Path(trainer.ckpt_path).absolute().parent.parent / FOLDER
             for index in range(len(self.rounds)):

@@ -38,7 +38,9 @@ class Snippets:
         ordered_starts: bool = True,
     ) -> None:
         self.observations = torch.cat([torch.from_numpy(each.observations) for each in demonstrations])
-        self._lengths, self._stride, self._ordered_starts = lengths, stride, ordered_starts
+        self._lengths = lengths
+        self._stride = stride
+        self._ordered_starts = ordered_starts
         self._sizes = torch.tensor([len(each) for each in demonstrations])
         self._offsets = self._sizes.cumsum(0) - self._sizes
         ranks = torch.tensor([each.rank for each in demonstrations], dtype=torch.float64)

@@ -47,7 +47,8 @@ class RewardStages(DemonstrationStages):
         self._host = host
         reward = self._reward
         reward.spec = host.data.spec
-        self._size, self._model_path = host.data.spec.observation_size, host.folder / "reward" / "model.pt"
+        self._size = host.data.spec.observation_size
+        self._model_path = host.folder / "reward" / "model.pt"
         if self._model_path.exists():
             spent = [name for name in host.changes() if name in reward.fixed_settings]
             require(not spent, f"the reward is already learned, so its {', '.join(spent)} cannot change")

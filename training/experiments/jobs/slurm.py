@@ -107,7 +107,9 @@ class SlurmLauncher:
             path.isprintable() and not {*"%\\"} & {*path},
             f"SLURM cannot write logs under {path!r}: choose a --run.dir without % or \\",
         )
-        self._settings, self._folder, self._jobs = settings, folder, jobs
+        self._settings = settings
+        self._folder = folder
+        self._jobs = jobs
         # Read before any run is checked, or a job that ends in between would be submitted again.
         self._earlier = {each.name: each for each in read_queue().values() if each.state not in _ENDED}
         self._active: dict[Job, Entry] = {}

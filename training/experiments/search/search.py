@@ -56,7 +56,8 @@ class Search:
     _study: Study
 
     def __init__(self, plan: Plan, launcher: Launcher) -> None:
-        self._plan, self._launcher = plan, launcher
+        self._plan = plan
+        self._launcher = launcher
         self._hardware = plan.check(launcher)
         self._announced: set[int] = set()
         self._crashes: Counter[int] = Counter()

@@ -61,7 +61,9 @@ class Study:
     def __init__(
         self, folder: Path, space: Space, seed: int, prune: bool = True, minimize: bool = False
     ) -> None:
-        self.folder, self._space, self._seed = folder, space, seed
+        self.folder = folder
+        self._space = space
+        self._seed = seed
         self._prune = prune
         # It ends with its process, unlike Optuna's own lock, which a kill leaves behind.
         self._lock = FileLock(folder / f".{JOURNAL}.lock", fallback_to_soft=False)
