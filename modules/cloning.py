@@ -11,7 +11,6 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from rollforge.common.errors import RollforgeError, log, require, require_positive
-from rollforge.common.io.stored_file import header
 from rollforge.datamodules.dataset import DatasetDataModule, RecordedRows, dataset_module, fingerprint_of
 from rollforge.datamodules.demonstrations.episode import (
     Demonstration,
@@ -60,6 +59,7 @@ class BehaviorCloning(PPO):
         "critic",
     )
     data_class = DatasetDataModule
+    fine_tunes_clones = False
     initial_settings: ClassVar[dict[str, str | None]] = {}
 
     def __init__(
@@ -94,8 +94,8 @@ class BehaviorCloning(PPO):
             hidden_sizes: Hidden layers of the actor.
             shared_sizes: Layers of a trunk that comes before it.
             conv_channels: Widths of the convolutions that begin the trunk, if observations are images.
-            activation: Follows every hidden layer. SAC starts from a clone with `relu`.
-            action_bound: How a raw action is kept within the env's bounds. SAC starts from one with `tanh`.
+            activation: Follows every hidden layer.
+            action_bound: How a raw action is kept within the env's bounds.
             normalize_observations: Standardise observations on the demonstrations. Images never are.
             compile: Compile the gradient step. `auto` does so on runs long enough to repay it.
             actor: The actor's inputs, encoders and body, where they are not the defaults.
@@ -121,6 +121,10 @@ class BehaviorCloning(PPO):
         require(0 < best_share <= 1, f"best_share must be above 0 and at most 1, but is {best_share}")
         require_positive(updates_per_step=updates_per_step)
         require_no_memory(self, self.actor_settings)
+        self.clone_settings = {
+            "activation": self.actor_settings.activation or activation,
+            "action_bound": action_bound,
+        }
         self.source, self.best_share, self.updates_per_step = demonstrations, best_share, updates_per_step
 
     def check(self, data: RolloutDataModule) -> None:
@@ -223,8 +227,3 @@ class BehaviorCloning(PPO):
         loss = -self.distribution.log_prob(output, action).mean()
         entropy = self.distribution.entropy(output)
         return {"loss/cloning": loss, "entropy": entropy, "grad_norm": self.optimizer.minimize(loss)}
-
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        super().on_save_checkpoint(checkpoint)
-        settings = {"activation": self.actor_settings.activation or self.activation}
-        header(checkpoint)["clone"] = settings | {"action_bound": self.action_bound}

@@ -103,6 +103,7 @@ class IQL(OfflineAlgorithm):
         self.normalize_rewards = normalize_rewards
         self.actor_settings, self.critic_settings = actor_and_critic(actor, critic)
         require_no_memory(self, self.actor_settings, self.critic_settings)
+        self.clone_settings = {"activation": self.actor_settings.activation or "relu", "action_bound": "clip"}
 
     def build(self, spec: EnvSpec) -> None:
         self.require_budget_for(self.learning_rate_schedule)

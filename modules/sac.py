@@ -19,12 +19,12 @@ from rollforge.modules.toolkit import (
     RolloutDataModule,
     Schedule,
     SquashedActor,
+    WarmStart,
     actor_and_critic,
     build_network,
     from_gaussian,
     header,
     observation_normalizer,
-    require,
     require_bounded_actions,
     require_fraction,
     require_positive,
@@ -36,12 +36,15 @@ from rollforge.modules.toolkit import (
 _RETURN_STD = 10.0
 _LARGEST_RETURN = 5.0
 """In standard deviations."""
+_TEMPERATURE_OF_CLONES = 0.002
+"""A learned temperature rises from here. From the usual one, entropy would outweigh what was cloned."""
 
 
 class SAC(HistoryAlgorithm):
     """Off-policy learning of a maximum-entropy policy, for bounded continuous actions."""
 
     abilities = frozenset(["float images"])
+    fine_tunes_clones = True
     initial_settings: ClassVar[dict[str, str | None]] = {
         "temperature": "log_temperature",
         "point_cloud.encoder": None,
@@ -155,7 +158,8 @@ class SAC(HistoryAlgorithm):
         self.normalizer = observation_normalizer(
             groups, self.normalize_observations, unscaled=MEMORY_GROUPS.values()
         )
-        self.actor = SquashedActor(groups, actor, self.hidden_sizes, spec.action_size)
+        gives_actions = bool(self.warm_start and self.warm_start.action_bound != "tanh")
+        self.actor = SquashedActor(groups, actor, self.hidden_sizes, spec.action_size, gives_actions)
         self.unread_groups = () if self.goal_inputs else unread_groups(groups, actor)
         self.critics = build_network(
             groups,
@@ -186,20 +190,13 @@ class SAC(HistoryAlgorithm):
         if settings.get("temperature", self.temperature) != self.temperature:  # a new one wins
             checkpoint["state_dict"]["log_temperature"] = torch.tensor(math.log(self.temperature))
 
-    def take_weights(self, checkpoint: dict[str, Any], path: str) -> None:
-        """From behaviour cloning, take the actor and the normaliser. The critics stay new."""
-        if clone := header(checkpoint).get("clone"):
-            wanted = {"activation": self.actor_settings.activation or "relu", "action_bound": "tanh"}
-            flags = " ".join(f"--model.{name} {value}" for name, value in wanted.items())
-            require(clone == wanted, f"{type(self).__name__} can start only from a clone made with {flags}")
-            theirs, own = checkpoint["state_dict"], self.state_dict()
-            weights = {
-                key: values for key, values in own.items() if not key.startswith(("actor.", "normalizer."))
-            }
-            weights |= {key: values for key, values in theirs.items() if key.startswith("normalizer.")}
-            weights |= {f"actor.{key}": values for key, values in from_gaussian(theirs).items()}
-            checkpoint = checkpoint | {"state_dict": weights}
-        super().take_weights(checkpoint, path)
+    def adopt(self, start: WarmStart) -> None:
+        self.actor_settings = start.actor_settings(self.actor_settings)
+        self.normalize_observations = start.normalize_observations
+        self.uniform_warmup = False
+
+    def weights_from_clone(self, policy: dict[str, Tensor]) -> dict[str, Tensor]:
+        return from_gaussian(policy) | {"log_temperature": torch.tensor(math.log(_TEMPERATURE_OF_CLONES))}
 
     def greedy(self, observation: Tensor) -> Tensor:
         return self.actor.forward(self.normalizer(self.network_inputs(observation)))[0].tanh()

@@ -17,6 +17,7 @@ from rollforge.modules.core.off_policy import OffPolicyAlgorithm, require_bounde
 from rollforge.modules.core.offline import OfflineAlgorithm
 from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.core.schedules import Schedule, scheduled
+from rollforge.modules.core.warm_start import WarmStart
 from rollforge.modules.h_term import BestEpisodes, HTerm
 from rollforge.modules.losses.ppo import approximate_kl, clipped_policy_loss, clipped_value_loss, standardize
 from rollforge.modules.losses.returns import explained_variance, generalized_advantage, td_target
@@ -60,6 +61,7 @@ __all__ = [
     "SquashedActor",
     "Tensors",
     "ValueScale",
+    "WarmStart",
     "actor_and_critic",
     "approximate_kl",
     "build_network",

@@ -12,6 +12,7 @@ SMALL = {
     "PPO": "--data.env_id Pendulum-v1 --data.num_envs 2 --data.chunk_steps 32 --model.epochs 1",
     "SAC": "--data.env_id Pendulum-v1 --data.warmup_steps 40 --model.batch_size 8",
     "DQN": "--data.env_id CartPole-v1 --data.warmup_steps 40 --model.batch_size 8",
+    "IQL": f"--data.path {ROOT}/tests/support/swings.npz --model.batch_size 8 --data.chunk_steps 32",
 }
 
 

@@ -72,7 +72,7 @@ def start_from(path: Path, model: Algorithm, config: Config) -> None:
 
     def differs(name: str) -> bool:
         theirs, ours = (setting_at(each, f"model.{name}") for each in configs)
-        return bool(theirs != ours)
+        return bool(theirs != ours) and name.partition(".")[0] in configs[0]["model"].get("init_args", {})
 
     own, kept = model.state_dict(), dict[str, Tensor]()
     for name, ending in model.initial_settings.items():
@@ -87,6 +87,6 @@ def start_from(path: Path, model: Algorithm, config: Config) -> None:
             kept |= weights
     model.take_weights(checkpoint, str(path))
     model.load_state_dict(kept, strict=False)
-    shared = [name for name in model.fixed_settings if name in configs[0]["model"].get("init_args", {})]
-    if others := [name for name in shared if differs(name) and name not in model.initial_settings]:
+    others = [name for name in model.fixed_settings if differs(name) and name not in model.initial_settings]
+    if others and not model.warm_start:
         log.info(f"{path} has another {', '.join(others)}, so its weights may act differently here.")

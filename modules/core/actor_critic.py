@@ -16,6 +16,7 @@ from rollforge.envs.spaces.inference import ABILITIES
 from rollforge.modules.compile.step import Compiled
 from rollforge.modules.core.algorithm import Algorithm
 from rollforge.modules.core.policy import Shapes
+from rollforge.modules.core.warm_start import WarmStart
 from rollforge.modules.networks.builder import (
     build_network,
     build_trunk,
@@ -71,6 +72,7 @@ class ActorCritic(Algorithm):
     }
     abilities = ABILITIES
     shares_trunk = True
+    fine_tunes_clones = True
 
     def __init__(
         self,
@@ -125,6 +127,12 @@ class ActorCritic(Algorithm):
         """Return what runs a function of tensors, on a tape if the run has any. Call it in `__init__`."""
         self._cpu_steps.append(Compiled(name, function, self._weights, enabled=False))
         return self._cpu_steps[-1]
+
+    def adopt(self, start: WarmStart) -> None:
+        self.actor_settings = start.actor_settings(self.actor_settings)
+        self.activation = start.activation
+        self.action_bound = start.action_bound
+        self.normalize_observations = start.normalize_observations
 
     def build(self, spec: EnvSpec) -> None:
         self.normalizer = observation_normalizer(spec.groups, self.normalize_observations)

@@ -1,5 +1,6 @@
 """The base of every algorithm: its set-up, and its iteration."""
 
+import contextlib
 import copy
 import math
 import os
@@ -199,6 +200,8 @@ class Algorithm(Acting):
         )
         self.record(metrics, count)
         self.has_updated |= count > 0
+        if self.warm_start and updater is self.updater:
+            self.warm_start.updates += count
 
     def attach(self, data: RolloutDataModule, training: bool = True) -> None:
         """Check a data module, and build for its env. An algorithm that is built keeps its networks."""
@@ -272,7 +275,8 @@ class Algorithm(Acting):
         self.data.accept(chunk)
         for update_hook in self.hooks(UpdateHook):
             update_hook.before_updates(self)
-        self.learn(chunk)
+        with self.warm_start.restraining(self) if self.warm_start else contextlib.nullcontext():
+            self.learn(chunk)
         self._share_batch_statistics()
         for updater in self._updaters:
             self.record_updates(updater)

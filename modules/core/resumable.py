@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 from lightning.pytorch import LightningModule
+from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from rollforge.common import ranks
@@ -18,6 +19,8 @@ from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
 from rollforge.envs.spaces.inference import as_stored, inherited, require_as_trained
 from rollforge.modules.core.optimizer import store_by_name
+from rollforge.modules.core.warm_start import POLICY_PARTS, WarmStart, policy_weights
+from rollforge.modules.networks.normalizer import ObservationNormalizer
 from rollforge.modules.networks.return_scale import ReturnScale
 
 
@@ -55,6 +58,11 @@ class Resumable(LightningModule):
     initial_settings: ClassVar[dict[str, str | None]] = {}
     """Settings that only give weights their first values, with the ending of those weights' names. They
     win over `run.init_from`. None stands for whole networks, and is refused beside it."""
+    fine_tunes_clones: ClassVar[bool] = False
+    """Whether `run.init_from` takes the policy of a clone, through `adopt` and `weights_from_clone`."""
+    clone_settings: dict[str, str] | None = None
+    """The `activation` and `action_bound` of a policy that others may fine-tune as a clone."""
+    warm_start: WarmStart | None = None
     spec: EnvSpec
     _data: RolloutDataModule
 
@@ -76,20 +84,43 @@ class Resumable(LightningModule):
         """Make the networks, in place of any earlier ones."""
         raise NotImplementedError
 
-    def _read_spaces_as(self, stored: dict[str, Any]) -> None:
-        """Weights only make sense with the images, masks and choices that they were trained with."""
-        if (spec := as_stored(self.spec, self.data.factory.spec, stored)) != self.spec:
+    def adopt(self, start: WarmStart) -> None:
+        """Change the settings that shape the actor to those of a clone. `build` follows."""
+        raise NotImplementedError
+
+    def weights_from_clone(self, policy: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Return this algorithm's weights for a policy that has those of an `ActorCritic`."""
+        return policy
+
+    def _build_as(self, stored_spec: dict[str, Any], start: WarmStart | None) -> None:
+        """Weights only make sense with the images, masks, choices and actor that they were trained with."""
+        spec = as_stored(self.spec, self.data.factory.spec, stored_spec)
+        is_same = spec == self.spec and start == self.warm_start
+        self.warm_start = start
+        if start:
+            self.adopt(start)
+        if not is_same:
             self.build_for(spec)
+        for module in self.modules() if start else ():
+            if isinstance(module, ObservationNormalizer):
+                module.frozen = True
 
     def require_same_spaces(self, checkpoint: dict[str, Any]) -> None:
-        self._read_spaces_as(header(checkpoint)["spec"])
+        self._build_as(header(checkpoint)["spec"], WarmStart.stored_in(checkpoint))
         require_as_trained(self.spec, header(checkpoint)["spec"])
 
     def take_weights(self, checkpoint: dict[str, Any], path: str) -> None:
         """Start from another run's networks and normalisers, but with counters of our own."""
         data, stored = self.data, header(checkpoint)["spec"]
-        self._read_spaces_as(inherited(self.spec, stored, data.images, data.joint_choices, path))
+        is_clone = self.fine_tunes_clones and "clone" in header(checkpoint)
+        start = WarmStart.from_clone(checkpoint) if is_clone else WarmStart.stored_in(checkpoint)
+        start = start if self.fine_tunes_clones else None
+        self._build_as(inherited(self.spec, stored, data.images, data.joint_choices, path), start)
         own, theirs = self.state_dict(), checkpoint.get("state_dict", {})
+        if start and is_clone:
+            log.info(start.describe(path))
+            theirs = {name: values for name, values in own.items() if not name.startswith(POLICY_PARTS)}
+            theirs |= self.weights_from_clone(policy_weights(checkpoint, self.spec))
         for name in sorted(own.keys() | theirs.keys()):
             shapes = [list(each[name].shape) if name in each else "missing" for each in (theirs, own)]
             require(shapes[0] == shapes[1], f"{name} is {shapes[0]} in {path}, but {shapes[1]} in this run")
@@ -114,10 +145,14 @@ class Resumable(LightningModule):
             generators=ranks.gather(generators),
             running_returns=ranks.gather({name: scale.running for name, scale in self._return_scales()}),
         )
+        if self.clone_settings:
+            header(checkpoint)["clone"] = self.clone_settings
+        if self.warm_start:
+            header(checkpoint)["warm_start"] = dataclasses.asdict(self.warm_start)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         stored = header(migrate("checkpoint", checkpoint, "the checkpoint"))  # a plain Trainer has not
-        self._read_spaces_as(stored["spec"])
+        self._build_as(stored["spec"], WarmStart.stored_in(checkpoint))
         self._generators = ranks.own_share(stored["generators"])
         running = ranks.own_share(stored["running_returns"]) or {}
         for name, scale in self._return_scales():

@@ -25,6 +25,8 @@ class RunningMoments(nn.Module):
     variance: Tensor
     shift: Tensor
     scale: Tensor
+    frozen = False
+    """Whether `update` leaves the statistics as they are."""
 
     def __init__(self, *shape: int) -> None:
         super().__init__()
@@ -37,7 +39,7 @@ class RunningMoments(nn.Module):
     @torch.no_grad()
     def update(self, samples: Tensor) -> None:
         """Merge in samples, [..., *shape]. Every rank must call this."""
-        if not self.mean.numel():
+        if self.frozen or not self.mean.numel():
             return
         offsets = samples.reshape(-1, *self.mean.shape).double() - self.mean
         sums = torch.stack(

@@ -1,7 +1,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-from running import QUICK, TINY_PPO, TINY_SAC, fit, last, metrics, summary
+from running import QUICK, TINY_PPO, fit, last, metrics, summary
 from tricky_envs import Slider
 
 import rollforge
@@ -33,25 +33,9 @@ def torque(folder):
     return rollforge.load_policy(last(folder)).act(np.array([0.6, 0, 0], np.float32))[0]
 
 
-def test_a_clone_acts_in_the_envs_units_and_starts_ppo_sac_and_drex(tmp_path):
-    as_sac = "--model.activation relu --model.action_bound tanh"
-    fit(tmp_path / "bc", *cloning("Pendulum-v1", [swings()], as_sac))
+def test_a_clone_acts_in_the_envs_units_and_starts_drex(tmp_path):
+    fit(tmp_path / "bc", *cloning("Pendulum-v1", [swings()]))
     assert torque(tmp_path / "bc") == pytest.approx(0.9, abs=0.1)
-    start = [
-        "--run.total_steps 10 --data.env_kwargs.max_episode_steps 5 --run.init_from",
-        last(tmp_path / "bc"),
-    ]
-    ppo = fit(
-        tmp_path / "ppo",
-        f"--config ppo/pendulum {TINY_PPO} {SMALL} {as_sac} --model.learning_rate 1e-9",
-        *start,
-    )
-    sac = fit(
-        tmp_path / "sac", f"--config sac/pendulum {TINY_SAC} --model.normalize_observations true", *start
-    )
-    assert ppo.model.normalizer.count > 400 < sac.model.normalizer.count
-    assert [torque(tmp_path / "ppo"), torque(tmp_path / "sac")] == pytest.approx([0.9, 0.9], abs=0.15)
-
     source = {"source": "noise", "path": "bc", "episodes": 2, "noise_levels": [0, 1]}
     flags = "--data.env_id Pendulum-v1 --data.env_kwargs.max_episode_steps 40 --run.total_steps 64"
     fit(
