@@ -97,7 +97,7 @@ class BehaviorCloning(PPO):
             activation: Follows every hidden layer.
             action_bound: How a raw action is kept within the env's bounds.
             normalize_observations: Standardise observations on the demonstrations. Images never are.
-            compile: Compile the gradient step. `auto` does so on runs long enough to repay it.
+            compile: Record each step once, and replay it. On a GPU, `auto` does so only on long runs.
             actor: The actor's inputs, encoders and body, where they are not the defaults.
             critic: The settings of a critic that is never trained. It only lets PPO take these weights.
         """

@@ -83,7 +83,7 @@ class IQL(OfflineAlgorithm):
             normalize_observations: Standardise observations on the recording. Images never are.
             normalize_rewards: Take the units out of values, and have `beta` apply to advantages in their
                 standard deviations. Else both are in the reward's units.
-            compile: Compile the gradient step. `auto` does so on runs long enough to repay it.
+            compile: Record each step once, and replay it. On a GPU, `auto` does so only on long runs.
             actor: The actor's inputs, encoders and body, where they are not the defaults.
             critic: The same for the critics and the value network.
         """

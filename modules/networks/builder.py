@@ -34,7 +34,7 @@ def run_rnn(
         if is_first is None and inputs.shape[1] > 1:
             return _all_at_once(layer, inputs, state)
         outputs = []
-        for t, step in enumerate(inputs.unbind(1)):  # unlike the whole layer, its cell can be compiled
+        for t, step in enumerate(inputs.unbind(1)):
             state = _one_step(layer, step, state if is_first is None else state * ~is_first[:, t, None, None])
             outputs.append(state[:, 0])
         return torch.stack(outputs, dim=1), state
