@@ -44,9 +44,9 @@ def require_non_negative(**settings: float | None) -> None:
         require(value is None or 0 <= value < math.inf, f"{name} must be 0 or more, but is {value}")
 
 
-def require_fraction(**settings: float) -> None:
+def require_fraction(**settings: float | None) -> None:
     for name, value in settings.items():
-        require(0 <= value <= 1, f"{name} must be between 0 and 1, but is {value}")
+        require(value is None or 0 <= value <= 1, f"{name} must be between 0 and 1, but is {value}")
 
 
 def require_extra(extra: str, module: str, purpose: str) -> None:

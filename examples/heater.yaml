@@ -1,7 +1,7 @@
 # PPO on the env in heater.py, beside this file.
 model:
   class_path: rollforge.PPO
-  init_args: {learning_rate: 1e-3, batch_size: 256, gamma: 0.8}
+  init_args: {learning_rate: 1e-3, epochs: 10, batch_size: 256, gamma: 0.8}
 data:
   class_path: rollforge.RolloutDataModule
   init_args:

@@ -15,6 +15,7 @@ from rollforge.modules.toolkit import (
     ReturnScale,
     Schedule,
     build_network,
+    discount_for,
     masked,
     observation_normalizer,
     one_network,
@@ -58,7 +59,7 @@ class DQN(OffPolicyAlgorithm):
         learning_rate_schedule: Schedule = "linear",
         batch_size: int = 128,
         updates_per_step: float = 0.25,
-        gamma: float = 0.99,
+        gamma: float | None = None,
         n_step: int = 3,
         double: bool = True,
         dueling: bool = True,
@@ -85,7 +86,7 @@ class DQN(OffPolicyAlgorithm):
             learning_rate_schedule: How the rate falls to 0 over `run.total_steps`.
             batch_size: Transitions in an update, on each rank.
             updates_per_step: Gradient steps per env step of one rank. It may be a fraction.
-            gamma: Discount per env step.
+            gamma: Discount per env step. Null takes 1 - 5 / the env's time limit, within 0.95 and 0.995.
             n_step: Rewards in a target, before it bootstraps. An episode's end cuts the sum short.
             double: The network chooses a target's action, and the target network values it. Else the target
                 network does both.
@@ -112,9 +113,10 @@ class DQN(OffPolicyAlgorithm):
             batch_size=batch_size,
             updates_per_step=updates_per_step,
             compile=compile,
-            gamma=gamma,
             n_step=n_step,
         )
+        require_fraction(gamma=gamma)
+        self._gamma = gamma
         require_positive(learning_rate=learning_rate, max_grad_norm=max_grad_norm, adam_eps=adam_eps)
         require_positive(target_every=target_every, target_rate=target_rate, hidden_sizes=hidden_sizes)
         require_positive(epsilon_steps=epsilon_steps, conv_channels=conv_channels)
@@ -142,6 +144,7 @@ class DQN(OffPolicyAlgorithm):
         self.register_buffer("updates", torch.zeros((), dtype=torch.int64))
 
     def build(self, spec: EnvSpec) -> None:
+        self.gamma = discount_for(spec.max_episode_steps) if self._gamma is None else self._gamma
         require(spec.discrete, "DQN needs discrete actions, but this env's are continuous: use SAC or PPO")
         if spec.action_mask:
             self.replayed_fields = (*type(self).replayed_fields, "next_action_mask")

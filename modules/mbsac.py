@@ -34,7 +34,11 @@ class MBSAC(SAC):
                 does. `real` gives them SAC's one-step targets, so that only the actor uses the model.
         """
         super().__init__(**kwargs)
-        require(self.n_step == 1, "n_step does not apply to MBSAC, whose returns follow the model's horizon")
+        require(
+            self._n_step in (None, 1),
+            "n_step does not apply to MBSAC, whose returns follow the model's horizon",
+        )
+        self._n_step = 1
         require(
             not (self.goal_as_turn or self.point_cloud),
             "goal_as_turn and point_cloud do not apply to MBSAC, whose model predicts raw observations",

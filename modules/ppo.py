@@ -21,6 +21,7 @@ from rollforge.modules.toolkit import (
     approximate_kl,
     clipped_policy_loss,
     clipped_value_loss,
+    discount_for,
     eval_mode,
     explained_variance,
     generalized_advantage,
@@ -46,10 +47,10 @@ class PPO(ActorCritic):
         *,
         learning_rate: float = 3e-4,
         learning_rate_schedule: Literal["constant", "linear", "cosine", "adaptive"] = "constant",
-        epochs: int = 10,
+        epochs: int = 5,
         batch_size: int = 64,
-        gamma: float = 0.99,
-        gae_lambda: float = 0.95,
+        gamma: float | None = None,
+        gae_lambda: float = 0.98,
         ratio_clip: float = 0.2,
         ratio_clip_schedule: Schedule = "constant",
         value_clip: float | None = None,
@@ -72,7 +73,7 @@ class PPO(ActorCritic):
                 lowers it to hold the KL divergence near `desired_kl`.
             epochs: Passes over each rollout.
             batch_size: Transitions in a minibatch, on each rank. Each epoch skips a random remainder.
-            gamma: Discount per env step.
+            gamma: Discount per env step. Null takes 1 - 5 / the env's time limit, within 0.95 and 0.995.
             gae_lambda: GAE's trade between bias (0) and variance (1).
             ratio_clip: How far from 1 the probability ratio earns anything.
             ratio_clip_schedule: How `ratio_clip` falls to 0 over `run.total_steps`.
@@ -104,7 +105,7 @@ class PPO(ActorCritic):
         self.kl_control = KLControl(target_kl, desired_kl if adapts else None, learning_rate)
         self.epochs = epochs
         self.batch_size = batch_size
-        self.gamma = gamma
+        self._gamma = gamma
         self.gae_lambda = gae_lambda
         self.ratio_clip = ratio_clip
         self.ratio_clip_schedule = ratio_clip_schedule
@@ -136,6 +137,7 @@ class PPO(ActorCritic):
 
     def build(self, spec: EnvSpec) -> None:
         super().build(spec)
+        self.gamma = discount_for(spec.max_episode_steps) if self._gamma is None else self._gamma
         self.returns = ReturnScale(self.gamma, _LARGEST_VALUE)
 
     def setup(self, stage: str) -> None:

@@ -22,6 +22,7 @@ from rollforge.modules.toolkit import (
     WarmStart,
     actor_and_critic,
     build_network,
+    discount_for,
     from_gaussian,
     header,
     observation_normalizer,
@@ -70,7 +71,7 @@ class SAC(HistoryAlgorithm):
         learning_rate_schedule: Schedule = "constant",
         batch_size: int = 128,
         updates_per_step: float = 1.0,
-        gamma: float = 0.99,
+        gamma: float | None = None,
         target_rate: float = 0.01,
         temperature: float = 0.2,
         learn_temperature: bool = True,
@@ -82,7 +83,7 @@ class SAC(HistoryAlgorithm):
         normalize_rewards: bool = True,
         uniform_warmup: bool = True,
         compile: bool | Literal["auto"] = "auto",
-        n_step: int = 1,
+        n_step: int | None = None,
         actor: NetworkSettings | None = None,
         critic: NetworkSettings | None = None,
         sequence_steps: int = 16,
@@ -96,7 +97,7 @@ class SAC(HistoryAlgorithm):
             learning_rate_schedule: How the rates fall to 0 over `run.total_steps`.
             batch_size: Transitions in an update, on each rank.
             updates_per_step: Gradient steps per env step of one rank. It may be a fraction.
-            gamma: Discount per env step.
+            gamma: Discount per env step. Null takes 1 - 5 / the env's time limit, within 0.95 and 0.995.
             target_rate: Polyak averaging's tau: how far the target critics move in each update.
             temperature: Weight of the entropy in the return, or its first value if it is learned.
             learn_temperature: Adjust the temperature to hold the entropy at `target_entropy`.
@@ -109,7 +110,7 @@ class SAC(HistoryAlgorithm):
                 temperature is then in those units. A fixed one stays in the env's.
             uniform_warmup: Warm up with uniform actions. Else with the untrained actor's.
             compile: Record each step once, and replay it. On a GPU, `auto` does so only on long runs.
-            n_step: Rewards in a target, before it bootstraps. An episode's end cuts the sum short.
+            n_step: Rewards in a target, before it bootstraps. Null takes 3, or 1 for a goal env.
             actor: The actor's inputs, encoders, memory and body, where they are not the defaults.
             critic: The critics' inputs, encoders, memory and body. The two share their encoders.
             sequence_steps: With a memory, the steps of a replayed sequence. Half as many go before them.
@@ -120,13 +121,13 @@ class SAC(HistoryAlgorithm):
             batch_size=batch_size,
             updates_per_step=updates_per_step,
             compile=compile,
-            gamma=gamma,
-            n_step=n_step,
         )
         require_positive(learning_rate=learning_rate, critic_learning_rate=critic_learning_rate)
         require_positive(temperature=temperature, max_grad_norm=max_grad_norm, hidden_sizes=hidden_sizes)
-        require_positive(target_rate=target_rate, sequence_steps=sequence_steps)
-        require_fraction(target_rate=target_rate)
+        require_positive(target_rate=target_rate, sequence_steps=sequence_steps, n_step=n_step)
+        require_fraction(target_rate=target_rate, gamma=gamma)
+        self._gamma = gamma
+        self._n_step = n_step
         self.learning_rate = learning_rate
         self.critic_learning_rate = critic_learning_rate or learning_rate
         self.learning_rate_schedule = learning_rate_schedule
@@ -151,6 +152,8 @@ class SAC(HistoryAlgorithm):
 
     def build(self, spec: EnvSpec) -> None:
         require_bounded_actions(spec, type(self).__name__)
+        self.gamma = discount_for(spec.max_episode_steps) if self._gamma is None else self._gamma
+        self.n_step = self._n_step or (1 if spec.goal_size else 3)
         groups = self.use_goal_inputs(spec, self.goal_as_turn)
         groups, (actor, critic) = self.use_memories(
             groups, actor=self.actor_settings, critic=self.critic_settings

@@ -20,7 +20,12 @@ from rollforge.modules.core.schedules import Schedule, scheduled
 from rollforge.modules.core.warm_start import WarmStart
 from rollforge.modules.h_term import BestEpisodes, HTerm
 from rollforge.modules.losses.ppo import approximate_kl, clipped_policy_loss, clipped_value_loss, standardize
-from rollforge.modules.losses.returns import explained_variance, generalized_advantage, td_target
+from rollforge.modules.losses.returns import (
+    discount_for,
+    explained_variance,
+    generalized_advantage,
+    td_target,
+)
 from rollforge.modules.networks.builder import build_network
 from rollforge.modules.networks.distributions import distribution_for, masked
 from rollforge.modules.networks.encoder import unread_groups
@@ -67,6 +72,7 @@ __all__ = [
     "build_network",
     "clipped_policy_loss",
     "clipped_value_loss",
+    "discount_for",
     "distribution_for",
     "eval_mode",
     "explained_variance",

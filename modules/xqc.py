@@ -16,7 +16,7 @@ from rollforge.modules.core.off_policy import require_bounded_actions
 from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.core.targets import move_target
 from rollforge.modules.losses.categorical import cross_entropy, mean_of, project_onto
-from rollforge.modules.losses.returns import td_target
+from rollforge.modules.losses.returns import discount_for, td_target
 from rollforge.modules.networks.normalizer import ObservationNormalizer, observation_normalizer
 from rollforge.modules.networks.return_scale import ReturnScale
 from rollforge.modules.networks.settings import NetworkSettings
@@ -120,8 +120,7 @@ class XQC(HistoryAlgorithm):
     def build(self, spec: EnvSpec) -> None:
         require_bounded_actions(spec, type(self).__name__)
         require(not spec.has_images, "XQC does not take image observations: use SAC")
-        by_time_limit = min(max(1 - 5 / (spec.max_episode_steps or math.inf), 0.95), 0.995)
-        self.gamma = by_time_limit if self._gamma is None else self._gamma
+        self.gamma = discount_for(spec.max_episode_steps) if self._gamma is None else self._gamma
         groups = self.use_goal_inputs(spec, self.goal_as_turn)
         groups, _ = self.use_memories(groups, actor=self.actor_settings)
         self.normalizer = observation_normalizer(

@@ -12,6 +12,8 @@ model:
     max_grad_norm: 0.5
     recompute_advantages: false
     compile: true
+    gamma: 0.99
+    gae_lambda: 0.95
 data:
   class_path: rollforge.RolloutDataModule
   init_args:

@@ -13,6 +13,8 @@ model:
     layer_norm: false
     normalize_observations: false
     normalize_rewards: false
+    gamma: 0.99
+    n_step: 1
 data:
   class_path: rollforge.ReplayDataModule
   init_args:

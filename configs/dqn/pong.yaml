@@ -13,6 +13,7 @@ model:
     conv_channels: [16, 32, 32]
     hidden_sizes: [256]
     normalize_rewards: false
+    gamma: 0.99
 data:
   class_path: rollforge.ReplayDataModule
   init_args:

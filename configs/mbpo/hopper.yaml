@@ -15,6 +15,7 @@ model:
     layer_norm: true
     normalize_observations: true
     normalize_rewards: false
+    n_step: 1
 data:
   class_path: rollforge.ReplayDataModule
   init_args:

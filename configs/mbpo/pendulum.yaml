@@ -12,6 +12,7 @@ model:
     layer_norm: false
     normalize_observations: false
     normalize_rewards: false
+    n_step: 1
 data:
   class_path: rollforge.ReplayDataModule
   init_args:

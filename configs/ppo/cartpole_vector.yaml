@@ -8,6 +8,8 @@ model:
     epochs: 2
     batch_size: 1024
     recompute_advantages: false
+    gamma: 0.99
+    gae_lambda: 0.95
 data:
   class_path: rollforge.RolloutDataModule
   init_args:

@@ -9,6 +9,7 @@ model:
     gamma: 0.9
     entropy_weight: 0.01
     normalize_observations: false
+    gae_lambda: 0.95
 data:
   class_path: rollforge.RolloutDataModule
   init_args:

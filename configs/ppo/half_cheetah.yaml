@@ -11,6 +11,7 @@ model:
     initial_log_std: -1.4
     hidden_sizes: [128, 128]
     activation: relu
+    epochs: 10
 data:
   class_path: rollforge.RolloutDataModule
   init_args:

@@ -9,6 +9,7 @@ model:
     gae_lambda: 0.97
     batch_size: 128
     entropy_weight: 0.004
+    epochs: 10
 data:
   class_path: rollforge.RolloutDataModule
   init_args:

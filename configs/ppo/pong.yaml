@@ -15,6 +15,7 @@ model:
     shared_sizes: [256]
     hidden_sizes: []
     activation: relu
+    gamma: 0.99
 data:
   class_path: rollforge.RolloutDataModule
   init_args:

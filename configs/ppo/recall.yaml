@@ -9,6 +9,8 @@ model:
     entropy_weight: 0.01
     hidden_sizes: [32]
     actor: {memory: gru, memory_size: 32}
+    gamma: 0.99
+    gae_lambda: 0.95
 data:
   class_path: rollforge.RolloutDataModule
   init_args:

@@ -11,6 +11,7 @@ model:
     initial_log_std: 0
     normalize_values: false  # with a gamma so near 1, the scale feeds back on itself
     reward_scale: 0.05
+    epochs: 10
 data:
   class_path: rollforge.RolloutDataModule
   init_args:

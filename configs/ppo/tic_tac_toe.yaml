@@ -8,6 +8,8 @@ model:
     epochs: 4
     batch_size: 256
     entropy_weight: 0.01
+    gamma: 0.99
+    gae_lambda: 0.95
 data:
   class_path: rollforge.RolloutDataModule
   init_args:

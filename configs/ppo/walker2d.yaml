@@ -9,6 +9,7 @@ model:
     gamma: 0.99
     gae_lambda: 0.95
     initial_log_std: -0.7
+    epochs: 10
 data:
   class_path: rollforge.RolloutDataModule
   init_args:

@@ -13,6 +13,7 @@ model:
     layer_norm: true
     normalize_observations: false
     normalize_rewards: false
+    gamma: 0.99
 data:
   class_path: rollforge.ReplayDataModule
   init_args:

@@ -11,6 +11,8 @@ model:
     normalize_observations: true
     target_rate: 0.005
     normalize_rewards: false
+    gamma: 0.99
+    n_step: 1
 data:
   class_path: rollforge.ReplayDataModule
   init_args:

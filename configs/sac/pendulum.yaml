@@ -9,6 +9,7 @@ model:
     target_rate: 0.01
     hidden_sizes: [64, 64]
     layer_norm: false
+    n_step: 1
 data:
   class_path: rollforge.ReplayDataModule
   init_args:

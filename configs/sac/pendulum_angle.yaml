@@ -6,6 +6,7 @@ model:
     gamma: 0.98
     hidden_sizes: [64, 64]
     actor: {memory: gru, memory_size: 32}
+    n_step: 1
 data:
   class_path: rollforge.ReplayDataModule
   init_args:

@@ -9,6 +9,7 @@ model:
     gamma: 0.99
     gae_lambda: 0.95
     initial_log_std: -1.2
+    epochs: 10
 data:
   class_path: rollforge.RolloutDataModule
   init_args:

@@ -7,6 +7,8 @@ model:
     batch_size: 250
     gamma: 0.95
     activation: relu  # a tanh critic peaks amid its data, which leads to the origin on any reward
+    epochs: 10
+    gae_lambda: 0.95
 data:
   class_path: rollforge.RolloutDataModule
   init_args:

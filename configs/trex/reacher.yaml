@@ -9,6 +9,7 @@ model:
     gamma: 0.95
     gae_lambda: 0.9
     initial_log_std: -1.5  # with more noise, the cost of the actions decides every ranking
+    epochs: 10
 data:
   class_path: rollforge.RolloutDataModule
   init_args:

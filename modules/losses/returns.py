@@ -4,6 +4,11 @@ import torch
 from torch import Tensor
 
 
+def discount_for(time_limit: int | None) -> float:
+    """Return the gamma whose horizon is a fifth of an episode, within 20 and 200 steps."""
+    return min(max(1 - 5 / time_limit, 0.95), 0.995) if time_limit else 0.995
+
+
 def td_target(reward: Tensor, next_value: Tensor, terminated: Tensor, gamma: float | Tensor) -> Tensor:
     """Return r + gamma * V(s'). A time limit still bootstraps: the task could have continued."""
     return reward + gamma * next_value.masked_fill(terminated, 0.0)

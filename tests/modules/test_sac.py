@@ -32,6 +32,7 @@ class OneCritic(nn.Module):
 
 def test_losses_agree_with_torchrl():
     sac = SAC(
+        gamma=0.99,
         hidden_sizes=(32,),
         layer_norm=False,
         normalize_rewards=False,
