@@ -48,7 +48,8 @@ def parse_with_defaults(
 
 def _ours_first(name: str, value: Any) -> Any:
     """`PPO` stays our class once a user's copy of it, under the same name, has been imported."""
-    names_a_class = canonical(name).removesuffix(".class_path") in ("model", "data", CALLBACKS)
+    section = canonical(name).removesuffix(".class_path").removesuffix(".help")
+    names_a_class = section in ("model", "data", CALLBACKS)
     return f"rollforge.{value}" if names_a_class and value in list(rollforge._CLASSES) else value
 
 
