@@ -31,7 +31,7 @@ test-floors: $(FLOORS)/.installed
 $(FLOORS)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(FLOORS)
 	$(FLOORS)/$(SCRIPTS)/python tests/support/floors.py > $(FLOORS)/constraints.txt
-	$(FLOORS)/$(SCRIPTS)/pip install --quiet -c $(FLOORS)/constraints.txt -e '.[atari,export,hand,minari,minigrid,search,slurm,video]' \
+	$(FLOORS)/$(SCRIPTS)/pip install --quiet -c $(FLOORS)/constraints.txt -e '.[atari,data,export,hand,minari,minigrid,search,slurm,video]' \
 		hypothesis 'minari[create]' onnxruntime pytest pytest-xdist
 	touch $@
 

@@ -49,7 +49,7 @@ class Recording:
 
     @property
     def first_observations(self) -> Array:
-        return self._fields["observation"][np.append(0, self.ends[:-1])]
+        return self._fields["observation"].take(np.append(0, self.ends[:-1]), 0)
 
     def place_of(self, step: int) -> tuple[str, int]:
         """Return the file that a step came from, and its row there."""

@@ -164,8 +164,8 @@ class IQL(OfflineAlgorithm):
     def q_values(self, critics: nn.Module, features: Tensor, action: Tensor) -> Tensor:
         """Return both critics' values, [2, N]."""
         if self.spec.discrete:
-            return (critics(features) * nn.functional.one_hot(action, self.spec.action_size)).sum(-1)
-        return critics(torch.cat([features, action], dim=-1))[..., 0]
+            return torch.sum(critics(features) * nn.functional.one_hot(action, self.spec.action_size), -1)
+        return torch.squeeze(critics(torch.cat([features, action], dim=-1)), -1)
 
     def losses(
         self,

@@ -1,6 +1,8 @@
 """The cells of a CSV or Parquet table as numbers, a block of rows at a time. `R` rows."""
 
 import re
+import unicodedata
+import warnings
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any, Protocol
@@ -63,7 +65,7 @@ class CsvFile:
         unclear = ""
         for line, row in table.rows:
             for cell in (row[place] for place in places if place < len(row)):
-                point, comma = (read_number(cell, mark) for mark in MARKS)
+                point, comma = (_number(cell, mark) for mark in MARKS)
                 if (point is None) != (comma is None):
                     return "." if comma is None else ","
                 if "," in cell or ("." in cell and table.delimiter == ";"):
@@ -153,8 +155,13 @@ def _refuse(column: Any, wrong: Array, problem: str, path: Path) -> None:
 
 
 def _number(cell: Any, mark: str) -> float | None:
-    text = str(cell).strip()
-    return _WORDS.get(text.lower(), read_number(text, mark)) if isinstance(cell, str) else float(cell)
+    """Also read money as accounts show it, such as `($1.50)` or `1,50- €`."""
+    if not isinstance(cell, str):
+        return float(cell)
+    text = "".join(x for x in unicodedata.normalize("NFKC", cell) if unicodedata.category(x) != "Sc").strip()
+    if negative := re.fullmatch(r"\((.+)\)|(.+)-", text):
+        text = f"-{(negative[1] or negative[2]).strip()}"
+    return _WORDS.get(text.lower(), read_number(text, mark))
 
 
 def _parsed(column: Any, mark: str) -> Array:
@@ -165,14 +172,14 @@ def _parsed(column: Any, mark: str) -> Array:
         rows = (x if np.shape(x) == first.shape else np.full(first.shape, np.nan) for x in column)
         return np.array([*rows], np.float64)
     codes, cells = column.factorize()
-    return np.array([*(_number(cell, mark) for cell in cells), None], np.float64)[codes]
+    return np.array([*(_number(cell, mark) for cell in cells), None], np.float64).take(np.asarray(codes))
 
 
 def numbers_in(column: Any, mark: str, path: Path) -> Array:
     """Return a block's column as [R, size], or name the first row that has no finite number there."""
     with np.errstate(over="ignore"):
         values = _parsed(column, mark).reshape(len(column), -1).astype(np.float32)
-    _refuse(column, ~np.isfinite(values).all(1), "where a finite number is needed", path)
+    _refuse(column, ~np.asarray(np.isfinite(values).all(1)), "where a finite number is needed", path)
     return values
 
 
@@ -183,16 +190,44 @@ def flags_in(column: Any, mark: str, path: Path) -> Array:
     return np.asarray(values == 1)
 
 
-def times_in(column: Any, mark: str, path: Path) -> Array:
-    """Return a block's column of numbers or of dates as [R]. Dates become seconds."""
+def _dates(column: Any, form: str) -> Any:
     import pandas
 
-    if column.dtype.kind in "biuf" or read_number(str(column.iloc[0]).strip(), mark) is not None:
-        times = _parsed(column, mark)
+    return pandas.to_datetime(column, errors="coerce", format=form, utc=True)
+
+
+def date_format(column: Any, mark: str, path: Path) -> str:
+    """Return the format of the dates in a table's first block, or an empty text if they are numbers."""
+    from pandas.tseries.api import guess_datetime_format
+
+    first = str(column.iloc[0]).strip()
+    if column.dtype.kind in "biuf" or _number(first, mark) is not None:
+        return ""
+    if _dates(column[:1], "ISO8601").notna().all():
+        return "ISO8601"
+    orders = (True,) if re.match(r"\d+\.\d+\.", first) else (True, False)  # dots put the day first
+    with warnings.catch_warnings(action="ignore"):
+        forms = {guess_datetime_format(first, dayfirst=each) or "ISO8601" for each in orders}
+    (most, form), *others = sorted(
+        ((_dates(column, each).notna().sum(), each) for each in forms), reverse=True
+    )
+    require(
+        not others or others[0][0] < most,
+        f"{path}, row {column.index[0]}: in {first!r} the day or the month may come first: set "
+        f"columns.time_format to {' or '.join(sorted(forms))}",
+    )
+    return str(form)
+
+
+def times_in(column: Any, form: str, mark: str, path: Path) -> Array:
+    """Return a block's column of numbers, or of dates in that format, as [R]. Dates become seconds."""
+    import pandas
+
+    if form:
+        times = np.asarray((_dates(column, form) - pandas.Timestamp(0, tz="UTC")).dt.total_seconds())
     else:
-        dates = pandas.to_datetime(column, errors="coerce", format="ISO8601", utc=True)
-        times = np.asarray((dates - pandas.Timestamp(0, tz="UTC")).dt.total_seconds())
-    _refuse(column, ~np.isfinite(times), "where a number or a date such as 2024-12-31 is needed", path)
+        times = _parsed(column, mark)
+    _refuse(column, ~np.isfinite(times), "where a number, or a date in one format, is needed", path)
     return times
 
 
@@ -200,4 +235,5 @@ def labels_in(column: Any, known: dict[str, int], path: Path) -> Array:
     """Return a number for each cell of a block's column, [R]. New labels are added to `known`."""
     codes, labels = column.factorize()
     _refuse(column, codes < 0, "", path)
-    return np.array([known.setdefault(str(each).strip(), len(known)) for each in labels], np.int32)[codes]
+    numbers = np.array([known.setdefault(str(each).strip(), len(known)) for each in labels], np.int32)
+    return numbers.take(np.asarray(codes))

@@ -47,6 +47,7 @@ class Columns:
         terminated: Whether the task ended with this step, so that nothing more can be earned.
         truncated: Whether the episode was only cut short after this step.
         next_observations: What was seen after each action. Without them, that is in the next row.
+        time_format: How dates are written, such as `%d/%m/%Y`. Null finds it, unless it is ambiguous.
         cut_at_gaps: Begin another episode after a gap in `time`. Otherwise a gap is refused.
     """
 
@@ -58,6 +59,7 @@ class Columns:
     terminated: str | None = None
     truncated: str | None = None
     next_observations: list[str] | str | None = None
+    time_format: str | None = None
     cut_at_gaps: bool = False
 
     def _named(self, role: str) -> list[str]:

@@ -100,9 +100,11 @@ def read_files(
     read too, and a table must have actions and rewards.
     """
     place = locate(source)
-    if place.is_dir() and (dataset := minari_dataset.data_folder(place)):
-        return list(minari_dataset.read_minari(dataset, codec))
     paths = _recordings_in(place)
+    if all(path.name == "main_data.hdf5" for path in paths) and (
+        dataset := minari_dataset.data_folder(place)
+    ):
+        return list(minari_dataset.read_minari(dataset, codec))
     require(
         paths or place.is_dir(),
         f"the recordings {source} are not a folder, an .npz file or a downloaded Minari dataset, "

@@ -140,7 +140,8 @@ def flat_episodes(arrays: Arrays, path: Path, codec: Codec | None, action_fault:
     marks = {name: _last_steps(name, arrays[name].ravel(), len(steps), path) for name in names}
 
     def marked(kinds: tuple[str, ...]) -> Array:
-        return np.any([np.zeros(len(steps), bool), *(marks[x] for x in kinds if x in marks)], axis=0)
+        own = [marks[name] for name in kinds if name in marks]
+        return np.asarray(np.any([np.zeros(len(steps), bool), *own], axis=0))
 
     is_last = marked(_MARKS)
     last = np.append(np.flatnonzero(is_last[:-1]), len(steps) - 1)

@@ -60,7 +60,7 @@ def _action_space(
     if bounds:
         sizes = [np.size(each) for each in bounds]
         require(
-            len(sizes) == 2 and set(sizes) <= {1, len(low)} and np.less_equal(*bounds).all(),
+            len(sizes) == 2 and set(sizes) <= {1, len(low)} and np.less_equal(bounds[0], bounds[1]).all(),
             f"data.action_bounds must be [low, high], each one number or {len(low)}, but is {bounds}",
         )
         low, high = (np.full(len(low), each, np.float32) for each in bounds)

@@ -39,7 +39,7 @@ def read_table(path: Path, codec: Codec | None, transitions: bool, columns: Colu
             require(role in roles, f"{path} has no column for the {role}: name it in columns.{role}")
     else:
         roles.pop("next_observations", None)
-    arrays = _read_columns(file, roles, path)
+    arrays = _read_columns(file, roles, columns.time_format, path)
     _put_in_order(arrays, roles, columns.cut_at_gaps, path)
     rows = arrays.pop("row")
     names = {role: _entry_names(roles[role], arrays[role]) for role in VECTORS if role in roles}
@@ -55,7 +55,9 @@ def _entry_names(names: list[str], values: Array) -> list[str]:
     return names if len(names) == size else [f"{' '.join(names)}[{entry}]" for entry in range(size)]
 
 
-def _read_columns(file: cells.TableFile, roles: dict[str, list[str]], path: Path) -> dict[str, Array]:
+def _read_columns(
+    file: cells.TableFile, roles: dict[str, list[str]], time_format: str | None, path: Path
+) -> dict[str, Array]:
     """Return an array for each role, and each step's `row`. They grow in place, so nothing is held twice."""
     wanted = dict.fromkeys(name for names in roles.values() for name in names)
     grown: dict[str, bytearray] = defaultdict(bytearray)
@@ -67,7 +69,9 @@ def _read_columns(file: cells.TableFile, roles: dict[str, list[str]], path: Path
             if role == "episode":
                 latest[role] = cells.labels_in(block[names[0]], labels, path)
             elif role == "time":
-                latest[role] = cells.times_in(block[names[0]], file.mark, path)
+                if time_format is None:
+                    time_format = cells.date_format(block[names[0]], file.mark, path)
+                latest[role] = cells.times_in(block[names[0]], time_format, file.mark, path)
             elif role in _FLAGS:
                 latest[role] = cells.flags_in(block[names[0]], file.mark, path)
             else:
@@ -104,7 +108,7 @@ def _put_in_order(
 
 def _gaps(arrays: dict[str, Array], name: str, allowed: bool, path: Path) -> Array:
     """Return whether time is missing after each step, [T - 1]."""
-    within = arrays["episode"][1:] == arrays["episode"][:-1]
+    within: Array = arrays["episode"][1:] == arrays["episode"][:-1]
     for role in ("terminated", "truncated", "done"):
         if role in arrays:
             within &= ~arrays[role][:-1]

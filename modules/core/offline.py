@@ -94,7 +94,9 @@ class OfflineAlgorithm(WithTargets):
             self.record({f"held_out/{name}": value for name, value in metrics.items()})
 
     def _chosen(self, batch: dict[str, Tensor]) -> Tensor:
-        inputs = {name: batch[name] for name in ("observation", "action_mask") if name in batch}
+        inputs: dict[str, Tensor] = {
+            name: batch[name] for name in ("observation", "action_mask") if name in batch
+        }
         return self.policy_step(inputs, {}, {})[0]["action"]
 
     def _action_gap(self, batch: dict[str, Tensor]) -> Tensor:

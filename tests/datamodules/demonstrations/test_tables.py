@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import h5py
@@ -56,7 +57,9 @@ def saved(lines, encoding="utf-8"):
 
 
 def german(line):
-    return line.replace(",", ";").replace(".", ",").replace("1200", "1.200").replace("true", "TRUE")
+    line = line.replace("-1.5", "(1.5 €)")
+    line = line.replace(",", ";").replace(".", ",").replace("1200", "1.200").replace("true", "TRUE")
+    return re.sub(r"2024-01-(..)", r"\1.01.2024", line)
 
 
 @pytest.mark.parametrize(
@@ -80,6 +83,13 @@ def german(line):
 )
 def test_a_table_as_people_save_it_reads_as_a_clean_one_does(lines, encoding):
     assert steps_in(saved(lines, encoding), **NAMED) == EXPECTED
+
+
+def test_dates_that_could_be_read_in_two_ways_need_their_format():
+    path = saved([re.sub(r"2024-01-(..)", r"\1/01/2024", line) for line in (HEADER, *ROWS)])
+    with pytest.raises(RollforgeError, match=r"row 2: .* set columns\.time_format to %d/%m/%Y or %m/%d/%Y"):
+        steps_in(path, **NAMED)
+    assert steps_in(path, **NAMED, time_format="%d/%m/%Y") == EXPECTED
 
 
 def test_parquet_hdf5_and_usual_names_give_the_same_steps():
@@ -110,7 +120,7 @@ def test_parquet_hdf5_and_usual_names_give_the_same_steps():
         ("0.25,5,5,false,", "0,25,5,5,0,false,x", "row 8: more cells than the header"),
         ("Bonn,2024-01-02", "Bonn,2024-01-05", "row 8: a gap in day, of 4 usual steps since row 7"),
         ("Bonn,2024-01-02", "Bonn,2024-01-01", "row 8: day is the same as in row 7"),
-        ("Bonn,2024-01-02", "Bonn,01/02/2024", "row 8: day is '01/02/2024', where a number or a date"),
+        ("Bonn,2024-01-02", "Bonn,01/02/2024", "row 8: day is '01/02/2024', where a number, or a date"),
         ("Bonn,2024-01-02", ",2024-01-02", "row 8: shop is empty"),
         ("true", "maybe", "row 6: closed is 'maybe', where true or false is needed"),
     ],
