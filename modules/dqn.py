@@ -105,7 +105,7 @@ class DQN(OffPolicyAlgorithm):
             hidden_sizes: The hidden layers that follow.
             normalize_observations: Standardise observations with running statistics. Images stay as they are.
             normalize_rewards: Scale rewards so that returns have a standard deviation of 10.
-            compile: Compile the gradient step. `auto` does so on runs long enough to repay it.
+            compile: Record each step once, and replay it. On a GPU, `auto` does so only on long runs.
             actor: The Q network's inputs, encoders and body, where they are not the defaults.
             critic: Another name for `actor`, since the Q network is both.
         """

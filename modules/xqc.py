@@ -83,7 +83,7 @@ class XQC(HistoryAlgorithm):
             hidden_sizes: Hidden layers of each critic. The actor's are half as wide.
             normalize_observations: Standardise observations with running statistics before the first
                 BatchNorm, whose epsilon would hide those with small units.
-            compile: Compile the gradient steps. `auto` does so on runs long enough to repay it.
+            compile: Record each step once, and replay it. On a GPU, `auto` does so only on long runs.
             actor: Only its `memory` and `memory_size` apply. The critics read that memory too, and train it.
             sequence_steps: With a memory, the steps of a replayed sequence. Half as many go before them.
             goal_as_turn: Replace a goal's quaternion with the shortest rotation from the object's to it.
