@@ -2,8 +2,8 @@
 
     python examples/drive.py policy.onnx robot.xml --command 0.8 0 0 --delay 0.02
 
-Like a real robot's controller, it applies the motors' torques itself. The file keeps its own joints, contacts
-and time step, so this also shows whether a policy bears a change of simulator settings.
+Like a real robot's controller, it applies the motors' torques itself. The file keeps its own joints and
+contacts, so this also shows whether a policy bears a change of simulator settings.
 """
 
 import argparse
@@ -34,6 +34,7 @@ def load_robot(path: str, controller: dict[str, Any]) -> Any:
     if not any(geom.type in (PLANE, mujoco.mjtGeom.mjGEOM_HFIELD) for geom in spec.geoms):
         spec.worldbody.add_geom(type=PLANE, size=[0, 0, 1], contype=15, conaffinity=15)
     model = spec.compile()
+    model.opt.timestep = min(model.opt.timestep, 0.002)  # the servos run once in each step
     model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_ACTUATION
     model.geom_group = model.body_weldid[model.geom_bodyid] > 0  # the scan's rays hit only group 0
     return model
@@ -77,7 +78,7 @@ def walk(
         for key in ("joints", "default_pose", "kp", "kd", "torque_limits")
     )
     angles, dofs = ([getattr(model.joint(x), at)[0] for x in names] for at in ("qposadr", "dofadr"))
-    # The servos run once in each step of the simulation, which is too slow for a joint with no rotor.
+    # A light joint whose file states no rotor would need faster servos.
     too_light = kd * model.opt.timestep * model.dof_invweight0[dofs] > 1.001
     model.dof_armature[dofs] += too_light * kd * model.opt.timestep
     start = model.jnt_qposadr[model.body_jntadr[model.site("policy").bodyid[0]]]

@@ -205,3 +205,13 @@ def test_each_rank_of_a_stored_run_gets_its_own_shard_back(archive):
     for rank, earlier in enumerate(before):
         later = load(folder / f"checkpoints/replay-160-rank{rank}.pt")["replay"]
         assert values_in(earlier, "action") < values_in(later)
+
+
+def test_a_run_on_a_subclass_of_the_quadruped_keeps_its_task(tmp_path, command):
+    type("Dog", (rollforge.Quadruped,), {}).register("StoredDog-v0")
+    folder = unpack("format-3", "quadruped")
+    checkpoint = torch.load(last(folder))
+    checkpoint["rollforge"]["config"]["data"]["init_args"]["env_id"] = "StoredDog-v0"
+    torch.save(checkpoint, last(folder))
+    command("test --run.dir t", TRUST, "--ckpt_path", last(folder))
+    assert summary(tmp_path / "t")["eval_return"] == pytest.approx(summary(folder)["eval_return"], rel=1e-3)

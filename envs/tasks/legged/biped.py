@@ -46,6 +46,12 @@ class TwoLegs(Robot):
         kp = np.maximum.reduce([carrying, inertia * (10 * tempo) ** 2, rotors, 20 * tempo * damping])
         return kp, kp / (np.select(parts, [37, 22], 45) * tempo)
 
+    def least_armature(self) -> Array:
+        """The links count too, since a policy that has learned on heavy rotors shakes light ones."""
+        model = self.scene.model
+        links = 1 / model.dof_invweight0[self.dofs] - model.dof_armature[self.dofs]
+        return np.asarray(super().least_armature() - links)
+
     def require_standing(self, action_scale: Array) -> None:
         """No biped stands without a policy that balances it, so this asks only for knees that bear it."""
         model, data, force = self.scene.model, self.data, np.array([0, 0, self.weight / 2])
@@ -95,7 +101,7 @@ class Biped(Legged):
                 center_of_mass=(-0.02 * size, 0.02 * size),
                 friction=(0.5, 1.1),
                 push=0.3 * pace,
-                delay=(0, 0.025),
+                delay=(0, 0.03),
                 **self.uncertain_joints(),
             ),
         )
@@ -115,7 +121,7 @@ class Biped(Legged):
         """The worse foot counts, or else standing and shuffling would pay."""
         return w.xp.min(self.gait_of_each_foot(w), axis=1)
 
-    @term.reward(-0.05)
+    @term.reward(-0.15)
     def action_change(self, w: Worlds) -> Any:
         return super().action_change(w)
 

@@ -6,7 +6,7 @@ from typing import Any
 from rollforge.common.errors import require
 from rollforge.envs.factories.around_policy import Arrays
 from rollforge.envs.tasks.legged import gait
-from rollforge.envs.tasks.legged.gait import Mirror, Prior
+from rollforge.envs.tasks.legged.gait import Footing, Mirror, Prior
 
 
 class WholeController:
@@ -24,7 +24,13 @@ class WholeController:
         self.controller = {key: x for key, x in controller.items() if key != "gait"} | {"inputs": inputs}
         self._sizes = {x["name"]: x["size"] for terms in inputs.values() for x in terms}
         self._histories = {x["name"]: x["size"] for xs in self._layout.values() for x in xs if "history" in x}
-        missing = {"clock", "velocity_command", "gravity"} - self._sizes.keys()
+        missing = {
+            "clock",
+            "velocity_command",
+            "gravity",
+            *(["height_scan"] if self._gait.get("footing") else []),
+        }
+        missing -= self._sizes.keys()
         require(not missing, f"the export needs {', '.join(sorted(missing))} among the actor's inputs")
         self.sizes = {name: sum(x["size"] for x in terms) for name, terms in inputs.items()}
         if self._gait["closing_steps"]:
@@ -39,7 +45,7 @@ class WholeController:
             readings |= {x["name"]: part for x, part in zip(terms, parts, strict=True)}
         if self._gait["closing_steps"]:
             states["next_gait_state"] = self._stop_clock(xp, readings, inputs.pop("gait_state"))
-        clock, command = readings["clock"], readings["velocity_command"]
+        clock, prior_action = readings["clock"], self._prior_action(xp, readings)
         mirrors = {name: Mirror(*map(xp.tensor, x)) for name, x in self._gait["mirrors"].items()}
         if mirrors:
             readings = {name: mirrors[name].in_second_half(xp, clock, x) for name, x in readings.items()}
@@ -50,9 +56,18 @@ class WholeController:
         outputs = policy(inputs)
         if mirrors:
             outputs["action"] = mirrors["last_action"].in_second_half(xp, clock, outputs["action"])
-        if prior := self._gait["prior"]:
-            outputs["action"] = outputs["action"] + Prior(*map(xp.tensor, prior)).action(xp, clock, command)
-        return outputs | states
+        return outputs | {"action": outputs["action"] + prior_action} | states
+
+    def _prior_action(self, xp: Any, readings: Arrays) -> Any:
+        if not self._gait["prior"]:
+            return 0.0
+        prior = Prior(*map(xp.tensor, self._gait["prior"]))
+        clock, command = readings["clock"], readings["velocity_command"]
+        action = prior.action(xp, clock, command)
+        if self._gait.get("footing"):
+            footing = Footing(*map(xp.tensor, self._gait["footing"]))
+            action = action + footing.action(xp, prior.sweep(xp, clock), command, readings["height_scan"])
+        return action
 
     def _stop_clock(self, xp: Any, readings: Arrays, state: Any) -> Any:
         """The state is the steps that are left and the stride's half, [B, 2]."""

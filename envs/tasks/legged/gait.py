@@ -1,4 +1,4 @@
-"""What a legged robot's controller does around its policy. `B` is the batch, and `J` the number of joints.
+"""What a legged robot's controller does around its policy. `B` robots, `J` joints and `F` feet.
 
 The functions take their array library `xp`, since the task calls them in training and an export contains
 them. A `clock` is the sine and cosine of the stride's phase, [B, 2], or zeros while the robot stands.
@@ -18,6 +18,8 @@ IDLE_BELOW = 0.05
 """A command asks the robot to stand if the sum of its absolute values is below this."""
 _LEAD_SECONDS = 0.05
 """The prior is this far ahead of the clock, since the joints lag behind their targets."""
+_FOLLOWING = 0.8
+"""The share of the ground's unevenness that the prior takes up in the legs."""
 _STUMBLING = 0.12
 """Radians of tilt at which a biped that stands takes steps again."""
 
@@ -70,12 +72,34 @@ class Prior(NamedTuple):
     overlap: Any
     """A foot stays on the ground while its sine is below this."""
 
+    def sweep(self, xp: Any, clock: Any) -> Any:
+        """Return a triangle wave, [B, 1], which moves a foot that is on the ground at a constant speed."""
+        return xp.asin(0.999 * clock @ self.lead[:, 2:]) * (2 / math.pi)
+
     def action(self, xp: Any, clock: Any, command: Any) -> Any:
-        waves = clock @ self.lead
-        swings = xp.clip((waves[:, :2] - self.overlap) / (1 - self.overlap), 0.0, None)
-        # A triangle wave moves a foot that is on the ground at a constant speed.
-        sweep = xp.asin(0.999 * waves[:, 2:]) * (2 / math.pi)
-        return swings @ self.lifts + (sweep * command) @ self.strides
+        swings = xp.clip((clock @ self.lead[:, :2] - self.overlap) / (1 - self.overlap), 0.0, None)
+        return swings @ self.lifts + (self.sweep(xp, clock) * command) @ self.strides
+
+
+class Footing(NamedTuple):
+    """On rough ground, the prior shortens a leg where the scan shows higher ground under its foot."""
+
+    ways: Any
+    """From each foot at rest to each point of the scan, in units of the scan's spacing: [F, P, 2]."""
+    swept: Any
+    """How far each foot is from there, for each unit of sweep and of command, [F, 1, 1]."""
+    lifts: Any
+    """The actions that lift each foot, for each metre of ground, [F, J]."""
+    from_lowest: Any
+    """1 if the lowest foot stays where it is, since a leg is almost straight, and 0 if the mean foot does."""
+
+    def action(self, xp: Any, sweep: Any, command: Any, scan: Any) -> Any:
+        moved = self.swept * (sweep * command[:, :2])[:, None, None]
+        nearness = xp.clip(1 - abs(self.ways - moved), 0.0, None)
+        weights = nearness[..., 0] * nearness[..., 1]
+        heights = (weights @ scan[:, :, None])[..., 0] / (weights.sum(2) + 1e-6)
+        level = self.from_lowest * xp.amin(heights, 1) + (1 - self.from_lowest) * heights.mean(1)
+        return (heights - level[:, None]) @ self.lifts
 
 
 def _joint_changes(robot: Robot, shifts: Array, yaws: Array, has_soles: bool) -> Array:
@@ -107,6 +131,24 @@ def derive_prior(
     per_radian = np.divide(1, scale, out=np.zeros(len(scale)), where=scale > 0)
     lead = np.array([[cosine, -cosine, -sine], [sine, -sine, cosine]])
     return Prior(lead, np.array(lifts) * per_radian, np.array(strides) * per_radian, overlap)
+
+
+def derive_footing(
+    robot: Robot, prior: Prior, signs: Array, hz: float, height: float, points: Array, has_soles: bool
+) -> Footing:
+    """Return the footing that goes with a prior, for a scan at some `points` of a square grid."""
+    feet, spacing = (
+        (robot.stance.ends - robot.stance.hips.mean(0))[:, :2],
+        np.linalg.norm(points[1] - points[0]),
+    )
+    in_leg = np.array([np.isin(robot.joints, leg.joints) for leg in robot.legs])
+    lifts = _FOLLOWING * in_leg * prior.lifts.sum(0) / height
+    return Footing(
+        (points - feet[:, None]) / spacing,
+        -signs[:, None, None] / (4 * hz * spacing),
+        lifts,
+        float(has_soles),
+    )
 
 
 def derive_mirrors(robot: Robot, scale: Array) -> tuple[Mirror, Mirror] | None:

@@ -79,6 +79,10 @@ class Robot(abc.ABC):
     def suitable_gains(self, inertia: Array, damping: Array) -> tuple[Array, Array]:
         """Return the stiffness and the whole damping that suit joints with some inertia and damping, [J]."""
 
+    def least_armature(self) -> Array:
+        """Return the armature, [J], below which a light link would chatter while its motor saturates."""
+        return np.asarray(self.kd * self._timestep * 1.5)
+
     def finish(self, kp: Any, kd: Any, keep_damping: bool, step_height: float | None) -> None:
         """Make the `model`, on rough ground if there is a `step_height`."""
         scene, model = self.scene, self.scene.model
@@ -135,8 +139,7 @@ class Robot(abc.ABC):
             scene.changes.append("removed the joints' passive damping and friction")
             for joint in joints:
                 joint.damping[:], joint.frictionloss = 0, 0
-        # A light link would chatter at this time step while its motor saturates.
-        least, before = self.kd * self._timestep * 1.5, np.array([joint.armature for joint in joints])
+        least, before = self.least_armature(), np.array([joint.armature for joint in joints])
         for joint, armature in zip(joints, np.maximum(least, before), strict=True):
             joint.armature = armature
         if (least > before).any():

@@ -14,7 +14,7 @@ from rollforge.envs.mujoco.randomization import Randomization
 from rollforge.envs.mujoco.settings import Sign, numbers
 from rollforge.envs.tasks.legged.base_frame import BaseFrame
 from rollforge.envs.tasks.legged.exported import WholeController
-from rollforge.envs.tasks.legged.gait import IDLE_BELOW, Mirror, derive_mirrors, derive_prior
+from rollforge.envs.tasks.legged.gait import IDLE_BELOW, Mirror, derive_footing, derive_mirrors, derive_prior
 from rollforge.envs.tasks.legged.legs import joint_ranges
 from rollforge.envs.tasks.legged.robot import Robot
 from rollforge.envs.tasks.legged.scene import Scene
@@ -139,6 +139,9 @@ class Legged(LeggedTerms):
             del self.marks["linear_velocity"]
         walk = (self.foot_signs, self.gait_hz, self.swing_height, self.overlap, self.action_scale)
         self.prior = derive_prior(robot, *walk, self.has_soles) if prior else None
+        self.footing = None
+        if self.prior and "height_scan" in self.marks:
+            self.footing = derive_footing(robot, self.prior, *walk[:3], self.scan_points, self.has_soles)
         self.mirrors = self._find_mirrors() if mirror else {}
         self.observation_mirror = Mirror.joined(list(self.mirrors.values())) if self.mirrors else None
         self.action_mirror = self.mirrors.get("last_action")
@@ -279,6 +282,7 @@ class Legged(LeggedTerms):
         rest["gait"] = {
             "closing_steps": self.closing_steps,
             "prior": [np.asarray(each).tolist() for each in self.prior or ()],
+            "footing": [np.asarray(each).tolist() for each in self.footing or ()],
             "mirrors": {name: [each.tolist() for each in mirror] for name, mirror in self.mirrors.items()},
         }
         return controller | rest

@@ -6,7 +6,7 @@ from typing import Any
 from rollforge.envs.mujoco.task import MujocoTask, term
 from rollforge.envs.mujoco.worlds import Worlds
 from rollforge.envs.tasks.legged.base_frame import BaseFrame
-from rollforge.envs.tasks.legged.gait import Mirror, Prior, is_moving, is_second_half, steps_left
+from rollforge.envs.tasks.legged.gait import Footing, Mirror, Prior, is_moving, is_second_half, steps_left
 from rollforge.envs.tasks.legged.robot import Robot
 from rollforge.envs.tasks.legged.terrain import Ground, turned
 
@@ -30,6 +30,7 @@ class LeggedTerms(MujocoTask):
     base: BaseFrame
     ground: Ground | None
     prior: Prior | None
+    footing: Footing | None
     mirrors: dict[str, Mirror]
     observation_mirror: Mirror | None
     action_mirror: Mirror | None
@@ -68,6 +69,8 @@ class LeggedTerms(MujocoTask):
             action = self.action_mirror.in_second_half(xp, clock, action)
         if self.prior:
             w.prior_action = self.prior.action(xp, clock, w.command)
+            if self.footing:
+                w.prior_action += self.footing.action(xp, self.prior.sweep(xp, clock), w.command, w.scanned)
             action = action + w.prior_action
         return xp.astype(action, xp.float32)
 
@@ -81,6 +84,12 @@ class LeggedTerms(MujocoTask):
     def _clock(self, w: Worlds) -> Any:
         return self._running_clock(w) * (is_moving(w.command) | (w.steps_left > 0))[:, None]
 
+    def _scan(self, w: Worlds) -> Any:
+        """Return the ground's heights around the robot, which are 0 where it stands on the flat."""
+        points = w.base_place[:, None] + turned(w.xp, self.scan_points, w.base_heading)
+        heights = self.ground.height_at(w.xp, points) if self.ground else 0 * points[..., 0]
+        return self.scan_gain * (heights - w.base_altitude[:, None] + self.standing_height)
+
     def sense(self, w: Worlds) -> None:
         xp = w.xp
         self.base.sense(w)
@@ -92,6 +101,8 @@ class LeggedTerms(MujocoTask):
             below = self.ground.height_at(xp, w.geom_xpos[:, self.foot_geoms, :2])
             heights = heights - below
             w.height = w.base_altitude - below.mean((1, 2))
+        if "height_scan" in self.marks:
+            w.scanned = self._scan(w)
         w.foot_heights = xp.min(heights, axis=2)
         w.touching = w.foot_heights < (0.008 if self.ground else 0.002) * self.robot.size
         w.last_peaks = xp.where(w.touching & (w.peaks > 0), w.peaks, w.last_peaks)
@@ -161,10 +172,7 @@ class LeggedTerms(MujocoTask):
 
     @term.observation("sensors", noise=0.01)
     def height_scan(self, w: Worlds) -> Any:
-        """The ground's heights around the robot, above where the ground would be if it stood on the flat."""
-        points = w.base_place[:, None] + turned(w.xp, self.scan_points, w.base_heading)
-        heights = self.ground.height_at(w.xp, points) if self.ground else 0 * points[..., 0]
-        return self.scan_gain * (heights - w.base_altitude[:, None] + self.standing_height)
+        return w.scanned
 
     @term.observation("privileged")
     def true_motion(self, w: Worlds) -> Any:

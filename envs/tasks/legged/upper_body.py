@@ -12,15 +12,23 @@ from rollforge.envs.tasks.legged.scene import Scene, counted
 from rollforge.envs.tasks.legged.servos import torque_ranges
 from rollforge.envs.tasks.legged.stance import Stance
 
+_SERVO_HZ = 500
+"""The held joints are stable under servos that run at least this often."""
+
 
 def _stiff_gains(scene: Scene, stance: Stance, joints: list[int]) -> tuple[Array, Array]:
-    """A policy that has learned with a rigid trunk falls with a soft one, so these are very stiff."""
-    model = scene.model
-    inertia = 1 / model.dof_invweight0[model.jnt_dofadr[joints]]
+    """A policy that has learned with a rigid trunk shakes a soft one, so these are stiff and well damped."""
+    model, data = scene.model, mujoco.MjData(scene.model)
+    data.qpos, dofs, inertia = stance.qpos, model.jnt_dofadr[joints], np.zeros((model.nv, model.nv))
+    mujoco.mj_forward(model, data)
+    mujoco.mj_fullM(model, data, inertia)
+    mobility = np.linalg.inv(inertia)[np.ix_(dofs, dofs)]
     weight = model.body_subtreemass[scene.trunk] * np.linalg.norm(model.opt.gravity)
     most = 2.5 * weight * np.linalg.norm(stance.hips - stance.ends, axis=1).mean()
-    kp = np.minimum(most, inertia * min(100, 0.25 / model.opt.timestep) ** 2)
-    return kp, 1.4 * np.sqrt(kp * inertia)
+    kp = np.minimum(most, (_SERVO_HZ / 5) ** 2 / mobility.diagonal())
+    kd = np.minimum(2 * np.sqrt(kp * inertia.diagonal()[dofs]), _SERVO_HZ / mobility.diagonal())
+    fastest = np.linalg.eigvals(mobility * kd).real.max(initial=0) / _SERVO_HZ
+    return kp, kd / max(1, fastest / 1.5)  # at 2, the servos would overshoot more with each of their steps
 
 
 def _weld(scene: Scene, qpos: Array, joints: list[int]) -> None:

@@ -35,8 +35,9 @@ def on(backend, env_id, count, **settings):
         ("arm:ArmReach-v0", {"max_episode_steps": 8, "randomization": {"mass": [0.5, 2], "gains": [0.5, 1]}}),
         (QUADRUPED, {"max_episode_steps": 8, "randomization": {"push_seconds": 0.1}}),
         ("own_tasks:Sensing-v0", {}),
+        ("rollforge/Biped-v0", {"max_episode_steps": 8}),
     ],
-    ids=["puck", "arm", "quadruped", "sensing"],
+    ids=["puck", "arm", "quadruped", "sensing", "biped"],
 )
 def test_a_task_gives_what_it_gives_on_c_mujoco_across_resets(env_id, settings):
     ours, oracle = (on(backend, env_id, 3, **settings) for backend in ("warp", "cpu"))
@@ -87,13 +88,21 @@ def test_a_run_resumes_exactly_and_goes_on_on_c_mujoco(tmp_path, monkeypatch, co
     assert summary(tmp_path / "cut")["env_steps"] == 128
 
 
-def test_on_the_pretend_device_no_step_makes_the_host_wait(tmp_path):
+@pytest.mark.parametrize(
+    "task", ["", "--data.env_id rollforge/Biped-v0 --data.env_kwargs.terrain rough"], ids=["flat", "rough"]
+)
+def test_on_the_pretend_device_no_step_makes_the_host_wait(tmp_path, task):
     code = """if True:
         import far, runpy
         from rollforge.envs.mujoco.warp import WarpPhysics, wp
         WarpPhysics._view = lambda self, array: far.Far(wp.to_torch(array))
         runpy.run_module("far_runs")"""
-    job = {"arguments": ["fit", *SHORT.split()], "folder": str(tmp_path), "signal": "", "free_bytes": 2**34}
+    job = {
+        "arguments": ["fit", *SHORT.split(), *task.split()],
+        "folder": str(tmp_path),
+        "signal": "",
+        "free_bytes": 2**34,
+    }
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     output = subprocess.check_output(
         [sys.executable, "-c", code], input=json.dumps(job), text=True, env=environment

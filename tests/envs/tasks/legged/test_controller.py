@@ -147,11 +147,13 @@ def test_the_example_drives_a_urdf_late_and_without_rollforge(tmp_path, command)
     robot = bipeds.write_urdf(tmp_path)
     fit(tmp_path / "a", "--config ppo/biped --run.total_steps 64", TINY_PPO, "--data.env_kwargs.model", robot)
     command("export --out policy.onnx --ckpt_path", last(tmp_path / "a"))
-    now, late = (
-        [x["joint_offsets"] for _, x in drive.walk("policy.onnx", str(robot), [1, 0, 0], 0.08, delay)]
-        for delay in (0, 0.04)
+    told, idle = (
+        np.array(
+            [x["joint_offsets"] for _, x in drive.walk("policy.onnx", str(robot), [speed, 0, 0], 0.08, 0.04)]
+        )
+        for speed in (1, 0)
     )
-    assert abs(late[2]).max() < 0.03 < 0.1 < abs(now[2]).max()
+    assert (told != idle).any(1).tolist() == [False, False, False, True]
     code = "import runpy, sys; sys.modules['rollforge'] = None; "
     code += "runpy.run_path(sys.argv.pop(1), run_name='__main__')"
     arguments = [ROOT / "examples/drive.py", "policy.onnx", robot, "--seconds=0.1", "--delay=0.02"]

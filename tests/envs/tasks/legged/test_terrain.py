@@ -74,3 +74,16 @@ def test_a_run_on_rough_ground_resumes_exactly_and_keeps_its_inputs_on_any_other
     fit(tmp_path / "flat", flags, "--run.total_steps 64 --data.eval_env_kwargs.terrain rough")
     for run, other in (("whole", "terrain flat"), ("whole", "height_scan zeros"), ("flat", "terrain rough")):
         assert "eval_return" in command(f"test --data.env_kwargs.{other} --ckpt_path", last(tmp_path / run))
+
+
+def test_the_prior_lifts_the_feet_that_are_on_higher_ground():
+    task = Quadruped(height_scan=True)
+    scan = 0.1 * task.scan_points[None, :, 0]  # a slope that rises ahead
+    data, heights = mujoco.MjData(task.model), []
+    for action in (0, task.footing.action(np, np.zeros((1, 1)), np.zeros((1, 3)), scan)[0]):
+        data.qpos = task.start_qpos
+        data.qpos[task.angle_places] += task.action_scale * action
+        mujoco.mj_kinematics(task.model, data)
+        heights.append(data.geom_xpos[task.foot_geoms[:, 0], 2])
+    ahead = task.robot.stance.ends[:, 0] - task.robot.stance.ends[:, 0].mean()
+    np.testing.assert_allclose(heights[1] - heights[0], 0.08 * ahead, atol=2e-3)
