@@ -32,7 +32,7 @@ _OBSERVED = ("observation", "next_observation")
 
 def require_bounded_actions(spec: EnvSpec, name: str) -> None:
     require(
-        not spec.discrete, f"{name} needs continuous actions, but this env's are discrete: use PPO or R2D2"
+        not spec.discrete, f"{name} needs continuous actions, but this env's are discrete: use PPO or DQN"
     )
     require(
         spec.bounded.all(),

@@ -84,7 +84,7 @@ class Acting(Resumable):
             kept = memory[name] if name in memory else torch.zeros(envs, *shape, device=device)
             tensors[f"state.{name}"] = upload(kept, device)
         for name, values in self.step_noise(envs, memory, explore).items():
-            tensors[f"noise.{name}"] = values
+            tensors[f"noise.{name}"] = upload(values, device)
         row: dict[str, Any] = (self.explorer if explore else self.greedy_step)(**tensors)
         if not isinstance(inputs["observation"], Tensor):
             row = {name: values.numpy(force=True) for name, values in row.items()}

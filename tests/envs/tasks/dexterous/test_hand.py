@@ -18,7 +18,9 @@ def factory():
 
 
 def test_angles_and_rewards(factory):
-    rewards = factory.compute_reward(yaw_quaternion(np.zeros(2)), yaw_quaternion(np.array([0.09, 0.11])))
+    rewards = factory._task.compute_reward(
+        yaw_quaternion(np.zeros(2)), yaw_quaternion(np.array([0.09, 0.11]))
+    )
     assert rewards.tolist() == [0, -1]
     first, second = yaw_quaternion(np.radians([179, -179]))
     assert angle_between(first, second) == pytest.approx(0.0349, abs=1e-4)
