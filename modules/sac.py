@@ -46,6 +46,7 @@ class SAC(HistoryAlgorithm):
 
     abilities = frozenset(["float images"])
     fine_tunes_clones = True
+    first_share = 0.002  # no clipped ratio holds it back, and a few whole steps can undo a clone
     initial_settings: ClassVar[dict[str, str | None]] = {
         "temperature": "log_temperature",
         "point_cloud.encoder": None,

@@ -275,7 +275,8 @@ class Algorithm(Acting):
         self.data.accept(chunk)
         for update_hook in self.hooks(UpdateHook):
             update_hook.before_updates(self)
-        with self.warm_start.restraining(self) if self.warm_start else contextlib.nullcontext():
+        start = self.warm_start
+        with start.restraining(self, self.first_share) if start else contextlib.nullcontext():
             self.learn(chunk)
         self._share_batch_statistics()
         for updater in self._updaters:

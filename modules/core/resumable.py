@@ -60,6 +60,8 @@ class Resumable(LightningModule):
     win over `run.init_from`. None stands for whole networks, and is refused beside it."""
     fine_tunes_clones: ClassVar[bool] = False
     """Whether `run.init_from` takes the policy of a clone, through `adopt` and `weights_from_clone`."""
+    first_share: ClassVar[float] = 0.25
+    """How much of each iteration's change a clone's actor keeps once it begins to move."""
     clone_settings: dict[str, str] | None = None
     """The `activation` and `action_bound` of a policy that others may fine-tune as a clone."""
     warm_start: WarmStart | None = None

@@ -19,7 +19,7 @@ from rollforge.modules.networks.settings import NetworkSettings
 
 POLICY_PARTS = ("normalizer.", "trunk.", "actor.", "distribution.")
 """How the names of a clone's weights begin."""
-_CRITIC_UPDATES = 2_000
+_CRITIC_UPDATES = 3_000
 _RAMP_UPDATES = 20_000
 _LEAST_LOG_STD = -2.5
 """The clone of a deterministic rule has next to no noise of its own, and would never explore."""
@@ -30,7 +30,7 @@ class WarmStart:
     """The shape of the actor that a run has taken over, and how far that may move.
 
     A new critic's advice is noise. So the actor stands still at first, and then keeps a share of each
-    iteration's change that grows to 1.
+    iteration's change that grows geometrically to 1.
     """
 
     hidden_sizes: tuple[int, ...]
@@ -60,14 +60,14 @@ class WarmStart:
             f"its normaliser. It waits for the critic's first {_CRITIC_UPDATES:,} updates."
         )
 
-    @property
-    def share(self) -> float:
-        return min(1.0, max(0.0, (self.updates - _CRITIC_UPDATES) / _RAMP_UPDATES))
+    def share(self, first_share: float) -> float:
+        ramp = (self.updates - _CRITIC_UPDATES) / _RAMP_UPDATES
+        return 0.0 if ramp < 0 else float(first_share ** max(0.0, 1 - ramp))
 
     @contextlib.contextmanager
-    def restraining(self, algorithm: nn.Module) -> Iterator[None]:
-        """Take back all but `share` of what happens to the policy's weights within the block."""
-        share = self.share
+    def restraining(self, algorithm: nn.Module, first_share: float) -> Iterator[None]:
+        """Take back all but a `share` of what happens to the policy's weights within the block."""
+        share = self.share(first_share)
         named = algorithm.named_parameters() if share < 1 else ()
         weights = [x.detach() for name, x in named if name.startswith((*POLICY_PARTS, "log_temperature"))]
         before = [each.clone() for each in weights]

@@ -49,7 +49,7 @@ def test_it_then_moves_and_a_resume_is_exact_without_the_clone(tmp_path, monkeyp
     whole = fit(tmp_path / "whole", *start, "--run.total_steps 100").model
     fit(tmp_path / "cut", *start, "--run.total_steps 80")
     assert not np.allclose(actions(tmp_path / "whole"), actions(tmp_path / "clone"), atol=1e-4)
-    assert 0 < whole.warm_start.share < 1
+    assert 0 < whole.warm_start.share(whole.first_share) < 1
     assert_identical(whole.normalizer.state_dict(), clone.normalizer.state_dict())
     last(tmp_path / "clone").unlink()
     fit(None, "--run.total_steps 100 --ckpt_path", last(tmp_path / "cut"))
