@@ -21,7 +21,7 @@ from rollforge.datamodules.demonstrations.files import locate, read_demonstratio
 from rollforge.datamodules.demonstrations.source import DemonstrationSource
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.modules.core.demonstrator import RECORDED, DemonstrationStages
-from rollforge.modules.core.hooks import AuxiliaryModel
+from rollforge.modules.core.hooks import AuxiliaryModel, RewardHook
 from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.core.schedules import Schedule, scheduled
 from rollforge.modules.networks.distributions import masked
@@ -133,7 +133,7 @@ class BehaviorCloning(PPO):
     def check_callbacks(self, callbacks: Sequence[object]) -> None:
         for each in callbacks:
             require(
-                not isinstance(each, AuxiliaryModel),
+                not isinstance(each, AuxiliaryModel | RewardHook),
                 f"{type(each).__name__} does not apply to behaviour cloning, which learns from no reward",
             )
         super().check_callbacks(callbacks)

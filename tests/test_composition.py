@@ -29,6 +29,7 @@ CALLBACKS = {
     "rnd": ("RND", CURIOUS, "rnd/loss"),
     "episodic": ("EpisodicNovelty", CURIOUS, "episodic/inverse_loss"),
     "coverage": ("Coverage", {}, None),
+    "atari": ("AtariProtocol", {}, "eval_return"),
 }
 SHORT = "--data.env_kwargs.max_episode_steps 10"
 DDPG = f"{TINY['her']} --data ReplayDataModule --data.env_id Pendulum-v1 --data.warmup_steps 20"

@@ -18,7 +18,7 @@ from rollforge.datamodules.protocols import Tensors
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
 from rollforge.modules.core.algorithm import Algorithm
-from rollforge.modules.core.hooks import AuxiliaryModel
+from rollforge.modules.core.hooks import AuxiliaryModel, RewardHook
 from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.pointnet.network import Head, PointNet, posed_clouds, rotation_matrix
 
@@ -108,7 +108,7 @@ class PointNetPretraining(Algorithm):
     def check_callbacks(self, callbacks: Sequence[object]) -> None:
         for each in callbacks:
             require(
-                not isinstance(each, AuxiliaryModel),
+                not isinstance(each, AuxiliaryModel | RewardHook),
                 f"{type(each).__name__} does not apply to pre-training, which has no rewards and no actions",
             )
         super().check_callbacks(callbacks)
