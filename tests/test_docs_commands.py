@@ -20,14 +20,16 @@ SMALLER = {"fit": EAGER, "sweep": ONE_JOB, "search": f"{ONE_JOB} --trials 1 --fr
 ELSEWHERE = ("--launcher slurm", "backend warp", "mesh_folder")
 """The tests of SLURM, of MuJoCo Warp and of meshes cover these, which need more than this test has."""
 EARLIER = {
-    "checkpoints.md": ["fit --config ppo/cartpole --run.dir runs/a"],
-    "policies.md": ["fit --config ppo/cartpole --run.dir runs/a"],
     "cloning.md": [
         "fit --config ppo/hopper --run.dir runs/a",
         "collect --ckpt_path runs/a/checkpoints/best.ckpt --episodes 3 --out hops",
     ],
 }
 """What a page takes from another."""
+MY_ENV = """
+import gymnasium
+gymnasium.register("MyEnv-v0", "gymnasium.envs.classic_control:PendulumEnv", max_episode_steps=50)
+"""
 
 
 def commands_of(page):
@@ -63,6 +65,7 @@ def small_budgets(monkeypatch):
 def test_a_pages_commands_succeed(page):
     for folder in ("configs", "examples"):
         Path(folder).symlink_to(ROOT / folder)
+    Path("my_env.py").write_text(MY_ENV)
     Path("go2").mkdir()
     for robot in ("go2.xml", "go2/scene.xml"):
         shutil.copy(ROOT / "envs/tasks/legged/terrier.xml", robot)

@@ -146,12 +146,21 @@ def test_links_and_configs_in_the_docs_exist(page):
     links = [page.parent / link for link in re.findall(r"\]\(([^)#:]+)[)#]", text)]
     named = [ROOT / name for name in re.findall(r"\b(?:configs|examples|benchmarks)/[\w/]+\.\w+", text)]
     assert [path for path in links + named if not path.exists()] == []
+    assert set(re.findall(r"--config (\w+/\w+)(?![\w./])", text)) <= set(presets())
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+def test_links_to_sections_lead_to_a_heading(page):
+    for name, anchor in re.findall(r"\]\(([^)#:]*)#([^)]+)\)", page.read_text()):
+        headings = re.findall(r"^#+ (.+)", (page.parent / (name or page.name)).read_text(), re.MULTILINE)
+        assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], name
 
 
 def test_the_readmes_commands_and_the_python_pages_code_run_as_written(tmp_path):
     commands = re.findall(r"^python train\.py ([^#\n]+)", (ROOT / "README.md").read_text(), re.MULTILINE)
     assert [run(shlex.split(line)) for line in commands] == [0] * 4
     names = {}
-    for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL):
-        exec(code, names)
+    for page in ("README.md", "docs/python.md"):
+        for code in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):
+            exec(code, names)
     assert names["total"] > 150
