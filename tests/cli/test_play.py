@@ -44,7 +44,7 @@ def test_the_keys_steer_a_robot_in_a_window(tmp_path, display):
 
         def press(*keys):
             window = ["search", "--sync", "--name", "Quadruped", "windowfocus", "--sync"]
-            subprocess.run(["xdotool", *window], env=display, check=True, timeout=200)
+            subprocess.run(["xdotool", *window], env=display, check=True, timeout=90)
             subprocess.run(["xdotool", "key", *keys], env=display, check=True)
 
         press("Up", "Up", "Right")

@@ -136,7 +136,7 @@ class LeggedTerms(MujocoTask):
     @term.command(seconds=5.0)
     def command(self, w: Worlds) -> Any:
         drawn = w.uniform(*self.command_ranges, 3) * (w.uniform(0.0, 1.0, 3) < self.command_chances)
-        return drawn if self.steered is None else w.command
+        return drawn if self.steered is None else self.steered + w.zeros(3)
 
     @term.observation("sensors", noise=0.1)
     def linear_velocity(self, w: Worlds) -> Any:
