@@ -46,7 +46,7 @@ MOVED_TO_SUBCLASS: dict[str, Subclass] = {
 
 OLD_DEFAULTS: dict[str, Settings] = {
     "run": {"keep_settings": True, "eval_max_steps": 10_000},
-    "SAC": {"normalize_rewards": False},
+    "SAC": {"n_step": 1, "normalize_rewards": False},
     "XQC": {"normalize_observations": False},
     "R2D2": {"normalize_observations": False, "normalize_rewards": False},
     "DDPG": {"min_observation_std": 0.01, "normalize_rewards": False, "sees_achieved_goal": False},

@@ -1,5 +1,6 @@
 """The migrations' tables, tried with entries of our own: SAC's settings stand for those that have changed."""
 
+import inspect
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ import yaml
 from archives import files_of
 from running import config
 
+import rollforge
 from rollforge.common.errors import RollforgeError
 from rollforge.common.migrations import checkpoints, settings
 from rollforge.common.migrations.flags import with_current_names
@@ -87,9 +89,10 @@ def test_only_a_file_that_a_run_wrote_gets_the_old_defaults():
 
     stored = yaml.safe_load(files_of("format-2")["sac/config.yaml"])
     printed = stored | {"run": stored["run"] | {"trust": []}}
-    assert n_step(stored) == 7
-    assert n_step(printed) == n_step({name: stored[name] for name in ("model", "data")}) == 1
-    assert n_step(stored | {"format": current_version("config")}) == 1
+    today = inspect.signature(rollforge.SAC).parameters["n_step"].default
+    assert n_step(stored) == 7 != today
+    assert n_step(printed) == n_step({name: stored[name] for name in ("model", "data")}) == today
+    assert n_step(stored | {"format": current_version("config")}) == today
     with pytest.raises(RollforgeError, match=r"config\.yaml has format version 99.*upgrade rollforge"):
         n_step(stored | {"format": 99})
 

@@ -7,6 +7,7 @@ from gymnasium import spaces
 from running import TINY, assert_identical, fit, last, learned, load
 
 import rollforge
+from rollforge.common.migrations import checkpoints
 from rollforge.envs.spaces.inference import read_images
 from rollforge.envs.spaces.layout import describe_spaces
 from rollforge.modules.networks.encoder import channels_first, scaled
@@ -161,6 +162,7 @@ def test_a_run_that_stored_no_reading_keeps_the_plain_one(tmp_path, monkeypatch,
     stored = load(last(tmp_path / "cut"))
     for name in ("groups", "action_choices", "independent_choices", "action_mask", "expects_no_mask"):
         del stored["rollforge"]["spec"][name]
+    checkpoints._complete_spec(stored)
     torch.save(stored, "old.ckpt")
     fit(tmp_path / "resumed", "--ckpt_path old.ckpt --run.total_steps 128 --run.trust odd_envs")
     assert_identical(learned(tmp_path / "resumed"), learned(tmp_path / "whole"))
