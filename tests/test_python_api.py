@@ -24,7 +24,7 @@ def test_fit_takes_python_values_resumes_and_leaves_the_callers_generators_alone
     assert rollforge.fit(overrides={"ckpt_path": last(folder), "run.total_steps": 3000}) == tmp_path / "a"
     policy = rollforge.load_policy(last(folder))
     assert torch.equal(state, torch.get_rng_state()) and os.environ["PL_GLOBAL_SEED"] == "0"
-    with pytest.raises(rollforge.RollforgeError, match="size 4, but got 3"):
+    with pytest.raises(rollforge.RollforgeError, match="observation of size 3, in place of 4"):
         policy.act(np.zeros(3))
     with pytest.raises(rollforge.RollforgeError, match=r"did you mean model\.gamma"):
         rollforge.fit("ppo/cartpole", {"model.gama": 0.9})

@@ -48,9 +48,18 @@ def parse_with_defaults(
 
 def _ours_first(name: str, value: Any) -> Any:
     """`PPO` stays our class once a user's copy of it, under the same name, has been imported."""
-    section = canonical(name).removesuffix(".class_path").removesuffix(".help")
-    names_a_class = section in ("model", "data", CALLBACKS)
-    return f"rollforge.{value}" if names_a_class and value in list(rollforge._CLASSES) else value
+    key = canonical(name).removeprefix("config.").removesuffix(".class_path").removesuffix(".help")
+    if key not in ("config", "trainer", "model", "data", CALLBACKS):
+        return value
+    if isinstance(value, str) and value.startswith("{"):
+        section = _read_section(value)
+        changed = _ours_first(key, section) if section != {"class_path": value} else section
+        return value if changed == section else changed
+    if isinstance(value, list):
+        return [_ours_first(key, each) for each in value]
+    if isinstance(value, dict):
+        return {inner: _ours_first(f"{key}.{inner}", part) for inner, part in value.items()}
+    return f"rollforge.{value}" if value in list(rollforge._CLASSES) else value
 
 
 def _has_goals(data: Namespace) -> bool:

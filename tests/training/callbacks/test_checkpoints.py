@@ -68,7 +68,7 @@ def test_half_an_update_is_never_saved(tmp_path):
 def test_weights_that_have_diverged_do_not_replace_the_last_checkpoint(tmp_path):
     def diverge(algorithm):
         algorithm.learn = lambda _: next(algorithm.parameters()).detach().fill_(torch.inf)
-        algorithm.data.collector.envs.step = lambda _: 1 / 0
+        algorithm.data.collector.collect = lambda *_: 1 / 0
 
     with pytest.raises(ZeroDivisionError):
         meddled(diverge)

@@ -50,7 +50,7 @@ def test_an_env_factory_and_a_callback_train_as_their_config_does_and_a_resume_a
 
 def test_a_live_reward_model_gets_its_stages_and_the_demonstrator_shares_the_env():
     source = {"source": "noise", "episodes": 2, "noise_levels": (0, 1)}
-    reward = rollforge.RankedReward(DemonstrationSource(**source), pairs=64)
+    reward = rollforge.RankedReward(demonstrations=DemonstrationSource(**source), pairs=64)
     live = {"data.env_id": lambda: gym.make("rollforge/PointMass-v0"), "trainer.callbacks": reward}
     folder = rollforge.fit("trex/point_mass", TINY | live)
     assert summary(folder / "demonstrator")["env_steps"] == 64
