@@ -14,6 +14,8 @@ from rollforge.datamodules.demonstrations.flat import FlatEpisodes
 from rollforge.datamodules.protocols import Arrays
 from rollforge.envs.base import Array, EnvSpec
 
+_BLOCK_STEPS = 65_536
+
 
 class Recording:
     """Transitions that were read from files. Each observation is held once.
@@ -38,7 +40,8 @@ class Recording:
         self.ends = np.concatenate([start + x.ends for start, x in zip(self._starts, files, strict=False)])
         """The step before which each episode has ended."""
         self._fields = _joined(_fields_of_all(files, spec, needs_final_observations))
-        self._fields["action"] = to_raw(self._fields["action"])
+        for block in np.array_split(self._fields["action"], 1 + self._starts[-1] // _BLOCK_STEPS):
+            block[:] = to_raw(block)
         self.fingerprint = fingerprint_of(self._fields.values())
         self._finals = self._fields.pop("final_observation")
         self._last_steps = np.flatnonzero(self._fields["is_last"])
