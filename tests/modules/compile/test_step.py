@@ -1,6 +1,9 @@
 """When a step is compiled anew."""
 
+import itertools
 import random
+import sys
+from collections import deque
 from dataclasses import dataclass
 
 import numpy as np
@@ -73,6 +76,83 @@ def test_a_number_that_changes_takes_effect(monkeypatch, change):
     exec(change)
     assert model.step(x=ONE)["y"] == 0.5
     assert model.step.enabled
+
+
+SETTINGS = Settings()
+WEIGHTS = {"a": 1.0}
+GENERATOR = np.random.default_rng(0)
+THIS_MODULE = sys.modules[__name__]
+OTHER_WEIGHT = 1.0
+PARENTS_WEIGHT = 1.0
+
+
+def global_weights():
+    return sum(GLOBAL_WEIGHT * THIS_MODULE.OTHER_WEIGHT for _ in range(1))
+
+
+class Parent(nn.Module):
+    weight = 1.0
+
+    def forward(self, x):
+        return x * PARENTS_WEIGHT
+
+
+class Roundabout(Parent):
+    """Multiplies by numbers that are not plain attributes of its own."""
+
+    def __init__(self):
+        super().__init__()
+        self.extra, self.recent, self.phases = {}, deque([1.0]), set()
+        self.layer = nn.Identity()
+
+    def forward(self, x):
+        x = super().forward(x) * SETTINGS.weight * WEIGHTS["a"] * Parent.weight * global_weights()
+        x = x * self.extra.get("a", 1.0) * self.recent[-1] * getattr(self, "later", 1.0)
+        return {"y": self.layer(x) / (1 + ("late" in self.phases))}
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "monkeypatch.setattr(SETTINGS, 'weight', 0.5)",
+        "monkeypatch.setitem(WEIGHTS, 'a', 0.5)",
+        "monkeypatch.setattr(Parent, 'weight', 0.5)",
+        "monkeypatch.setitem(globals(), 'GLOBAL_WEIGHT', 0.5)",
+        "monkeypatch.setitem(globals(), 'OTHER_WEIGHT', 0.5)",
+        "monkeypatch.setitem(globals(), 'PARENTS_WEIGHT', 0.5)",
+        "model.extra['a'] = 0.5",
+        "model.recent.append(0.5)",
+        "model.phases.add('late')",
+        "model.later = 0.5",
+        "model.layer.register_forward_hook(lambda layer, inputs, output: output / 2)",
+    ],
+)
+def test_a_number_that_is_reached_in_a_roundabout_way_takes_effect(monkeypatch, change):
+    model = Roundabout()
+    step = Compiled("step", model.forward, list, enabled=True)
+    assert step(x=ONE)["y"] == 1
+    exec(change)
+    assert step(x=ONE)["y"] == 0.5
+    assert step.enabled
+
+
+def test_a_global_generator_and_an_iterator_give_new_numbers_in_each_step():
+    counter = itertools.count()
+    for function in (lambda x: {"y": x * GENERATOR.random()}, lambda x: {"y": x * next(counter)}):
+        step = Compiled("step", function, list, enabled=True)
+        assert len({step(x=ONE)["y"].item() for _ in range(3)}) == 3
+
+
+def test_a_list_that_a_step_fills_stays_the_one_that_its_owner_holds():
+    def note(x):
+        seen.append(len(seen))
+        return {"y": x + 1}
+
+    seen = shared = []
+    step = Compiled("step", note, list, enabled=True)
+    for _ in range(3):
+        step(x=ONE)
+    assert shared == [0, 1, 2]
 
 
 def test_a_number_that_is_not_read_or_comes_back_compiles_nothing():
