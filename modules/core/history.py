@@ -20,7 +20,6 @@ from rollforge.modules.compile.step import Update, Updater
 from rollforge.modules.core.hooks import WorldModel
 from rollforge.modules.core.off_policy import OffPolicyAlgorithm
 from rollforge.modules.core.policy import Shapes
-from rollforge.modules.losses.returns import fold_window
 from rollforge.modules.networks.builder import Network, memory_shape, unroll
 from rollforge.modules.networks.encoder import CONV_CHANNELS, Encoder, chosen_groups
 from rollforge.modules.networks.settings import NetworkSettings
@@ -113,7 +112,7 @@ class HistoryAlgorithm(OffPolicyAlgorithm):
             return super()._transitions(shape)
         windows, sequences = replay.sample_steps(shape, self.n_step, self.generator)
         windows = self.apply_sample_hooks(windows.flatten(0, 1)).unflatten(0, (self.n_step, shape[0]))
-        batch = fold_window(dict(windows.items()), self.gamma)
+        batch = self._folded(windows)
         if self.n_step == 1:
             del batch["discount"]
         names = ("observation", "previous_action", "is_first", "state")

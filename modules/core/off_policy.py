@@ -251,7 +251,14 @@ class OffPolicyAlgorithm(WithTargets):
         steps = self.apply_sample_hooks(steps)
         if self.n_step == 1:
             return dict(steps.items())
-        return fold_window(dict(steps.unflatten(0, (self.n_step, updates)).items()), self.gamma)
+        return self._folded(steps.unflatten(0, (self.n_step, updates)))
+
+    def _folded(self, windows: TensorDict) -> dict[str, Tensor]:
+        """Return n-step transitions. A window ends early where a callback has ended or replaced a step."""
+        if self.hooks(SampleHook):
+            joined = (windows["next_observation"][:-1] == windows["observation"][1:]).all(-1)
+            windows["continues"][:-1] &= joined & ~windows["terminated"][:-1]
+        return fold_window(dict(windows.items()), self.gamma)
 
     def _draw_from(self, replay: TransitionReplay, shape: tuple[int, int]) -> TensorDict:
         """Return the steps of some batches on the device, [n_step * updates, rows]."""

@@ -12,6 +12,7 @@ from torchrl.objectives import SACLoss
 
 from rollforge import SAC, ReplayDataModule
 from rollforge.common.io.metrics_file import read_metrics
+from rollforge.modules.core.hooks import SampleHook
 
 
 def update_counts(run):
@@ -100,6 +101,20 @@ def test_no_stored_pair_spans_a_reset(tmp_path):
     assert len(rows) == 90
     assert torch.equal(rows["next_observation"], rows["observation"] + 1)
     assert not rows["terminated"].any()
+
+
+@pytest.mark.parametrize("field", ["terminated", "next_observation"])
+def test_no_target_reaches_past_a_step_that_a_callback_has_ended_or_replaced(tmp_path, field):
+    class Rewrite:
+        def on_sample(self, algorithm, batch):
+            batch[field].fill_(-1)
+
+    flags = "--data.env_id toy_envs:Counter-v0 --model.n_step 3 --run.total_steps 60"
+    sac = fit(tmp_path, TINY["sac"], flags).model
+    assert next(sac.batches())["reward"].max() > 2
+    sac.hooks(SampleHook).append(Rewrite())
+    batch = next(sac.batches())
+    assert (batch["reward"] == 1).all() and (batch["discount"] == sac.gamma).all()
 
 
 def test_a_resume_without_the_replay_refills_it_with_no_burst_of_updates(tmp_path, command):
