@@ -52,10 +52,15 @@ def _bound_by(statement: ast.stmt) -> set[str]:
     return names
 
 
+class _WithoutDocstrings(ast.NodeTransformer):
+    def visit_Expr(self, node: ast.Expr) -> ast.Expr | None:
+        return None if isinstance(node.value, ast.Constant) else node
+
+
 class Code:
     """The user's definitions that some classes and functions reach by name, in any of the user's modules.
 
-    Comments, layout and the rest of a module, such as a script's call of `rollforge.fit`, are left out.
+    Comments, docstrings, layout and the rest of a module, such as a call of `rollforge.fit`, are left out.
     """
 
     def __init__(self, roots: Iterable[object]) -> None:
@@ -72,7 +77,7 @@ class Code:
         if module not in self._modules:
             try:
                 source = _file_of(module).read_bytes() if is_users_module(module) else b""
-                self._modules[module] = ast.parse(source)
+                self._modules[module] = _WithoutDocstrings().visit(ast.parse(source))
             except (OSError, SyntaxError, ValueError):  # a notebook, or a compiled module
                 self._modules[module] = ast.parse("")
         return self._modules[module]

@@ -85,6 +85,10 @@ def test_each_change_is_found_and_nothing_else_is_taken_for_one(shop):
     harmless = "--data.env_kwargs.prices moved.txt --trainer.callbacks.note new --model.gamma 0.5"
     assert found(harmless, "shop.py", "return 1\n", "return 2\n") == ([], False)
     assert found("", "shop.py", "class Shop(gym.Env):", "class Shop( gym.Env ):  # ours") == ([], False)
+    assert found("", "shop.py", "class Shop(gym.Env):", 'class Shop(gym.Env):\n    """Ours."""') == (
+        [],
+        False,
+    )
     assert found("--data.env_kwargs.wage 2") == ([], False)
     assert found("--data.env_kwargs.wage 3") == (["data.env_kwargs.wage"], True)
     assert found("--data.env_kwargs.wage 3 --run.same_task true") == ([], False)
@@ -107,6 +111,14 @@ def test_a_resume_on_a_new_task_drops_its_replay_and_best_score_but_keeps_their_
     assert load("a/checkpoints/best-until-20.ckpt")["callbacks"]["Evaluation"]["best"]["eval_return"] == 3
     assert "task has changed" not in command("fit", RESUME, "--run.total_steps 50")
     assert load(last(Path("a")))["replay"]["data"]["stored"] == 30
+
+
+def test_a_second_change_at_the_same_step_leaves_the_first_tasks_checkpoint(shop, refusal):
+    before = last(Path("a")).read_bytes()
+    for wage in (".nan", ".inf"):
+        assert "reward" in refusal("fit", RESUME, f"--data.env_kwargs.wage {wage}", writes=True)
+    assert Path("a/checkpoints/step-20.ckpt").read_bytes() == before
+    assert Path("a/checkpoints/step-20-2.ckpt").exists()
 
 
 def test_a_new_task_gets_a_warm_up_of_its_own_which_a_further_resume_completes(shop):

@@ -1,6 +1,7 @@
 """Opening the run folder, and what a resume brings into it."""
 
 import contextlib
+import itertools
 import os
 from pathlib import Path
 from typing import Any
@@ -40,6 +41,11 @@ def _training_only(config: Config, parts: Parts) -> list[str]:
 def _progress(checkpoint: dict[str, Any]) -> tuple[Any, Any]:
     ours = checkpoint.get("rollforge", {})
     return ours.get("stage"), ours.get("env_steps")
+
+
+def _unused_name(folder: Path, stem: str) -> Path:
+    stems = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+    return next(path for each in stems if not (path := folder / f"{each}.ckpt").exists())
 
 
 class RunFolder(Callback):
@@ -137,10 +143,10 @@ class RunFolder(Callback):
 
     def _set_aside(self, env_steps: int) -> None:
         """Keep the checkpoints of the earlier task under other names. A new `last.ckpt` follows at once."""
-        kept = {"best.ckpt": f"best-until-{env_steps}.ckpt", "last.ckpt": f"step-{env_steps}.ckpt"}
-        for old, new in kept.items():
+        kept = {"best.ckpt": f"best-until-{env_steps}", "last.ckpt": f"step-{env_steps}"}
+        for old, stem in kept.items():
             if (path := self.path / "checkpoints" / old).exists():
-                log.info(f"The earlier task's {old} is now {path.replace(path.with_name(new))}.")
+                log.info(f"The earlier task's {old} is now {path.replace(_unused_name(path.parent, stem))}.")
 
     def _take_over(self, checkpoint: Path) -> None:
         """Bring the earlier part's history along, and let the best score be that of our `best.ckpt`."""
