@@ -102,12 +102,12 @@ class DumpUpdate(Callback):
         apply, path = optimizer.apply, f"{os.environ['TEST_DUMP']}/update{trainer.global_rank}.pt"
 
         def first(**tensors):
-            def save(gradient):
+            def save(gradient, gate=None):
                 torch.save(
                     {"weights": pl_module.state_dict(), "tensors": tensors, "gradient": gradient}, path
                 )
                 pl_module.updater._update, optimizer.apply = update, apply
-                return apply(gradient)
+                return apply(gradient, gate)
 
             optimizer.apply = save
             return update(**tensors)

@@ -72,7 +72,7 @@ def test_two_ranks_gradient_is_that_of_one_on_the_joined_batch(tmp_path):
         for name in first["tensors"].keys() - {"rows"}
     }
     gradients = []
-    model.adams[0].apply = gradients.append
+    model.adams[0].apply = lambda gradient, gate: gradients.append(gradient)
     model.update(**shared, **joined)
     torch.testing.assert_close(gradients[0], first["gradient"], rtol=1e-4, atol=1e-6)
 
