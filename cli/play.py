@@ -31,6 +31,7 @@ class Window:
 
     def __init__(self) -> None:
         os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+        os.environ["SDL_FRAMEBUFFER_ACCELERATION"] = "0"  # its OpenGL context would clash with the env's
         import pygame
 
         self._pygame = pygame

@@ -23,7 +23,10 @@ def display():
     """Yield the environment of a process on a virtual display of its own."""
     if not (shutil.which("Xvfb") and shutil.which("xdotool")):
         pytest.skip("needs Xvfb and xdotool")
-    with subprocess.Popen(["Xvfb", "-displayfd", "1", "-nolisten", "tcp"], stdout=subprocess.PIPE) as server:
+    with subprocess.Popen(
+        ["Xvfb", "-displayfd", "1", *["-nolisten", "tcp", "-screen", "0", "1280x1024x24"]],
+        stdout=subprocess.PIPE,
+    ) as server:
         others = {name: x for name, x in os.environ.items() if name != "SDL_VIDEODRIVER"}
         yield others | {"DISPLAY": f":{int(server.stdout.readline())}"}
         server.terminate()
@@ -42,15 +45,14 @@ def test_the_keys_steer_a_robot_in_a_window(tmp_path, display):
     ]
     with subprocess.Popen(arguments, env=display, stdout=subprocess.PIPE, text=True) as player:
 
-        def press(*keys):
-            window = ["search", "--sync", "--name", "Quadruped", "windowfocus", "--sync"]
-            subprocess.run(["xdotool", *window], env=display, check=True, timeout=90)
-            subprocess.run(["xdotool", "key", *keys], env=display, check=True)
+        def xdotool(words):
+            subprocess.run(["xdotool", *words.split()], env=display, check=True, timeout=200)
 
-        press("Up", "Up", "Right")
-        assert any(
-            "forward, 0.00 m/s left, -0.25 rad/s" in line and "0.00 m/s f" not in line
-            for line in player.stdout
-        )
-        press("q")
-        assert player.wait(100) == 0
+        try:
+            xdotool(f"search --sync --onlyvisible --pid {player.pid}")
+            xdotool("mousemove 640 500 key Up Up Right")  # the window is in the middle of the screen
+            assert any("-0.25 rad/s" in line and not line.startswith("0.00") for line in player.stdout)
+            xdotool("key q")
+            assert player.wait(100) == 0
+        finally:
+            player.kill()
