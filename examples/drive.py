@@ -41,7 +41,7 @@ def load_robot(path: str, controller: dict[str, Any]) -> Any:
 
 
 def ground_under(model: Any, data: Any, point: Any) -> float:
-    above, down, fixed = np.array([*point, 100.0]), np.array([0, 0, -1.0]), np.uint8([1, 0, 0, 0, 0, 0])
+    above, down, fixed = np.array([*point, 100.0]), np.array([0, 0, -1.0]), np.eye(6, dtype=np.uint8)[0]
     distance = mujoco.mj_ray(model, data, above, down, fixed, True, -1, None)
     return 100 - distance if distance >= 0 else 0.0
 

@@ -85,9 +85,10 @@ class Randomization:
 
     def vary_joints(self, w: Worlds, dofs: list[int]) -> None:
         for field, added in (("dof_damping", self.joint_damping), ("dof_frictionloss", self.joint_friction)):
-            for dof in dofs if added else ():
+            if added:
                 values = getattr(w, field)
-                values[:, dof] = w.xp.clip(values[:, dof] + w.uniform(*added), 0.0, None)
+                for dof in dofs:
+                    values[:, dof] = w.xp.clip(values[:, dof] + w.uniform(*added), 0.0, None)
 
     def draw_delay(self, w: Worlds, dt: float) -> None:
         """Give each of the latest controls, the newest first, the share of a step for which it would act."""

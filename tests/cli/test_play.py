@@ -23,10 +23,8 @@ def display():
     """Yield the environment of a process on a virtual display of its own."""
     if not (shutil.which("Xvfb") and shutil.which("xdotool")):
         pytest.skip("needs Xvfb and xdotool")
-    with subprocess.Popen(
-        ["Xvfb", "-displayfd", "1", *["-nolisten", "tcp", "-screen", "0", "1280x1024x24"]],
-        stdout=subprocess.PIPE,
-    ) as server:
+    arguments = ["Xvfb", "-displayfd", "1", "-nolisten", "tcp", "-screen", "0", "1280x1024x24"]
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE) as server:
         others = {name: x for name, x in os.environ.items() if name != "SDL_VIDEODRIVER"}
         yield others | {"DISPLAY": f":{int(server.stdout.readline())}"}
         server.terminate()

@@ -39,7 +39,9 @@ class WholeController:
             self.sizes["history"] = 1 + sum(self._histories.values())
 
     def __call__(self, xp: Any, policy: Callable[[Arrays], Arrays], inputs: Arrays) -> Arrays:
-        inputs, readings, states = dict(inputs), {}, {}
+        inputs = dict(inputs)
+        readings: Arrays = {}
+        states: Arrays = {}
         for name, terms in self.controller["inputs"].items():
             parts = xp.split(inputs[name], [x["size"] for x in terms], 1)
             readings |= {x["name"]: part for x, part in zip(terms, parts, strict=True)}
