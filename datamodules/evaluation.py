@@ -1,6 +1,7 @@
 """Scoring a policy on envs of its own, after a trial of whether those follow their seeds."""
 
 import contextlib
+import functools
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -196,7 +197,10 @@ class Evaluator:
             self._in_turn = False
         if self._in_turn is None and num_envs > 1:
             self.close()
-            self._in_turn = takes_episodes_in_turn(lambda: data.make_envs(num_envs, held_out=True), data.spec)
+            # Two envs of a task clear most envs. They may also agree by chance, so all must confirm it.
+            counts = sorted({min(2 * max(1, len(data.spec.tasks)), num_envs), num_envs})
+            makers = (functools.partial(data.make_envs, count, held_out=True) for count in counts)
+            self._in_turn = all(takes_episodes_in_turn(make, data.spec) for make in makers)
         if self._in_turn:
             log.info("The env takes its episodes in turn, so each evaluation plays them on one new env.")
             num_envs = 1

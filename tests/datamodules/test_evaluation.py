@@ -59,6 +59,14 @@ def test_an_env_that_follows_its_seed_is_played_side_by_side_and_kept(env_id):
     assert evaluator._envs is envs and envs.num_envs == 4
 
 
+def test_two_envs_are_enough_to_show_that_an_env_follows_its_seed(monkeypatch):
+    data = RolloutDataModule("scored_envs:Draw-v0")
+    make, counts = data.make_envs, []
+    monkeypatch.setattr(data, "make_envs", lambda count, held_out: counts.append(count) or make(count))
+    data.evaluate(Still(), episodes=10)
+    assert counts == [2, 10]
+
+
 @pytest.mark.parametrize(("length", "success"), [(3, 1.0), (4, 0.0)])
 def test_success_is_read_at_the_last_step(length, success):
     data = RolloutDataModule("toy_envs:Counter-v0", {"terminate_at": length})
