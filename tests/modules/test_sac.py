@@ -140,7 +140,7 @@ def test_a_resume_without_the_replay_refills_it_with_no_burst_of_updates(tmp_pat
         (["--data.capacity 1e13"], "of memory is free: lower data.capacity"),
         (["--data rollforge.RolloutDataModule"], "learns from a replay"),
         (["--model.updates_per_step 0"], "updates_per_step must be above 0"),
-        (["--model rollforge.MBSAC --trainer.callbacks+ Timer"], "MBSAC needs one world model"),
+        (["--model rollforge.MBSAC --trainer.callbacks Timer"], "MBSAC needs one world model"),
     ],
 )
 def test_is_refused_at_start_up(refusal, flags, message):
