@@ -122,7 +122,7 @@ def fine_tune(options: argparse.Namespace, out: Path) -> Iterator[str]:
         clone = out / f"clone-{seed}"
         fit(clone, cloning(data, 4_000) | common)
         for model in options.models:
-            steps = options.steps or {"PPO": 100_000, "SAC": 15_000}[model]
+            steps = options.steps or {"PPO": 200_000, "SAC": 15_000}[model]
             start = {"model": model, "run.init_from": clone / "checkpoints/last.ckpt"}
             budget = {"run.total_steps": steps, "run.eval_every": steps // 15}
             scores = [score for _, score in fit(out / f"{model}-{seed}", start | common | budget)]
