@@ -10,7 +10,7 @@ from rollforge.envs.mujoco.worlds import Worlds
 from rollforge.envs.tasks.legged.stance import Stance
 
 
-def _rotation_table() -> Array:
+def rotation_table() -> Array:
     """Return the matrix that takes a quaternion's outer product with itself to its rotation, [16, 3, 3]."""
     table = np.zeros((4, 4, 3, 3))
     table[0, 0] = np.eye(3)
@@ -37,7 +37,7 @@ class BaseFrame(NamedTuple):
         frame = np.zeros(9)
         mujoco.mju_quat2Mat(frame, stance.qpos[3:7])
         axes, offset = frame.reshape(3, 3).T.copy(), stance.hips.mean(0) - stance.qpos[:3]
-        table = (_rotation_table() @ axes).reshape(16, 9)
+        table = (rotation_table() @ axes).reshape(16, 9)
         return cls(axes, offset, np.cross(np.eye(3), offset), table, floor_height)
 
     def sense(self, w: Worlds) -> None:

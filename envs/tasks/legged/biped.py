@@ -11,6 +11,7 @@ from rollforge.envs.base import Array
 from rollforge.envs.mujoco.randomization import Randomization
 from rollforge.envs.mujoco.task import term
 from rollforge.envs.mujoco.worlds import Worlds
+from rollforge.envs.tasks.legged.base_frame import rotation_table
 from rollforge.envs.tasks.legged.robot import Robot
 from rollforge.envs.tasks.legged.stance_on_two import StanceOnTwo
 from rollforge.envs.tasks.legged.task import Habits, Legged
@@ -84,7 +85,9 @@ class Biped(Legged):
         mujoco.mj_kinematics(self.model, data)
         self.soles = self.foot_geoms[np.argsort(-self.robot.stance.ends[:, 1]), 0]
         """A geom of the left foot, and one of the right."""
-        self.sole_normals = data.geom_xmat[self.soles, 6:].copy()
+        self.sole_bodies = self.model.geom_bodyid[self.soles].astype(np.int64)
+        self.sole_uprights = data.xmat[self.sole_bodies, 6:] @ rotation_table()[:, 2].T
+        """Takes each foot's quaternion, times itself, to the cosine of its sole's tilt: [2, 16]."""
         self.stance_width = float(-np.diff(data.geom_xpos[self.soles, 1])[0])
 
     def habits(self) -> Habits:
@@ -131,7 +134,8 @@ class Biped(Legged):
 
     @term.reward(-1.0)
     def sole_tilt(self, w: Worlds) -> Any:
-        upright = (w.geom_xmat[:, self.soles, 6:] * self.sole_normals).sum(2)
+        turn = w.xquat[:, self.sole_bodies]
+        upright = ((turn[..., None] * turn[:, :, None]).reshape(-1, 2, 16) * self.sole_uprights).sum(2)
         return (1 - upright**2).sum(1)
 
     @term.reward(-2.5)

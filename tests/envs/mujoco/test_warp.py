@@ -89,7 +89,9 @@ def test_a_run_resumes_exactly_and_goes_on_on_c_mujoco(tmp_path, monkeypatch, co
 
 
 @pytest.mark.parametrize(
-    "task", ["", "--data.env_id rollforge/Biped-v0 --data.env_kwargs.terrain rough"], ids=["flat", "rough"]
+    "task",
+    ["", "--data.env_id rollforge/Biped-v0 --data.env_kwargs.height_scan true"],
+    ids=["quadruped", "biped"],
 )
 def test_on_the_pretend_device_no_step_makes_the_host_wait(tmp_path, task):
     code = """if True:

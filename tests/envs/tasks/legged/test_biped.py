@@ -108,3 +108,12 @@ def test_what_is_no_biped_is_refused_with_the_remedy(tmp_path):
     path.write_text(path.read_text().replace("120.0", "5"))
     with pytest.raises(RollforgeError, match=r"cannot stand on one leg .* k\d needs"):
         Biped(path)
+
+
+def test_sole_tilt_is_the_squared_sine_of_each_soles_tilt(tmp_path):
+    envs = factory_for("rollforge/Biped-v0", {"model": str(bipeds.write(tmp_path, facing="y"))}).make(4)
+    envs.reset(0)
+    w, task = envs.runner.worlds, envs.runner.task
+    expected = sum(1 - w.body(foot).xmat[:, 8] ** 2 for foot in ("f0", "f1"))
+    np.testing.assert_allclose(task.sole_tilt(w), expected, atol=1e-4)
+    assert expected.min() > 1e-3

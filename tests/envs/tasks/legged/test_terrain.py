@@ -1,8 +1,10 @@
 """Rough ground, its scan and its curriculum."""
 
+import array_api_compat.torch
 import mujoco
 import numpy as np
 import pytest
+import torch
 from running import TINY_PPO, TRUST, assert_identical, fit, last, learned
 
 from rollforge import Quadruped
@@ -87,3 +89,9 @@ def test_the_prior_lifts_the_feet_that_are_on_higher_ground():
         heights.append(data.geom_xpos[task.foot_geoms[:, 0], 2])
     ahead = task.robot.stance.ends[:, 0] - task.robot.stance.ends[:, 0].mean()
     np.testing.assert_allclose(heights[1] - heights[0], 0.08 * ahead, atol=2e-3)
+
+
+def test_the_heights_are_the_same_on_tensors():
+    ground, points = Quadruped(terrain="rough").ground, np.random.default_rng(0).uniform(-30, 30, (4, 50, 2))
+    found = ground._make(map(torch.tensor, ground)).height_at(array_api_compat.torch, torch.tensor(points))
+    np.testing.assert_allclose(found, ground.height_at(np, points), atol=1e-9)
