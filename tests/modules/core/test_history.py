@@ -14,7 +14,7 @@ def test_an_update_remembers_what_the_policy_did_while_acting(algorithm, kind, n
     agent = getattr(rollforge, algorithm)(actor=actor, sequence_steps=4, **settings)
     data = rollforge.ReplayDataModule("rollforge/PendulumAngle-v0", env_kwargs={"max_episode_steps": 11})
     agent.attach(data)
-    agent.apply_sample_hooks = lambda batch: batch
+    agent.hooks = lambda protocol: []
     chunk, _ = Collector(data.make_envs(2), 0).collect(agent, 40)
     data.accept(chunk)
     steps = chunk.reshape(-1)
