@@ -53,9 +53,6 @@ class FlatEpisodes:
     columns: dict[str, list[str]] = dataclasses.field(default_factory=dict)
     """A table's name for each entry of its `observations` and `actions`."""
 
-    def row_of(self, step: int) -> int:
-        return int(step if self.rows is None else self.rows[step])
-
     def split(self) -> list[Demonstration]:
         """Return one episode under the file's name, or several as `name-0`, `name-1` and so on."""
         episodes = []

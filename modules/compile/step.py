@@ -8,10 +8,9 @@ from typing import Any, Generic, Literal, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-from rollforge.common.devices import CPU, upload
+from rollforge.common.devices import CPU
 from rollforge.common.errors import log
 from rollforge.common.meter import Meter
-from rollforge.envs.base import Array
 from rollforge.modules.compile.constants import Constants
 from rollforge.modules.compile.cuda import capture_graph
 from rollforge.modules.compile.dry_runs import CompileError, Graph, trial
@@ -103,13 +102,6 @@ class Compiled(Generic[Key]):
             if tensors[place] is not given[place]:
                 given[place].copy_(tensors[place])
         return dict(zip(version.keys, results, strict=True))
-
-    def on_host(self, device: torch.device, **tensors: Tensor) -> dict[Key, Array]:
-        """Run on `device`, from CPU tensors to arrays. Acting is so short that even an idle move shows."""
-        if device.type == "cpu" and self.enabled:
-            return {key: values.numpy() for key, values in self(**tensors).items()}
-        results = self(**{name: upload(tensor, device) for name, tensor in tensors.items()})
-        return {key: values.numpy(force=True) for key, values in results.items()}
 
     def _compile(self, given: dict[str, Any], outdated: list[_Version]) -> _Version:
         for name, value in given.items():
