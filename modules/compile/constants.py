@@ -24,12 +24,13 @@ _PLAIN = (bool, int, float, str, type(None), np.generic)
 _MUTABLE = (dict, list, deque, set)
 _CONTAINERS = (*_MUTABLE, tuple)
 _RANDOM = (random.Random, np.random.RandomState, np.random.BitGenerator)
-_GLOBAL_RANDOM = (random.random, np.random.random)  # methods of the global generators
+_GLOBAL_RANDOM: tuple[Any, ...] = (random.random, np.random.random)  # methods of the global generators
 _IMMUTABLE_TYPE = 1 << 8  # the flag of a class that is written in C
 _TENSOR_TABLES = ("_buffers", "_parameters")
 _MODULE_SETTINGS = {"training", "_modules", "_forward_hooks", "_forward_pre_hooks"}
 _MODULE_PLUMBING = {*vars(nn.Module()), "_compiled_call_impl"} - _MODULE_SETTINGS
 _MISSING = object()
+_IS_TRAINED = operator.attrgetter("requires_grad")
 
 
 class _Same:
@@ -120,7 +121,7 @@ class Constants:
         self._patched: set[type] = set()
         self._is_busy = True
         with contextlib.ExitStack() as self._patches:
-            self._follow([function, *(method.__self__ for method in _GLOBAL_RANDOM)])  # type: ignore[union-attr]
+            self._follow([function, *(method.__self__ for method in _GLOBAL_RANDOM)])
             self._is_busy = False
             call()
         self._drawn = [each for each in self._generators if pickle.dumps(each[0].__getstate__()) != each[1]]
@@ -135,17 +136,22 @@ class Constants:
         self._tables = [getattr(read.owner, read.name) for read in tables for _ in read.value]
         self._keys = [key for read in tables for key in read.value]
         self._held = [tensor for read in tables for tensor in read.value.values()]
+        self._weights = [tensor for tensor in self._held if isinstance(tensor, nn.Parameter)]
+        self._trained = list(map(_IS_TRAINED, self._weights))
 
     def hold(self) -> bool:
         """Whether all values are still as the step read them. This runs before every compiled call."""
         has_same_tensors = all(map(operator.is_, map(dict.get, self._tables, self._keys), self._held))
         values = map(getattr, self._owners, self._names, itertools.repeat(_MISSING))
-        return has_same_tensors and self._patterns == list(values)
+        trains_the_same = self._trained == list(map(_IS_TRAINED, self._weights))
+        return has_same_tensors and trains_the_same and self._patterns == list(values)
 
     def changed(self) -> str:
         """Name the values that are no longer as the step read them."""
         stale = (read for read in self._reads.values() if not read.holds())
         names = [f"{getattr(x.owner, '__name__', type(x.owner).__name__)}.{x.name}" for x in stale]
+        if self._trained != list(map(_IS_TRAINED, self._weights)):
+            names.append("the set of frozen weights")
         advanced = [*(generator for generator, _ in self._drawn), *self._iterators]
         return ", ".join(names + [f"the state of a {type(each).__name__}" for each in advanced])
 

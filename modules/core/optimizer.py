@@ -14,11 +14,23 @@ _MOMENTS = ("exp_avg", "exp_avg_sq")
 _CORRECTIONS = ("exp_avg_weight", "exp_avg_sq_weight")
 
 
+class _Group(dict[str, Any]):
+    """A parameter group whose `lr` reaches the tensor that a step reads, whoever assigns it."""
+
+    rate: Tensor | None = None
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        super().__setitem__(name, value)
+        if name == "lr" and self.rate is not None:
+            self.rate.fill_(value)
+
+
 class Adam(torch.optim.Optimizer):
     """`torch.optim.Adam` on one flat gradient, in two phases: `gradients`, then `apply`.
 
     All that changes is a tensor updated in place, the learning rate included, so one traced graph
-    serves a whole run. Make it once the parameters are on their device. Frozen ones are left out.
+    serves a whole run. Make it once the parameters are on their device. Frozen ones are left out, and
+    one that is frozen later stands still.
     """
 
     def __init__(
@@ -47,14 +59,20 @@ class Adam(torch.optim.Optimizer):
             "exp_avg_sq_weight": first.new_zeros(()),
             "learning_rate": first.new_tensor(learning_rate),
         }
+        group = _Group(self.param_groups[0])
+        group.rate = self.tensors["learning_rate"]
+        self.param_groups = [group]
 
     def set_learning_rate(self, learning_rate: float) -> None:
         self.param_groups[0]["lr"] = learning_rate
-        self.tensors["learning_rate"].fill_(learning_rate)
 
     def gradients(self, loss: Tensor) -> Tensor:
         """Return the loss's gradient for our parameters alone, flat and averaged over ranks."""
-        parts = torch.autograd.grad(loss, self.parameters, retain_graph=True, materialize_grads=True)
+        free = [each for each in self.parameters if each.requires_grad]
+        found = iter(
+            torch.autograd.grad(loss, free, retain_graph=True, materialize_grads=True) if free else ()
+        )
+        parts = [next(found) if each.requires_grad else torch.zeros_like(each) for each in self.parameters]
         return mean_over_ranks(torch.cat([part.reshape(-1) for part in parts]))
 
     @torch.no_grad()
@@ -74,9 +92,10 @@ class Adam(torch.optim.Optimizer):
         denominator = (state["exp_avg_sq"] / state["exp_avg_sq_weight"]).sqrt() + self.eps
         change = state["exp_avg"] / denominator * (state["learning_rate"] / state["exp_avg_weight"])
         change = change if gate is None else torch.where(gate, change, 0.0)
-        parameters: list[Tensor] = list(self.parameters)
-        parts = zip(change.split(self._sizes), parameters, strict=True)
-        torch._foreach_sub_(parameters, [part.view_as(parameter) for part, parameter in parts])
+        parts = zip(self.parameters, change.split(self._sizes), strict=True)
+        changes: dict[Tensor, Tensor] = {x: part.view_as(x) for x, part in parts if x.requires_grad}
+        if changes:
+            torch._foreach_sub_(list(changes), list(changes.values()))
         return norm
 
     def minimize(self, loss: Tensor, gate: Tensor | None = None) -> Tensor:

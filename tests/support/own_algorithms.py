@@ -71,7 +71,7 @@ class PlantedPPO(rollforge.PPO):
 
     def __init__(self, fault: str = "", **kwargs):
         super().__init__(**kwargs)
-        self.fault, self.calls, self.ticks = fault, 0, itertools.count(1)
+        self.fault, self.calls, self.ticks = fault, 0, itertools.count(1).__next__
 
     def on_fit_start(self):
         self.hidden = torch.ones((), device=self.device)
@@ -86,7 +86,7 @@ class PlantedPPO(rollforge.PPO):
             "hidden_tensor": lambda: self.hidden,
             "host_noise": lambda: torch.rand(()),
             "python_counter": lambda: self.calls,
-            "iterator": lambda: next(self.ticks),
+            "iterator": self.ticks,  # its state is in C, where only a second step shows it
             "kept_graph": lambda: 1,
         }[self.fault]()
         return super().actor_loss(factor * output, batch, ratio_clip, metrics)

@@ -14,6 +14,7 @@ from torch import nn
 
 from rollforge.common.errors import log
 from rollforge.modules.compile.step import Compiled
+from rollforge.modules.core.optimizer import Adam
 
 pytestmark = needs_compiler
 GLOBAL_WEIGHT = 1.0
@@ -153,6 +154,44 @@ def test_a_list_that_a_step_fills_stays_the_one_that_its_owner_holds():
     for _ in range(3):
         step(x=ONE)
     assert shared == [0, 1, 2]
+
+
+def learning_step(enabled):
+    layer = nn.Linear(1, 1)
+    adam = Adam(layer.parameters(), 0.125)
+
+    def update(x):
+        return {"norm": adam.minimize(layer(x).sum())}
+
+    def moves():
+        before = torch.cat([layer.weight[0], layer.bias]).detach()
+        step(x=torch.ones(1))
+        return (before - torch.cat([layer.weight[0], layer.bias]).detach()).tolist()
+
+    step = Compiled("step", update, lambda: [*layer.parameters(), *adam.tensors.values()], enabled)
+    return layer, adam, moves
+
+
+@pytest.mark.parametrize("enabled", [False, True])
+def test_a_weight_that_is_frozen_in_the_middle_of_a_run_stands_still(enabled, notices):
+    layer, _, moves = learning_step(enabled)
+    assert moves() == pytest.approx([0.125, 0.125], abs=1e-5)
+    layer.weight.requires_grad_(False)
+    assert moves() == pytest.approx([0, 0.125], abs=1e-5)
+    layer.bias.requires_grad_(False)
+    assert moves() == [0, 0]
+    layer.requires_grad_(True)
+    assert min(moves()) > 0.05 and not notices
+
+
+@pytest.mark.filterwarnings("ignore:Detected call of")
+def test_a_scheduler_of_torch_changes_the_rate_of_a_compiled_step(notices):
+    _, adam, moves = learning_step(enabled=True)
+    scheduler = torch.optim.lr_scheduler.ExponentialLR(adam, 0.5)
+    for rate in (0.125, 0.0625, 0.03125, 0.015625):
+        assert moves() == pytest.approx([rate, rate], abs=1e-5)
+        scheduler.step()
+    assert not notices
 
 
 def test_a_number_that_is_not_read_or_comes_back_compiles_nothing():
