@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium as gym
+from inventory import base_stock_return
 
 HERE = Path(__file__).resolve().parent
 EPISODES = 50
@@ -39,7 +40,7 @@ TASKS = {
     "inventory-1e-6": Task(INVENTORY, {"PPO": 100_000, "SAC": 20_000, "XQC": 20_000}, reward_unit=1e-6),
     "pendulum": Task("Pendulum-v1", {"PPO": 120_000, "SAC": 20_000}),
     "acrobot": Task("Acrobot-v1", {"PPO": 120_000}),
-    "lunar-lander": Task(LANDER, {"PPO": 400_000, "SAC": 60_000}),
+    "lunar-lander": Task(LANDER, {"PPO": 800_000, "SAC": 60_000}),
 }
 
 
@@ -105,6 +106,7 @@ def main() -> None:
         run_peer(task, options.algorithms[0], options.seeds[0], options.peer_seconds, options.out)
         return
     options.out.mkdir(parents=True, exist_ok=True)
+    print(f"The hand-made policy earns {base_stock_return():,.0f} on the inventory env.\n")
     print("| Task | Algorithm | Env steps | Return | CPU seconds | Stable-Baselines3 |\n" + "|---" * 6 + "|")
     for name in options.tasks:
         task = TASKS[name]

@@ -86,7 +86,7 @@ class DQN(OffPolicyAlgorithm):
             learning_rate_schedule: How the rate falls to 0 over `run.total_steps`.
             batch_size: Transitions in an update, on each rank.
             updates_per_step: Gradient steps per env step of one rank. It may be a fraction.
-            gamma: Discount per env step. Null takes 1 - 5 / the env's time limit, within 0.95 and 0.995.
+            gamma: Discount per env step. Null takes 1 - 5 / the env's time limit, within 0.98 and 0.995.
             n_step: Rewards in a target, before it bootstraps. An episode's end cuts the sum short.
             double: The network chooses a target's action, and the target network values it. Else the target
                 network does both.

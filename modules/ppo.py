@@ -73,7 +73,7 @@ class PPO(ActorCritic):
                 lowers it to hold the KL divergence near `desired_kl`.
             epochs: Passes over each rollout.
             batch_size: Transitions in a minibatch, on each rank. Each epoch skips a random remainder.
-            gamma: Discount per env step. Null takes 1 - 5 / the env's time limit, within 0.95 and 0.995.
+            gamma: Discount per env step. Null takes 1 - 5 / the env's time limit, within 0.98 and 0.995.
             gae_lambda: GAE's trade between bias (0) and variance (1).
             ratio_clip: How far from 1 the probability ratio earns anything.
             ratio_clip_schedule: How `ratio_clip` falls to 0 over `run.total_steps`.

@@ -98,7 +98,7 @@ class SAC(HistoryAlgorithm):
             learning_rate_schedule: How the rates fall to 0 over `run.total_steps`.
             batch_size: Transitions in an update, on each rank.
             updates_per_step: Gradient steps per env step of one rank. It may be a fraction.
-            gamma: Discount per env step. Null takes 1 - 5 / the env's time limit, within 0.95 and 0.995.
+            gamma: Discount per env step. Null takes 1 - 5 / the env's time limit, within 0.98 and 0.995.
             target_rate: Polyak averaging's tau: how far the target critics move in each update.
             temperature: Weight of the entropy in the return, or its first value if it is learned.
             learn_temperature: Adjust the temperature to hold the entropy at `target_entropy`.

@@ -120,7 +120,7 @@ class XQC(HistoryAlgorithm):
     def build(self, spec: EnvSpec) -> None:
         require_bounded_actions(spec, type(self).__name__)
         require(not spec.has_images, "XQC does not take image observations: use SAC")
-        self.gamma = discount_for(spec.max_episode_steps) if self._gamma is None else self._gamma
+        self.gamma = discount_for(spec.max_episode_steps, least=0.95) if self._gamma is None else self._gamma
         groups = self.use_goal_inputs(spec, self.goal_as_turn)
         groups, _ = self.use_memories(groups, actor=self.actor_settings)
         self.normalizer = observation_normalizer(

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 
-def discount_for(time_limit: int | None) -> float:
-    """Return the gamma whose horizon is a fifth of an episode, within 20 and 200 steps."""
-    return min(max(1 - 5 / time_limit, 0.95), 0.995) if time_limit else 0.995
+def discount_for(time_limit: int | None, least: float = 0.98) -> float:
+    """Return the gamma whose horizon is a fifth of an episode, from `least` to 0.995."""
+    return min(max(1 - 5 / time_limit, least), 0.995) if time_limit else 0.995
 
 
 def td_target(reward: Tensor, next_value: Tensor, terminated: Tensor, gamma: float | Tensor) -> Tensor:

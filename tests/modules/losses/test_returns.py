@@ -4,7 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torchrl.objectives.value.functional import generalized_advantage_estimate
 
-from rollforge.modules.losses.returns import generalized_advantage, soft_lambda_returns, td_target
+from rollforge.modules.losses.returns import (
+    discount_for,
+    generalized_advantage,
+    soft_lambda_returns,
+    td_target,
+)
 
 
 @pytest.mark.parametrize(
@@ -62,3 +67,10 @@ def test_no_horizon_or_no_lambda_gives_sacs_target(steps, return_lambda):
     inputs = [x[:steps] for x in (REWARD, NEXT_Q, BONUS, ended)]
     expected = td_target(REWARD, NEXT_Q + BONUS, ended, 0.99)[0]
     assert soft_lambda_returns(*inputs, 0.99, return_lambda)[0][0] == expected
+
+
+@pytest.mark.parametrize(
+    ("limit", "gamma"), [(20, 0.98), (100, 0.98), (500, 0.99), (5000, 0.995), (None, 0.995)]
+)
+def test_the_discount_follows_the_time_limit(limit, gamma):
+    assert discount_for(limit) == pytest.approx(gamma)
