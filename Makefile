@@ -18,7 +18,7 @@ test-cluster: $(VENV)/.dev
 
 # Tests that between them use every dependency, each at the lowest version that pyproject.toml allows.
 FLOORS = build/floors
-FLOOR_TESTS = tests/common tests/stored/test_stored_formats.py tests/datamodules/demonstrations \
+FLOOR_TESTS = tests/common 'tests/stored/test_stored_runs.py::test_a_stored_run_resumes_whole[format-2-sac]' tests/datamodules/demonstrations \
 	tests/envs/backends/test_atari.py tests/envs/tasks/dexterous tests/training/callbacks/test_videos.py \
 	tests/cli/test_export.py tests/cli/test_report.py tests/training/experiments \
 	tests/cli/test_fit.py::test_the_run_folder \
