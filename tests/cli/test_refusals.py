@@ -21,7 +21,7 @@ from rollforge.training.trainer import _REFUSED
         ("--model.learning_rate=-1", "learning_rate must be above 0"),
         ("--model.learning_rate .nan", "learning_rate must be above 0"),
         ("--model.gamma 1.5", "gamma must be between 0 and 1"),
-        ("--model.gamma null", "model.gamma needs a value"),
+        ("--model.gae_lambda null", "model.gae_lambda needs a value"),
         ("--model.epochs 1.5", "model.epochs cannot be 1.5: expected int"),
         ("--model.activation gelu", "expected 'tanh', 'relu', 'silu'"),
         ("--model.batch_size 4096", "batch_size is 4096, but a rollout has only 2048"),
