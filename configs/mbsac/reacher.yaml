@@ -8,6 +8,7 @@ model:
     updates_per_step: 10  # divided by the horizon
     return_lambda: 0.95
     gamma: 0.95
+    n_step: 1
     target_rate: 0.02
     temperature: 0.02
     hidden_sizes: [64, 64]

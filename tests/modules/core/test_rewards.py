@@ -148,6 +148,7 @@ def parts(algorithm, **env_kwargs):
     data |= {"capacity": 100, "warmup_steps": 4}
     model |= {"updates_per_step": 0.25}
     if issubclass(algorithm, rollforge.SAC):
+        model["n_step"] = 1  # so that each reward is of one step
         return algorithm(**model), rollforge.ReplayDataModule(**data)
     sequences = rollforge.SequenceDataModule(burn_in=1, length=2, period=2, **data)
     return algorithm(lstm_size=4, **model), sequences
