@@ -14,6 +14,10 @@ class RollforgeError(Exception):
     """The command line prints this message alone, without a traceback."""
 
 
+class CompileError(Exception):
+    """A step cannot be compiled. Its state is as it was."""
+
+
 class Stopped(BaseException):
     """A signal ended the run, after its state was saved."""
 

@@ -41,6 +41,12 @@ class ChunkBuffer:
             self._columns[key][:, self._filled] = values
         self._filled += 1
 
+    def extend(self, rows: Arrays) -> None:
+        """Fill the rest of the chunk with steps that are [steps, B, ...]."""
+        for key, values in rows.items():
+            self._columns[key][:, self._filled :] = values.swapaxes(0, 1)
+        self._filled = self._steps
+
     def take(self) -> dict[str, Any]:
         """Return the chunk's fields, [B, T, ...]."""
         columns = self._columns

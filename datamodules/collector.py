@@ -14,6 +14,7 @@ from rollforge.datamodules.chunks import CarryoverBuffer, ChunkBuffer
 from rollforge.datamodules.protocols import (
     Arrays,
     EnvStepHook,
+    FastSteps,
     Policy,
     StepContext,
     Tensors,
@@ -109,6 +110,8 @@ class Collector:
         """The means of `info` over the latest chunk, each with the number of steps that reported it."""
         self.infos: list[Array] = []
         """The `Step.infos` of the latest chunk, if the envs keep them."""
+        self.fast_steps: FastSteps | None = None
+        """Takes all steps of a chunk but the first, if no hook must see them."""
         self.restart(seed)
 
     def _copy(self, values: Any, dtype: Any) -> Any:
@@ -199,12 +202,24 @@ class Collector:
             row, report = self._advance(policy, explore=True)
             self._chunks.add(row, report.idle)
             reports.append(report)
+            if len(reports) == 1 < steps:
+                reports += self._advance_fast(steps - 1, row, report)
         chunk = TensorDict(_tensors(self._chunks.take()), batch_size=[self.envs.num_envs, steps])
         if self.device:
             reports = self._read_from_device(chunk, reports)
         else:
             self.info_means = means_per_step([report.info for report in reports])
         return chunk, [episode for report in reports for episode in self._count(report)]
+
+    def _advance_fast(self, steps: int, row: Arrays, first: _Report) -> list[_Report]:
+        if self._hooks or not (self.fast_steps and isinstance(self._chunks, ChunkBuffer)):
+            return []
+        if not (taken := self.fast_steps(steps, row, dict(first.info), self._inputs, self._memory)):
+            return []
+        rows, info = taken
+        self._chunks.extend(rows)
+        infos = (dict(zip(info, values, strict=True)) for values in zip(*info.values(), strict=True))
+        return list(map(_Report, rows["reward"], rows["terminated"] | rows["truncated"], infos))
 
     def _read_from_device(self, chunk: TensorDict, reports: list[_Report]) -> list[_Report]:
         """Do what the steps have put off: check the masks, and bring the reports to the host."""

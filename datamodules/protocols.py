@@ -43,6 +43,24 @@ class Learner(Policy, Protocol):
         """Whether `act` also goes from and to tensors on the policy's device, without waiting for it."""
 
 
+class FastSteps(Protocol):
+    def __call__(
+        self, steps: int, like: Arrays, info: Arrays, inputs: Arrays, memory: Arrays
+    ) -> tuple[Arrays, Arrays] | None:
+        """Take many exploring steps at once, or none if it cannot.
+
+        Args:
+            steps: How many.
+            like: The transitions of the step before them.
+            info: That step's numbers.
+            inputs: What the policy sees first. Its entries are replaced, as are those of `memory`.
+            memory: The policy's state.
+
+        Returns:
+            The transitions and the numbers, [steps, envs, ...] each. Rewards are float64.
+        """
+
+
 class StepContext(NamedTuple):
     """One step of every env, as `on_env_step` sees it."""
 

@@ -22,7 +22,7 @@ from rollforge.common.seeds import seed_for
 from rollforge.datamodules.chunks import require_finite
 from rollforge.datamodules.collector import Collector, LearnedReward
 from rollforge.datamodules.evaluation import Evaluator, require_same_layout
-from rollforge.datamodules.protocols import EnvStepHook, Learner, Policy
+from rollforge.datamodules.protocols import EnvStepHook, FastSteps, Learner, Policy
 from rollforge.envs.arguments import laid_over
 from rollforge.envs.backends.tensors import TensorEnv
 from rollforge.envs.base import EnvError, EnvSpec, VectorEnv
@@ -289,6 +289,10 @@ class RolloutDataModule(LightningDataModule):
         if on_host and envs.device != CPU:
             log.info(f"{type(on_host[0]).__name__} works on arrays, so each step is copied to the host.")
         return not on_host
+
+    def record_rollouts(self, make: Callable[[VectorEnv], FastSteps] | None) -> None:
+        if make and self._collector:
+            self._collector.fast_steps = make(self._collector.envs)
 
     def teardown(self, stage: str) -> None:
         if self._collector:

@@ -193,6 +193,10 @@ class VectorEnv(ABC):
     def set_progress(self, share: float) -> None:  # noqa: B027
         """Tell a task with a curriculum how much of the run's budget is spent. Until then, all of it is."""
 
+    def in_parts(self) -> Any:
+        """Return a step as `StepParts`, if its arithmetic can be recorded. They must have taken one step."""
+        return None
+
     def render(self) -> Array:
         """Return a picture of the first env, [height, width, 3] uint8."""
         raise EnvError("this env cannot be drawn")

@@ -16,6 +16,8 @@ OPEN = 0.045
 class Lift(MujocoTask):
     """Grasp a cube and hold it up. An action moves the gripper by up to 3 cm, and opens it."""
 
+    records_terms = False  # the tape lacks `linalg.solve`, so this spares a notice
+
     def __init__(self, height: float = 0.15) -> None:
         contacts = [("left", "cube"), ("right", "cube")]
         super().__init__(Path(__file__).with_name("lift.xml"), 5, max_episode_steps=50, contacts=contacts)

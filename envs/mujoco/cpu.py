@@ -1,6 +1,7 @@
 """Tasks on `mujoco.batch`: C MuJoCo on a pool of threads, without Python for each world."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import mujoco
@@ -26,10 +27,11 @@ _NOT_COMPUTED = {
 }
 
 
-def _simulate(call: Callable[..., None], *arguments: Any) -> None:
+@contextlib.contextmanager
+def _simulating() -> Iterator[None]:
     try:
         with quiet_mujoco():
-            call(*arguments)
+            yield
     except SimulationError as error:
         raise EnvError(" ".join(str(error).split())) from error
 
@@ -48,20 +50,20 @@ class BatchPhysics:
             task.reads_contact_forces or self.model.opt.enableflags & mujoco.mjtEnableBit.mjENBL_SLEEP
         )
         self._batch = Batch(self.model, count, threads, bool(persistent))
-        self._fields = {name: self._batch.bind(name) for name in STATE_FIELDS}
-        self._warnings, self._scratch = self._batch.warning[:, _RESTARTS, 1], mujoco.MjData(self.model)
+        self.fields = {name: self._batch.bind(name) for name in STATE_FIELDS}
+        self.restarts, self._scratch = self._batch.warning[:, _RESTARTS, 1], mujoco.MjData(self.model)
         if task.reads_contact_forces:
-            self._fields["cfrc_ext"] = np.zeros((count, self.model.nbody, 6))
+            self.fields["cfrc_ext"] = np.zeros((count, self.model.nbody, 6))
 
     def field(self, name: str) -> Array | None:
-        if name not in self._fields and name in MODEL_FIELDS:
-            self._fields[name] = self._batch.expand(name)
-        elif name not in self._fields and name in DATA_FIELDS:
+        if name not in self.fields and name in MODEL_FIELDS:
+            self.fields[name] = self._batch.expand(name)
+        elif name not in self.fields and name in DATA_FIELDS:
             if remedy := _NOT_COMPUTED.get(name):
                 raise EnvError(f"a term reads {name}, which MuJoCo's step does not compute: {remedy}")
-            self._fields[name] = self._batch.bind(name)
+            self.fields[name] = self._batch.bind(name)
             self._batch.forward()  # it is empty until a call
-        return self._fields.get(name)
+        return self.fields.get(name)
 
     def varied_fields(self) -> list[str]:
         """Return the model's fields of which each world has its own values so far."""
@@ -83,24 +85,30 @@ class BatchPhysics:
     def put(self, array: Array, rows: Rows, values: Any) -> None:
         array[rows] = values
 
-    def step(self, substeps: int) -> Array:
-        _simulate(self._batch.step, None, substeps)
-        if (forces := self._fields.get("cfrc_ext")) is not None:
+    def advance(self, substeps: int) -> None:
+        """Step every world. Call it within `_simulating`."""
+        self._batch.step(None, substeps)
+        if (forces := self.fields.get("cfrc_ext")) is not None:
             for i in range(self.count):
                 mujoco.mj_rnePostConstraint(self.model, self._batch.get_data(i, self._scratch))
                 forces[i] = self._scratch.cfrc_ext
-        speeds = np.abs(self._fields["qvel"])
-        if speeds.max() < DIVERGED_SPEED and not np.count_nonzero(self._warnings):
+
+    def step(self, substeps: int) -> Array:
+        with _simulating():
+            self.advance(substeps)
+        speeds = np.abs(self.fields["qvel"])
+        if speeds.max() < DIVERGED_SPEED and not np.count_nonzero(self.restarts):
             return np.zeros(self.count, bool)
-        return np.asarray(~(speeds.max(1) < DIVERGED_SPEED) | self._warnings.any(1))
+        return np.asarray(~(speeds.max(1) < DIVERGED_SPEED) | self.restarts.any(1))
 
     def reset(self, rows: Rows) -> None:
         self._batch.reset(rows, stage=mujoco.mjtStage.mjSTAGE_NONE.value)
-        if "cfrc_ext" in self._fields:
-            self._fields["cfrc_ext"][rows] = 0.0
+        if "cfrc_ext" in self.fields:
+            self.fields["cfrc_ext"][rows] = 0.0
 
     def forward(self, rows: Rows) -> None:
-        _simulate(self._batch.forward, rows)
+        with _simulating():
+            self._batch.forward(rows)
 
     def cast_rays(
         self, rows: Rows, origins: Array, directions: Array, groups: Sequence[int], ignored: int
@@ -110,7 +118,8 @@ class BatchPhysics:
         return np.asarray(self._batch.ray(origins, directions, included, bodyexclude=ignored, ids=ids)[0])
 
     def set_const(self) -> None:
-        _simulate(self._batch.set_const)
+        with _simulating():
+            self._batch.set_const()
 
     def get_state(self) -> Array:
         return np.asarray(self._batch.state)
@@ -125,7 +134,7 @@ class BatchedMujoco(VectorEnv):
     def __init__(
         self, task: MujocoTask, spec: EnvSpec, num_envs: int, num_threads: int, keep_info: bool = False
     ) -> None:
-        physics = BatchPhysics(task, num_envs, num_threads)
+        self._physics = physics = BatchPhysics(task, num_envs, num_threads)
         self._keep_info = keep_info
         self.spec = spec
         self.num_envs = num_envs
@@ -148,6 +157,21 @@ class BatchedMujoco(VectorEnv):
             rows = zip(*(values.tolist() for values in numbers.values()), strict=True)
             infos = np.array([dict(zip(numbers, row, strict=True)) for row in rows])
         return Step(*results, numbers, infos=infos)
+
+    def in_parts(self) -> Any:
+        from rollforge.envs.mujoco.step_parts import TaskStepParts
+
+        is_recorded = self.runner.task.records_terms and not self._keep_info
+        return TaskStepParts(self.runner, self._physics, self._guard) if is_recorded else None
+
+    @contextlib.contextmanager
+    def _guard(self) -> Iterator[None]:
+        try:
+            with _simulating():
+                yield
+        except CAUGHT as error:
+            raise blame(error, type(self.runner.task).__name__)  # noqa: B904
+        self.runner.report_divergence()
 
     def set_progress(self, share: float) -> None:
         self.runner.set_progress(share)

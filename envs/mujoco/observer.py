@@ -27,6 +27,7 @@ class Observer:
         noise = np.repeat([marks[name].noise for name in sizes], list(sizes.values()))
         noise = np.trim_zeros(noise * (task.randomization.noise or 0), "b")
         self._noise = physics.upload(noise) if len(noise) else None
+        self.noise_size = len(noise)
         self._depth = max(marks[name].history for name in sizes)
         places = np.arange(self._depth * sum(sizes.values())).reshape(self._depth, -1)
         by_term = zip(sizes, np.split(places, np.cumsum(list(sizes.values()))[:-1], axis=1), strict=True)
@@ -34,15 +35,23 @@ class Observer:
         self._places = physics.upload(np.concatenate(kept))
         """Where each entry of the observation is, among the flattened latest frames."""
 
-    def observe(self, w: Worlds, first: bool = False) -> Any:
-        """Return [B, size]. An episode's `first` frame also stands for those before it."""
-        return self._task.to_policy(w, self._joined(w, first))
+    def draw_noise(self, w: Worlds) -> Any:
+        """Return the noise of one observation, or None if it has none."""
+        return None if self._noise is None else self._noise * w.uniform(-1.0, 1.0, len(self._noise))
 
-    def _joined(self, w: Worlds, first: bool) -> Any:
+    def observe(self, w: Worlds, noise: Any) -> Any:
+        """Return [B, size]."""
+        return self._task.to_policy(w, self._joined(w, False, noise))
+
+    def observe_first(self, w: Worlds) -> Any:
+        """An episode's first frame also stands for those before it."""
+        return self._task.to_policy(w, self._joined(w, True, self.draw_noise(w)))
+
+    def _joined(self, w: Worlds, first: bool, noise: Any) -> Any:
         xp = w.xp
         frame = xp.concat([each(w).reshape(w.count, -1) for each in self._terms.values()], axis=1)
-        if self._noise is not None:
-            frame[:, : len(self._noise)] += self._noise * w.uniform(-1.0, 1.0, len(self._noise))
+        if noise is not None:
+            frame[:, : self.noise_size] += noise
         if self._depth == 1:
             return frame
         earlier = [frame[:, None]] * (self._depth - 1) if first else [w.observed_frames[:, 1:]]

@@ -77,12 +77,12 @@ class TaskRunner:
         self._begin(0, watched_worlds(read))
         w = self.worlds
         self._restart(self._physics.rows(w.steps == 0))
-        self._observer = Observer(task, self._physics, w)
-        self.layout = self._observer.layout
+        self.observer = Observer(task, self._physics, w)
+        self.layout = self.observer.layout
         for event, _ in self._events:
             self._apply([event], self._physics.rows(w.steps == 0))
         task.control(part := draft(w, ALL))
-        self._controls_by_derived = reads_derived_fields(part)
+        self.controls_by_derived = reads_derived_fields(part)
         for name, each in (self._rewards | self._terminations | self._metrics).items():
             shape = tuple(getattr(each(w), "shape", ()))
             require(
@@ -96,7 +96,7 @@ class TaskRunner:
     def reset(self, seed: int) -> Any:
         self._begin(seed)
         self._restart(self._physics.rows(self.worlds.steps == 0))
-        return self._observer.observe(self.worlds, first=True)
+        return self.observer.observe_first(self.worlds)
 
     def _begin(self, seed: int, kind: type[Worlds] = Worlds) -> None:
         """Give each world random numbers from `seed` plus its index, and draw its model with them."""
@@ -140,49 +140,68 @@ class TaskRunner:
 
     def _first_observation(self, rows: Rows) -> Any:
         part = self._restart(rows)
-        observation = self._observer.observe(part, first=True)
+        observation = self.observer.observe_first(part)
         commit(part)
         return observation
 
-    def _happen(self) -> None:
-        chances = self.worlds.uniform(0.0, 1.0, len(self._events))
-        for index, (event, chance) in enumerate(self._events):
-            rows = self._physics.rows(chances[:, index] < chance)
-            if rows is not None and touches_positions(self._apply([event], rows)):
-                self._physics.forward(rows)
-
-    def step(self, action: Any) -> tuple[tuple[Any, Any, Any, Any, Any], dict[str, Any]]:
-        """Return the first five fields of a `Step`, and its `numbers`."""
-        task, physics, xp, w = self.task, self._physics, self._xp, self.worlds
-        w.previous_action, w.action = w.action, task.from_policy(w, action)
-        if self._controls_by_derived:  # a checkpoint lacks them, so they must follow from the state alone
-            physics.forward(physics.rows(w.steps >= 0))
-        w.ctrl = task.control(w)
-        if task.randomization.delay:
+    def take_action(self, w: Worlds, action: Any) -> None:
+        w.previous_action, w.action = w.action, self.task.from_policy(w, action)
+        w.ctrl = self.task.control(w)
+        if self.task.randomization.delay:
             self._delay_controls(w)
-        diverged = physics.step(task.substeps)
+
+    def score(self, w: Worlds, diverged: Any) -> tuple[Any, Any, Any, dict[str, Any]]:
+        """Return the reward, `terminated`, `truncated` and the `numbers` of a simulated step."""
+        task = self.task
         w.steps += 1
         task.sense(w)
         numbers = {f"reward_{name}": task.reward_weights[name] * f(w) for name, f in self._rewards.items()}
         reward = sum(numbers.values(), w.zeros())
         if task.reward_floor is not None:
-            reward = xp.clip(reward, task.reward_floor, None)
+            reward = w.xp.clip(reward, task.reward_floor, None)
         numbers |= {name: 1.0 * each(w) for name, each in self._metrics.items()}
         terminated = functools.reduce(operator.or_, (f(w) for f in self._terminations.values()), diverged)
         truncated = w.steps >= (task.max_episode_steps or 2**62)
-        if self._events:
-            self._happen()
-        observation = next_observation = self._observer.observe(w)
-        if (rows := physics.rows(terminated | truncated)) is not None:
-            observation = xp.asarray(next_observation, copy=True)
-            physics.put(observation, rows, self._first_observation(rows))
-            if (rows := physics.rows(diverged)) is not None:  # nothing of theirs is fit to learn from
-                physics.put(next_observation, rows, physics.take(observation, rows))
-                physics.put(reward, rows, 0.0)
-                for name, values in numbers.items():
+        return reward, terminated, truncated, numbers | {"diverged": diverged}
+
+    def let_events_happen(self) -> bool:
+        """Return whether any may have happened."""
+        if not self._events:
+            return False
+        chances, has_happened = self.worlds.uniform(0.0, 1.0, len(self._events)), False
+        for index, (event, chance) in enumerate(self._events):
+            rows = self._physics.rows(chances[:, index] < chance)
+            has_happened |= rows is not None
+            if rows is not None and touches_positions(self._apply([event], rows)):
+                self._physics.forward(rows)
+        return has_happened
+
+    def restart_ended(self, ended: Any, next_observation: Any, reward: Any, numbers: dict[str, Any]) -> Any:
+        """Return the observations to act on next. The results of worlds that have diverged are blanked."""
+        physics, diverged = self._physics, numbers["diverged"] > 0
+        if (rows := physics.rows(ended)) is None:
+            return next_observation
+        observation = self._xp.asarray(next_observation, copy=True)
+        physics.put(observation, rows, self._first_observation(rows))
+        if (rows := physics.rows(diverged)) is not None:  # nothing of theirs is fit to learn from
+            physics.put(next_observation, rows, physics.take(observation, rows))
+            physics.put(reward, rows, 0.0)
+            for name, values in numbers.items():
+                if name != "diverged":
                     physics.put(values, rows, 0.0 if name == "is_success" else math.nan)
-                self._has_diverged |= diverged
-        numbers["diverged"] = diverged
+            self._has_diverged |= diverged
+        return observation
+
+    def step(self, action: Any) -> tuple[tuple[Any, Any, Any, Any, Any], dict[str, Any]]:
+        """Return the first five fields of a `Step`, and its `numbers`."""
+        physics, w = self._physics, self.worlds
+        if self.controls_by_derived:  # a checkpoint lacks them, so they must follow from the state alone
+            physics.forward(physics.rows(w.steps >= 0))
+        self.take_action(w, action)
+        reward, terminated, truncated, numbers = self.score(w, physics.step(self.task.substeps))
+        self.let_events_happen()
+        next_observation = self.observer.observe(w, self.observer.draw_noise(w))
+        observation = self.restart_ended(terminated | truncated, next_observation, reward, numbers)
         return (next_observation, reward, terminated, truncated, observation), numbers
 
     def report_divergence(self) -> None:

@@ -121,6 +121,8 @@ class MujocoTask:
     """Whether a term reads `cfrc_ext`, which takes extra time."""
     has_encoders = False
     """Whether its terms apply `randomization.encoder_offset`."""
+    records_terms = True
+    """Whether training on a CPU tries to replay the terms from the tape."""
     streams: ClassVar[type[Streams]] = HashStreams
 
     def __init__(

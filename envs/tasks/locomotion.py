@@ -98,10 +98,10 @@ class Task(MujocoTask):
         low, high = np.reshape(list(ranges.values()), (-1, 2)).T
         return np.fromiter(ranges, np.intp), low.copy(), high.copy()
 
-    def healthy(self, w: Worlds) -> Array:
+    def healthy(self, w: Worlds) -> Any:
         indices, low, high = self._limits
         state = np.concatenate([w.qpos, w.qvel], axis=1).take(indices, axis=1)
-        return np.asarray(((low < state) & (state < high)).all(1))
+        return ((low < state) & (state < high)).all(1)
 
     def alive_bounds(self, observation_size: int) -> Array:
         """Return the termination rule as (low, high) on the observation, [2, O]."""

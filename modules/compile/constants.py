@@ -42,6 +42,8 @@ class _Same:
 
 
 class _SameEntries:
+    __array_ufunc__ = None  # within a named tuple, the array is asked first, and must decline
+
     def __init__(self, array: np.ndarray) -> None:
         self._entries = array.tobytes()
 

@@ -7,15 +7,12 @@ import torch
 from torch import Tensor
 
 from rollforge.common import ranks
+from rollforge.common.errors import CompileError
 
 Graph = Callable[[list[Tensor]], list[Tensor]]
 
 HIDDEN_TENSOR = "it reads a tensor that is neither an argument, a parameter nor a buffer"
 RANDOM_NUMBERS = "it draws random numbers, which must be passed in as arguments"
-
-
-class CompileError(Exception):
-    """The step cannot be compiled. Its state is as it was."""
 
 
 @contextlib.contextmanager

@@ -1,25 +1,30 @@
 """Functions of tensors and gradient steps that run eagerly, or as the replay of a recording."""
 
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from types import MethodType
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from rollforge.common.devices import CPU
-from rollforge.common.errors import log
+from rollforge.common.errors import CompileError, log
 from rollforge.common.meter import Meter
+from rollforge.envs.base import Array
 from rollforge.modules.compile.constants import Constants
 from rollforge.modules.compile.cuda import capture_graph
-from rollforge.modules.compile.dry_runs import CompileError, Graph, trial
+from rollforge.modules.compile.dry_runs import Graph, trial
 from rollforge.modules.compile.tape.library import load_library
 from rollforge.modules.compile.tape.recorder import Recorder
+from rollforge.modules.compile.tape.replay import Tape
 
 Key = TypeVar("Key")
 
 _UPDATES_WORTH_CAPTURING = 20_000
+_KIND = operator.attrgetter("shape", "dtype")
 _MAX_SIGNATURES = 32
 _MAX_VERSIONS = 3  # enough for a run's phases. A schedule would compile for ever.
 
@@ -48,6 +53,18 @@ class _Version(NamedTuple):
     constants: Constants
     is_current: Callable[[], bool] = lambda: True
 
+    def holds(self) -> bool:
+        return self.constants.hold() and self.is_current()
+
+
+class Bound(NamedTuple):
+    """A taped step whose arguments and results stay in the same memory."""
+
+    replay: Callable[[], None]
+    results: dict[Any, Tensor]
+    holds: Callable[[], bool]
+    """Whether the Python values that the step has read are as they were. `replay` does not ask."""
+
 
 class Compiled(Generic[Key]):
     """Calls `function(**tensors)`, which returns a dict of tensors.
@@ -73,28 +90,15 @@ class Compiled(Generic[Key]):
     ) -> None:
         self._name, self._function, self._state, self.enabled = name, function, state, enabled
         self.graphs: dict[Any, list[_Version]] = {}
+        self._for_arrays: tuple[Any, Bound, list[Array], dict[Key, Array]] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy records its own steps, since a recording holds the addresses of the original's state."""
-        return vars(self) | {"graphs": {}}
+        return vars(self) | {"graphs": {}, "_for_arrays": None}
 
     def __call__(self, **arguments: Any) -> dict[Key, Tensor]:
-        if not self.enabled:
+        if not (version := self._version_for(arguments)):
             return self._function(**arguments)
-        kinds = [(x.shape, x.dtype) if isinstance(x, Tensor) else repr(x) for x in arguments.values()]
-        versions = self.graphs.setdefault((*arguments, *kinds, torch.is_autocast_enabled("cpu")), [])
-        for version in versions:
-            if version.constants.hold() and version.is_current():
-                break
-        else:
-            try:
-                version = self._compile(arguments, versions)
-            except CompileError as error:
-                log.info(f"The {self._name} runs eagerly, since it could not be compiled: {error}")
-                self.enabled = False
-                self.graphs.clear()
-                return self._function(**arguments)
-            versions.append(version)
         given = [value for value in arguments.values() if isinstance(value, Tensor)]
         tensors = list(map(Tensor.contiguous, given))
         results = version.graph(tensors)
@@ -102,6 +106,46 @@ class Compiled(Generic[Key]):
             if tensors[place] is not given[place]:
                 given[place].copy_(tensors[place])
         return dict(zip(version.keys, results, strict=True))
+
+    def bind(self, **tensors: Tensor) -> Bound | None:
+        """Return the step on these very tensors, which are contiguous and on the CPU. None means eager."""
+        if not (version := self._version_for(tensors)):
+            return None
+        assert isinstance(version.graph, Tape)
+        replay, results = version.graph.bind(list(tensors.values()))
+        return Bound(replay, dict(zip(version.keys, results, strict=True)), version.holds)
+
+    def on_arrays(self, arrays: dict[str, Array]) -> dict[Key, Array] | None:
+        """Replay the step on copies of some arrays, without making tensors. None means that it is eager."""
+        kinds = (*arrays, *map(_KIND, arrays.values()), torch.is_autocast_enabled("cpu"))
+        if not (self._for_arrays and self._for_arrays[0] == kinds and self._for_arrays[1].holds()):
+            own = {name: np.array(values, order="C") for name, values in arrays.items()}
+            if not (bound := self.bind(**{name: torch.from_numpy(values) for name, values in own.items()})):
+                return None
+            results = {key: values.numpy() for key, values in bound.results.items()}
+            self._for_arrays = (kinds, bound, list(own.values()), results)
+        _, bound, inputs, results = self._for_arrays
+        for place, values in zip(inputs, arrays.values(), strict=True):
+            place[...] = values
+        bound.replay()
+        return {key: values.copy() for key, values in results.items()}
+
+    def _version_for(self, arguments: dict[str, Any]) -> _Version | None:
+        if not self.enabled:
+            return None
+        kinds = [_KIND(x) if isinstance(x, Tensor) else repr(x) for x in arguments.values()]
+        versions = self.graphs.setdefault((*arguments, *kinds, torch.is_autocast_enabled("cpu")), [])
+        for version in versions:
+            if version.holds():
+                return version
+        try:
+            versions.append(self._compile(arguments, versions))
+        except CompileError as error:
+            log.info(f"The {self._name} runs eagerly, since it could not be compiled: {error}")
+            self.enabled = False
+            self.graphs.clear()
+            return None
+        return versions[-1]
 
     def _compile(self, given: dict[str, Any], outdated: list[_Version]) -> _Version:
         for name, value in given.items():

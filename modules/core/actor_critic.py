@@ -125,7 +125,7 @@ class ActorCritic(Algorithm):
 
     def compiled_on_cpu(self, name: str, function: Callable[..., Tensors]) -> Compiled[str]:
         """Return what runs a function of tensors, on a tape if the run has any. Call it in `__init__`."""
-        self._cpu_steps.append(Compiled(name, function, self._weights, enabled=False))
+        self._cpu_steps.append(Compiled(name, function, self.acting_state, enabled=False))
         return self._cpu_steps[-1]
 
     def adopt(self, start: WarmStart) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -30,6 +31,7 @@ from rollforge.modules.core.hooks import AuxiliaryModel, PairingCheck, UpdateHoo
 from rollforge.modules.core.loading import require_live_objects, stored_data_module
 from rollforge.modules.core.optimizer import Adam
 from rollforge.modules.core.policy import Acting
+from rollforge.modules.core.recorded_rollout import RecordedRollout
 from rollforge.modules.core.rewards import RewardPipeline
 from rollforge.modules.core.schedules import Schedule, crossed
 from rollforge.modules.networks.distributions import ActionScaler
@@ -267,6 +269,7 @@ class Algorithm(Acting):
 
     def on_train_start(self) -> None:
         super().on_train_start()
+        self.data.record_rollouts(functools.partial(RecordedRollout, self) if self.records_rollouts else None)
         steps_left = max(0, (self.total_steps or 0) - self.data.env_steps)
         set_epoch_length(self.trainer, math.ceil(steps_left / (self.data.chunk_size * ranks.world_size())))
 

@@ -5,13 +5,16 @@ import math
 from collections.abc import Collection, Iterator
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from rollforge.common.devices import drawn_on, upload
+from rollforge.common.devices import CPU, drawn_on, upload
 from rollforge.common.errors import RollforgeError
+from rollforge.common.sources import is_users_module
 from rollforge.datamodules.collector import LearnedReward
 from rollforge.datamodules.protocols import Tensors
+from rollforge.envs.base import Array
 from rollforge.envs.spaces.inference import Ability
 from rollforge.modules.compile.step import Compiled
 from rollforge.modules.core.resumable import Resumable
@@ -22,6 +25,10 @@ Shapes = dict[str, tuple[int, ...]]
 
 def _pop_section(tensors: Tensors, prefix: str) -> Tensors:
     return {name.removeprefix(prefix): tensors.pop(name) for name in list(tensors) if name.startswith(prefix)}
+
+
+def _array(values: Any) -> Array:
+    return values.numpy(force=True) if isinstance(values, Tensor) else np.asarray(values)
 
 
 class Acting(Resumable):
@@ -35,8 +42,8 @@ class Acting(Resumable):
 
     def __init__(self) -> None:
         super().__init__()
-        self.explorer = Compiled("policy", self._flat_step, self._weights, enabled=False)
-        self.greedy_step = Compiled("greedy policy", self._flat_step, self._weights, enabled=False)
+        self.explorer = Compiled("policy", self.flat_step, self.acting_state, enabled=False)
+        self.greedy_step = Compiled("greedy policy", self.flat_step, self.acting_state, enabled=False)
 
     def policy_step(self, inputs: Tensors, state: Tensors, noise: Tensors) -> tuple[Tensors, Tensors]:
         """Choose one action per env. `Compiled` says what this may do. Every tensor is [B, ...].
@@ -79,15 +86,20 @@ class Acting(Resumable):
         device = self.device
         envs = len(inputs["observation"])
         shapes = self.state_shapes(explore)
-        tensors = {name: upload(values, device) for name, values in inputs.items()}
+        given = dict(inputs)
         for name, shape in shapes.items():
             kept = memory[name] if name in memory else torch.zeros(envs, *shape, device=device)
-            tensors[f"state.{name}"] = upload(kept, device)
+            given[f"state.{name}"] = kept
         for name, values in self.step_noise(envs, memory, explore).items():
-            tensors[f"noise.{name}"] = upload(values, device)
-        row: dict[str, Any] = (self.explorer if explore else self.greedy_step)(**tensors)
-        if not isinstance(inputs["observation"], Tensor):
-            row = {name: values.numpy(force=True) for name, values in row.items()}
+            given[f"noise.{name}"] = values
+        step = self.explorer if explore else self.greedy_step
+        on_host = not isinstance(inputs["observation"], Tensor)
+        row: dict[str, Any] | None = None
+        if on_host and step.enabled and device == CPU:
+            row = step.on_arrays({name: _array(values) for name, values in given.items()})
+        if row is None:
+            row = step(**{name: upload(values, device) for name, values in given.items()})
+            row = {name: values.numpy(force=True) for name, values in row.items()} if on_host else row
         for name in shapes:
             memory[name] = row.pop(f"state.{name}")
         row["env_action"] = self.to_env(row["action"])
@@ -98,8 +110,15 @@ class Acting(Resumable):
         """A subclass's own `act` is written for arrays."""
         return type(self).act is Acting.act
 
+    @property
+    def records_rollouts(self) -> bool:
+        """Whether a chunk's noise may be drawn ahead, and its steps be taken without calling `act`."""
+        draws = (self.step_noise, self.exploration_noise)
+        is_plain = self.takes_tensors and not any(is_users_module(each.__module__) for each in draws)
+        return is_plain and self.explorer.enabled and self.device == CPU
+
     @torch.no_grad()
-    def _flat_step(self, **inputs: Tensor) -> Tensors:
+    def flat_step(self, **inputs: Tensor) -> Tensors:
         """`Compiled` takes and returns flat dicts, so the names of state and noise have prefixes."""
         noise = _pop_section(inputs, "noise.")
         state = {
@@ -109,7 +128,7 @@ class Acting(Resumable):
         outputs, next_state = self.policy_step(inputs, state, noise)
         return state | outputs | {f"state.{name}": values for name, values in next_state.items()}
 
-    def _weights(self) -> list[Tensor]:
+    def acting_state(self) -> list[Tensor]:
         return [*self.parameters(), *self.buffers()]
 
     @contextlib.contextmanager

@@ -193,6 +193,7 @@ class Legged(LeggedTerms):
     def _describe_ground(self, is_graded: bool, height_scan: bool | str | None) -> None:
         robot, field = self.robot, self.robot.scene.field
         self.ground = Ground.of(self.model, field, robot.floor_height) if field else None
+        self.records_terms = not field  # the tape would copy the whole field of heights in each step
         feet = (robot.stance.ends - self.start_qpos[:3])[:, :2]
         if self.ground:
             toes = np.array([[-0.15, 0], [0, 0], [0.15, 0]]) * robot.reach * self.has_soles

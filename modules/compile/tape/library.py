@@ -16,8 +16,8 @@ from pathlib import Path
 import torch
 from filelock import FileLock
 
-from rollforge.common.errors import log
-from rollforge.modules.compile.dry_runs import CompileError, first_line
+from rollforge.common.errors import CompileError, log
+from rollforge.modules.compile.dry_runs import first_line
 
 RANK = 6
 TILE = 512

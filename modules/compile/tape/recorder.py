@@ -12,7 +12,8 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import rollforge.modules.compile.tape.layers  # noqa: F401  (it adds to `RULES`)
-from rollforge.modules.compile.dry_runs import HIDDEN_TENSOR, CompileError, Graph
+from rollforge.common.errors import CompileError
+from rollforge.modules.compile.dry_runs import HIDDEN_TENSOR, Graph
 from rollforge.modules.compile.tape.functions import READS_VALUES, FunctionWatcher
 from rollforge.modules.compile.tape.library import load_library
 from rollforge.modules.compile.tape.primitives import PRIMITIVES
@@ -54,11 +55,13 @@ class Recorder(TorchDispatchMode):
 
     def record(self, step: Graph) -> None:
         """Take the step, or as much of it as can be replayed. `finish` reports why it was stopped."""
-        with contextlib.suppress(CompileError), self._guarding_state():
-            with FunctionWatcher(self._refuse), self:
+        try:
+            with self._guarding_state(), FunctionWatcher(self._refuse), self:
                 results = step(self._arguments)
                 results = [result.clone(memory_format=torch.contiguous_format) for result in results]
             self._outputs = list(map(self._output, results))
+        except CompileError as error:
+            self._flaw = self._flaw or str(error)
 
     @contextlib.contextmanager
     def _guarding_state(self) -> Iterator[None]:

@@ -1,6 +1,7 @@
 """Replays a recorded step: stretches in the library, and between them the operations that PyTorch runs."""
 
 import ctypes
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,6 +14,8 @@ from rollforge.modules.compile.tape.assembly import ARENA, Layout, Stretch, kern
 from rollforge.modules.compile.tape.fusion import fuse
 from rollforge.modules.compile.tape.library import Library
 from rollforge.modules.compile.tape.steps import Buffer, Call, Step, View
+
+_LARGEST_KEPT_ARENA = 2**20  # bytes. A step that needs more is too long for allocating to show.
 
 
 def leaves(nest: Any) -> list[Any]:
@@ -66,6 +69,7 @@ class Tape:
         self._expired: list[list[int]] = []
         """For each part, the slots of PyTorch's results that are not needed after it."""
         self._cut(kernels, library)
+        self._is_native = len(self.parts) == 1 and isinstance(self.parts[0], Stretch)
 
     def _cut(self, kernels: Sequence[Any], library: Library) -> None:
         held: list[Buffer] = []
@@ -89,22 +93,38 @@ class Tape:
         outputs = [torch.empty(view.shape, dtype=view.dtype) for view in self._outputs]
         given = [arena, *arguments, *outputs]
         self._slots[ARENA : len(given)] = list(map(Tensor.data_ptr, given))
-        if len(self.parts) == 1 and isinstance(self.parts[0], Stretch):
-            self._run(self.parts[0])
+        if self._is_native:
+            self._run(self.parts[0], self._slots)
             return outputs
         memory = self._fixed | dict(enumerate(given))
         with torch.autocast("cpu", enabled=False), torch.no_grad():  # the tape has the casts
             for part, expired in zip(self.parts, self._expired, strict=True):
                 if isinstance(part, Stretch):
-                    self._run(part)
+                    self._run(part, self._slots)
                 else:
                     self._call(part, memory)
                 for slot in expired:
                     del memory[slot]
         return [memory[slot] for slot in range(1 + len(arguments), len(given))]
 
-    def _run(self, stretch: Stretch) -> None:
-        if size := self._replay(stretch.address, ctypes.addressof(self._slots), torch.get_num_threads()):
+    def bind(self, arguments: list[Tensor]) -> tuple[Callable[[], None], list[Tensor]]:
+        """Return a call that replays the step on these very tensors, and the results that it overwrites."""
+        outputs = [torch.empty(view.shape, dtype=view.dtype) for view in self._outputs]
+        if not self._is_native or self._layout.arena_size > _LARGEST_KEPT_ARENA:
+
+            def copy_results() -> None:
+                for output, result in zip(outputs, self(arguments), strict=True):
+                    output.copy_(result)
+
+            return copy_results, outputs
+        given = [torch.empty(self._layout.arena_size, dtype=torch.uint8), *arguments, *outputs]
+        slots = type(self._slots)(*self._slots)
+        slots[ARENA : len(given)] = list(map(Tensor.data_ptr, given))
+        slots.tensors = given  # type: ignore[attr-defined]  # so that they live as long as their addresses
+        return functools.partial(self._run, self.parts[0], slots), outputs
+
+    def _run(self, stretch: Any, slots: Any) -> None:
+        if size := self._replay(stretch.address, ctypes.addressof(slots), torch.get_num_threads()):
             raise IndexError(f"an index is out of bounds for a dimension with size {size}")
 
     def _call(self, call: Call, memory: dict[int, Tensor]) -> None:

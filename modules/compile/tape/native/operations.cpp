@@ -63,6 +63,9 @@ Operation of_reals(string_view name) {
   if (name == "floor") return loop_over<T>([](T a) { return std::floor(a); });
   if (name == "ceil") return loop_over<T>([](T a) { return std::ceil(a); });
   if (name == "round") return loop_over<T>([](T a) { return std::nearbyint(a); });
+  if (name == "sin") return loop_over<T>([](T a) { return std::sin(a); });
+  if (name == "cos") return loop_over<T>([](T a) { return std::cos(a); });
+  if (name == "asin") return loop_over<T>([](T a) { return std::asin(a); });
   if (name == "exp") return loop_over<T>([](T a) { return exp_of(a); });
   if (name == "expm1") return loop_over<T>([](T a) { return expm1_of(a); });
   if (name == "log") return loop_over<T>([](T a) { return log_of(a); });

@@ -40,7 +40,7 @@ def observed(envs):
     runner = envs.runner
     runner._physics.forward(np.arange(envs.num_envs))
     runner.task.sense(runner.worlds)
-    return runner._observer.observe(runner.worlds, first=True)
+    return runner.observer.observe_first(runner.worlds)
 
 
 @pytest.mark.parametrize("robot", ["Quadruped", "Biped"])

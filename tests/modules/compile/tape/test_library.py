@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from rollforge.modules.compile.dry_runs import CompileError
+from rollforge.common.errors import CompileError
 from rollforge.modules.compile.tape.library import library_file, load_library
 
 GCC_ON_X86 = shutil.which("g++") and (sys.platform, platform.machine()) == ("linux", "x86_64")

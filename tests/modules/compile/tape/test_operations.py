@@ -23,6 +23,7 @@ aten.add.Scalar(x, 2), aten.sub.Scalar(x, 2), aten.mul.Scalar(x, 2), aten.div.Sc
 x.abs(), x.sign(), x.floor(), x.ceil(), x.round()
 x.sqrt(), y.rsqrt()
 x.exp(), y.expm1(), x.tanh(), y.sigmoid()
+x.sin(), y.cos(), x.asin()
 x.log(), y.log1p()
 x**2, x**3, y**0.5, y**-1
 x.lerp(y, 0.1), x.lerp(y, 0.9), x.addcmul(x, y, value=2), x.addcdiv(x, y, value=2)

@@ -8,8 +8,7 @@ import torch
 from tapes import left_to_pytorch, needs_compiler, taped
 from torch import nn
 
-from rollforge.common.errors import RollforgeError
-from rollforge.modules.compile.dry_runs import CompileError
+from rollforge.common.errors import CompileError, RollforgeError
 from rollforge.modules.compile.step import Compiled
 from rollforge.modules.core.optimizer import Adam
 
