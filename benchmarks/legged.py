@@ -29,19 +29,17 @@ class Legged(NamedTuple):
     preset: str
     file: str = ""
     """A pattern in the folder of robots. Without one, the robot is rollforge's own."""
-    rough_steps: int = 0
-    """The budget on rough ground, or 0 on the flat."""
 
 
 RUNS = {
     "terrier": Legged("quadruped"),
     "go1": Legged("quadruped", "*go1/go1.xml"),
     "go2": Legged("quadruped", "*go2/go2.xml"),
-    "go2-rough": Legged("quadruped", "*go2/go2.xml", 2_000_000),
+    "go2-rough": Legged("quadruped_rough", "*go2/go2.xml"),
     "strider": Legged("biped"),
     "t1": Legged("biped", "*t1/scene.xml"),
     "g1": Legged("biped", "*g1/scene.xml"),
-    "g1-rough": Legged("biped", "*g1/scene.xml", 4_000_000),
+    "g1-rough": Legged("biped_rough", "*g1/scene.xml"),
 }
 DRIVEN, DELAYS = ("go2", "g1"), (0, 0.02, 0.04)
 
@@ -98,7 +96,7 @@ def main() -> None:
     scores = ["| run | error, m/s | yaw error, rad/s | falls of 48 | lift, cm | CPU-s |", "|---" * 6 + "|"]
     drives = [f"| export | {' | '.join(f'{1000 * x:.0f} ms' for x in DELAYS)} |", "|---" * 4 + "|"]
     for name in options.runs:
-        preset, pattern, rough_steps = RUNS[name]
+        preset, pattern = RUNS[name]
         flags, robot = [f"--config=ppo/{preset}"], Path()
         if pattern:
             robot = next(options.robots.glob(pattern), None) or parser.error(
@@ -106,8 +104,7 @@ def main() -> None:
             )
             flags.append(f"--data.env_kwargs.model={robot}")
         tests: dict[str, dict[str, str]] = {name: {}}
-        if rough_steps:
-            flags += ["--data.env_kwargs.terrain=rough", f"--run.total_steps={rough_steps}"]
+        if preset.endswith("_rough"):
             tests[f"{name}, scan zeroed"] = {"height_scan": "zeros"}
         elif f"{name}-rough" in options.runs:
             tests[f"{name}, on rough ground"] = {"terrain": "rough"}

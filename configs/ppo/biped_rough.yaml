@@ -1,0 +1,32 @@
+# `ppo/biped` on slopes, blocks and stairs, with a longer budget and more exploration.
+seed_everything: 1
+model:
+  class_path: rollforge.PPO
+  init_args:
+    learning_rate: 6e-4
+    learning_rate_schedule: linear
+    epochs: 4
+    batch_size: 512
+    gamma: 0.97
+    gae_lambda: 0.9
+    entropy_weight: 0.006
+    max_grad_norm: 1.0
+    recompute_advantages: false
+    initial_log_std: -1.2
+    hidden_sizes: [128, 128]
+    activation: silu
+    actor: {inputs: [sensors]}  # the critic also reads the group `privileged`
+data:
+  class_path: rollforge.RolloutDataModule
+  init_args:
+    env_id: rollforge/Biped-v0
+    env_kwargs: {terrain: rough}
+    num_envs: 128
+    chunk_steps: 24
+    num_eval_envs: 48
+run:
+  total_steps: 5_999_616  # the last whole rollout within six million steps
+  eval_every: 2_000_000
+  eval_episodes: 48
+trainer:
+  accelerator: cpu
