@@ -84,6 +84,11 @@ def constant_reward(preset: str) -> Arm:
     return control(preset, "ConstantReward", demonstrations=SAME_EPISODES, pairs=1, teacher=None)
 
 
+def cloning(env_id: str, *flags: str) -> Arm:
+    episodes = f"--model.demonstrations={json.dumps(SAME_EPISODES)}"
+    return Arm(["--config=bc/hopper", f"--data.env_id={env_id}", episodes, *flags])
+
+
 SHUFFLED = "--model controls.ShuffledAdvantagePPO"
 SAME_ENCODER = "--model.point_cloud.encoder {suite}/cloud/seed{seed}/pointnet/checkpoints/last.ckpt"
 CURVE = ("eval_return", "steps_to_target", "mean_of_curve", "wall_seconds")
@@ -297,7 +302,7 @@ SUITES = {
         {
             "trex": arm("trex/hopper"),
             "constant-reward": constant_reward("trex/hopper"),
-            "cloning": Arm(["--config", "bc/hopper", "--model.demonstrations", json.dumps(SAME_EPISODES)]),
+            "cloning": cloning("Hopper-v5"),
         },
         (*BEYOND_DEMOS, *WARNING),
         seeds=tuple(range(201, 211)),
@@ -305,11 +310,12 @@ SUITES = {
     "trex-half_cheetah": Suite(
         {
             "trex": arm("trex/half_cheetah"),
-            "shuffled-ranks": control("trex/half_cheetah", "ShuffledRanks", demonstrations=SAME_EPISODES),
+            "cloning": cloning("HalfCheetah-v5"),
             "constant-reward": constant_reward("trex/half_cheetah"),
             "true-reward": arm("trex/half_cheetah", "--trainer.callbacks null"),
         },
-        (*BEYOND_DEMOS, "reward_rank_correlation"),
+        ("untrained_return", *BEYOND_DEMOS, "reward_rank_correlation"),
+        seeds=(201, 202, 203),
     ),
     "trex-reacher": Suite(
         {
@@ -320,6 +326,10 @@ SUITES = {
             "no-teacher": control(
                 "trex/reacher", "RankedReward", demonstrations=SAME_EPISODES, **DEFAULT_REWARD
             ),
+            "no-teacher-network": control(
+                "trex/reacher", "RankedReward", demonstrations=SAME_EPISODES, **DEFAULT_REWARD, form="network"
+            ),
+            "cloning": cloning("Reacher-v5", "--run.eval_episodes=50"),
             "true-reward": arm("trex/reacher", "--trainer.callbacks null"),
         },
         ("untrained_return", "eval_return", "best_demo_return", "reward_labels", *WARNING),

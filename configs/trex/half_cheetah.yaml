@@ -31,9 +31,3 @@ trainer:
             run: {total_steps: 1e6, stop_return: 2200, eval_every: 8_192, eval_episodes: 3}
           stride: 8_192
           episodes: 8
-        offset: centred
-        # In the demonstrations, the legs swing faster as the cheetah does. A deeper network pays for that,
-        # and the policy then thrashes on the spot. The penalty keeps a linear one from paying for posture.
-        hidden_sizes: []
-        normalize_observations: false
-        weight_penalty: 300

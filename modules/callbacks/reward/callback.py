@@ -24,6 +24,7 @@ from rollforge.modules.callbacks.reward.model import Offset
 from rollforge.modules.callbacks.reward.queries import PreferenceQuerier, Queries
 from rollforge.modules.callbacks.reward.rounds import LabelledClips, padded
 from rollforge.modules.callbacks.reward.snippets import Snippets
+from rollforge.modules.callbacks.reward.sparse import Terms, fit_terms
 from rollforge.modules.callbacks.reward.stage import RewardStages
 from rollforge.modules.callbacks.reward.teachers import Teacher
 from rollforge.modules.compile.step import should_compile
@@ -33,6 +34,23 @@ from rollforge.modules.networks.mlp import Activation
 from rollforge.modules.networks.settings import NetworkSettings
 
 _MEMBERS, _SPREAD_PENALTY = 3, 1.0
+_OF_NETWORKS = (
+    "hidden_sizes",
+    "activation",
+    "members",
+    "normalize_observations",
+    "learning_rate",
+    "weight_penalty",
+    "pairs",
+    "batch_size",
+    "snippet_stride",
+    "ordered_starts",
+    "pairs_per_step",
+    "spread_penalty",
+    "teacher",
+    "network",
+    "conv_channels",
+)
 
 
 def _copy_on_host(state: Any) -> Any:
@@ -66,6 +84,7 @@ class RankedReward(LearnedRewardModel):
         "spread_penalty",
         "network",
         "conv_channels",
+        "form",
     )
 
     def __init__(
@@ -93,6 +112,7 @@ class RankedReward(LearnedRewardModel):
         queries: Queries | None = None,
         network: NetworkSettings | None = None,
         conv_channels: tuple[int, ...] = (16, 16, 16),
+        form: Literal["auto", "sparse", "network"] = "auto",
     ) -> None:
         """
         Args:
@@ -125,7 +145,17 @@ class RankedReward(LearnedRewardModel):
             queries: How much the teacher is asked, and when, where that is not the default.
             network: The reward network's inputs, encoders and body, where they are not the defaults.
             conv_channels: Widths of the convolutions of each image.
+            form: A `sparse` sum of simple terms, or a `network`. `auto` is sparse unless there is a teacher
+                or an image, or a setting of the network or of its training is changed.
         """
+        defaults = RankedReward.__init__.__kwdefaults__ or {}
+        given = locals()
+        changed = [name for name in _OF_NETWORKS if given[name] != defaults[name]]
+        require(
+            form != "sparse" or not changed,
+            f"a sparse reward takes no {', '.join(changed)}: set form to network",
+        )
+        self.form = "network" if changed else form
         require_positive(hidden_sizes=hidden_sizes, members=members, learning_rate=learning_rate, pairs=pairs)
         require_positive(
             batch_size=batch_size, snippet_lengths=snippet_lengths, snippet_stride=snippet_stride
@@ -194,8 +224,18 @@ class RankedReward(LearnedRewardModel):
     def _build_new(self, has_actions: bool) -> None:
         names = ("hidden_sizes", "activation", "members", "spread_penalty", "conv_channels")
         shape = {name: getattr(self, name) for name in names}
+        if self.is_sparse:
+            shape |= {"hidden_sizes": (), "members": 1, "spread_penalty": 0.0, "sparse": True}
         action_size = self.spec.action_size if has_actions and self._wants_actions else 0
         self._build(shape | {"action_size": action_size, "inputs": self.network_settings.inputs})
+
+    @property
+    def is_sparse(self) -> bool:
+        has_images = any(group.is_image for group in self.spec.groups)
+        require(
+            not (self.form == "sparse" and has_images), "a sparse reward reads no images: set form to network"
+        )
+        return self.form != "network" and not has_images
 
     @property
     def _wants_actions(self) -> bool:
@@ -225,6 +265,9 @@ class RankedReward(LearnedRewardModel):
         has_actions = all(each.actions is not None for each in demonstrations)
         self._build_new(has_actions)
         self._train, self._held_out = split(self._as_inputs(demonstrations), self.holdout_ratio)
+        if self.is_sparse:
+            self._learn_terms()
+            return
         batches = -(-self.pairs // self.batch_size)
         device = trainer.strategy.root_device
         learner = self._make_learner(may_compile and should_compile("auto", device, batches))
@@ -235,6 +278,28 @@ class RankedReward(LearnedRewardModel):
         )
         self._calibrate()
         self._assess()
+
+    def _learn_terms(self) -> None:
+        """Judge the reward on episodes that it has not seen, and then learn it from those too."""
+        terms = self.network.ensemble
+        assert isinstance(terms, Terms)
+        for episodes in (self._train, self._train + self._held_out):
+            rows = [torch.from_numpy(each.observations).float() for each in episodes]
+            ranks = torch.tensor([each.rank for each in episodes], dtype=torch.float64)
+            fit = fit_terms(terms.cpu(), rows, ranks, generator_for("terms"))
+            words = terms.describe(torch.cat(rows))
+            self.network.to(self._device)
+            self.assessment["has_zero"] = fit.has_zero
+            self._calibrate()
+            if episodes is self._train:
+                self._assess()
+        require(
+            words and not fit.may_be_chance(len(episodes)),
+            f"no simple reward explains the ranking of these {len(episodes)} episodes, and a policy would "
+            "exploit a freer one: rank more episodes, or give RankedReward a teacher. To try anyway, set its "
+            "form to network",
+        )
+        log.info(f"The ranking is {1 - fit.unexplained:.0%} explained by the reward {words}")
 
     def _calibrate(self) -> None:
         """Standardise the reward on all that has been ranked, and note what that earns."""

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from rollforge.envs.base import EnvSpec
 from rollforge.envs.spaces.groups import Group, places
+from rollforge.modules.callbacks.reward.sparse import Terms
 from rollforge.modules.networks.builder import build_network
 from rollforge.modules.networks.mlp import Activation
 from rollforge.modules.networks.normalizer import Standardizer
@@ -21,7 +22,8 @@ class RewardNetwork(nn.Module):
     """An ensemble whose `I` inputs are an observation, and then the `action_size` features of an action.
 
     The members share the encoders of the observation's `groups`. Without `conv_channels`, an image is read as
-    a plain vector. `settings` has the user's own modules, which no file can store.
+    a plain vector. `settings` has the user's own modules, which no file can store. A `sparse` one has `Terms`
+    in place of layers.
     """
 
     def __init__(
@@ -34,6 +36,7 @@ class RewardNetwork(nn.Module):
         spread_penalty: float = 0.0,
         conv_channels: Sequence[int] | None = None,
         inputs: list[str] | None = None,
+        sparse: bool = False,
         settings: NetworkSettings | None = None,
     ) -> None:
         super().__init__()
@@ -46,6 +49,7 @@ class RewardNetwork(nn.Module):
             "spread_penalty": spread_penalty,
             "conv_channels": None if conv_channels is None else list(conv_channels),
             "inputs": inputs,
+            "sparse": sparse,
         }
         """The arguments that rebuild it for the same groups."""
         self.action_size = action_size
@@ -58,6 +62,10 @@ class RewardNetwork(nn.Module):
         settings = dataclasses.replace(
             settings or NetworkSettings(), inputs=inputs, hidden_sizes=None, activation=None
         )
+        self.ensemble: nn.Module
+        if sparse:
+            self.ensemble = Terms(self.observation_size, action_size)
+            return
         self.ensemble = build_network(
             groups,
             settings,

@@ -20,7 +20,6 @@ class RewardLearner(Protocol):
 
     source: DemonstrationSource | None
     reuse: str | None
-    pairs: int
     snippet_lengths: tuple[int, int]
     spec: EnvSpec
     assessment: dict[str, Any]
@@ -81,10 +80,7 @@ class RewardStages(DemonstrationStages):
 
     def _learn(self) -> None:
         worst, best = self._episodes[0].name, self._episodes[-1].name
-        log.info(
-            f"Learning from {self._reward.pairs:,} pairs of {len(self._episodes)} episodes, "
-            f"from {worst} (worst) to {best} (best)."
-        )
+        log.info(f"Learning from {len(self._episodes)} episodes, from {worst} (worst) to {best} (best).")
         shutil.rmtree(self._model_path.parent, ignore_errors=True)  # the log of a fit that was cut short
         started = time.perf_counter()
         may_compile = self._host.config()["model"].get("init_args", {}).get("compile") is not False
