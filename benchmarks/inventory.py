@@ -45,6 +45,12 @@ class Inventory(gym.Env[Vector, Vector]):
         return np.array(self.state, np.float32)
 
 
+def in_lots() -> gym.Env[Vector, Any]:
+    """Return the env with discrete actions, which order from 0 to 10 lots of 50."""
+    lots: gym.spaces.Discrete[Any] = gym.spaces.Discrete(11)
+    return gym.wrappers.TransformAction(Inventory(), lambda count: np.array([50.0 * count]), lots)
+
+
 def base_stock_return(episodes: int = 100) -> float:
     """Return what the textbook rule earns: order up to three days' expected demand, and 60 more."""
     env = Inventory()
@@ -59,3 +65,4 @@ def base_stock_return(episodes: int = 100) -> float:
 
 
 gym.register("Inventory-v0", f"{__name__}:Inventory", max_episode_steps=DAYS)
+gym.register("InventoryLots-v0", f"{__name__}:in_lots", max_episode_steps=DAYS)

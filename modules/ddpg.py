@@ -214,6 +214,8 @@ class DDPG(OffPolicyAlgorithm):
         observations = upload(self.data.new_observations(self.generator), self.device)
         observations = self.data.with_prior(observations, self.generator)
         self.normalizer.update(self.goal_inputs.view(observations))
+        self.actor_optimizer.set_learning_rate(self.learning_rate)
+        self.critic_optimizer.set_learning_rate(self.critic_learning_rate)
         self.record({"learning_rate": self.learning_rate})
         has_updated = False
         for batch in self.batches():

@@ -1,6 +1,6 @@
 """Deep Q-learning (Mnih et al. 2015): double, dueling, n-step and prioritized. `N` rows and `A` actions."""
 
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, cast
 
 import torch
 from tensordict import TensorDict
@@ -27,9 +27,6 @@ from rollforge.modules.toolkit import (
     unread_groups,
 )
 
-_RETURN_STD = 10.0
-_LARGEST_RETURN = 5.0
-"""In standard deviations."""
 _LEAST_PRIORITY = 0.01
 _USUAL_BUDGET = 1_000_000
 
@@ -116,7 +113,7 @@ class DQN(OffPolicyAlgorithm):
             n_step=n_step,
         )
         require_fraction(gamma=gamma)
-        self._gamma = gamma
+        self.gamma = cast(float, gamma)  # `build` replaces a null
         require_positive(learning_rate=learning_rate, max_grad_norm=max_grad_norm, adam_eps=adam_eps)
         require_positive(target_every=target_every, target_rate=target_rate, hidden_sizes=hidden_sizes)
         require_positive(epsilon_steps=epsilon_steps, conv_channels=conv_channels)
@@ -144,7 +141,7 @@ class DQN(OffPolicyAlgorithm):
         self.register_buffer("updates", torch.zeros((), dtype=torch.int64))
 
     def build(self, spec: EnvSpec) -> None:
-        self.gamma = discount_for(spec.max_episode_steps) if self._gamma is None else self._gamma
+        self.gamma = discount_for(spec.max_episode_steps, self.gamma)
         require(spec.discrete, "DQN needs discrete actions, but this env's are continuous: use SAC or PPO")
         if spec.action_mask:
             self.replayed_fields = (*type(self).replayed_fields, "next_action_mask")
@@ -154,7 +151,7 @@ class DQN(OffPolicyAlgorithm):
             spec.groups, settings, outputs, self.hidden_sizes, conv_channels=self.conv_channels
         )
         self.target_network = self.make_target(self.network)
-        self.return_scale = ReturnScale(self.gamma, _LARGEST_RETURN) if self.normalize_rewards else None
+        self.return_scale = ReturnScale(self.gamma) if self.normalize_rewards else None
         self.unread_groups = unread_groups(spec.groups, settings)
 
     def configure_optimizers(self) -> Adam:
@@ -166,7 +163,7 @@ class DQN(OffPolicyAlgorithm):
     @property
     def reward_unit(self) -> Tensor | float:
         """The env's reward that the network counts as 1."""
-        return self.return_scale.scale / _RETURN_STD if self.return_scale else 1.0
+        return self.return_scale.unit if self.return_scale else 1.0
 
     @property
     def current_epsilon(self) -> float:

@@ -105,7 +105,7 @@ class PPO(ActorCritic):
         self.kl_control = KLControl(target_kl, desired_kl if adapts else None, learning_rate)
         self.epochs = epochs
         self.batch_size = batch_size
-        self._gamma = gamma
+        self.gamma = cast(float, gamma)  # `build` replaces a null
         self.gae_lambda = gae_lambda
         self.ratio_clip = ratio_clip
         self.ratio_clip_schedule = ratio_clip_schedule
@@ -137,7 +137,7 @@ class PPO(ActorCritic):
 
     def build(self, spec: EnvSpec) -> None:
         super().build(spec)
-        self.gamma = discount_for(spec.max_episode_steps) if self._gamma is None else self._gamma
+        self.gamma = discount_for(spec.max_episode_steps, self.gamma)
         self.returns = ReturnScale(self.gamma, _LARGEST_VALUE)
 
     def setup(self, stage: str) -> None:

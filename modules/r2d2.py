@@ -279,6 +279,7 @@ class R2D2(OffPolicyAlgorithm):
         return outputs
 
     def learn(self, chunk: TensorDict) -> None:
+        self.optimizer.set_learning_rate(self.learning_rate)
         self.record({"learning_rate": self.learning_rate, "epsilon": self.epsilons(len(chunk)).mean()})
         self._update_normalizers(chunk)
         done = int(self.updates)

@@ -1,7 +1,7 @@
 """Soft actor-critic (Haarnoja et al. 2018). `N` is the batch size and `A` the action size."""
 
 import math
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, cast
 
 import torch
 from tensordict import TensorDict
@@ -34,9 +34,6 @@ from rollforge.modules.toolkit import (
     unread_groups,
 )
 
-_RETURN_STD = 10.0
-_LARGEST_RETURN = 5.0
-"""In standard deviations."""
 _TEMPERATURE_OF_CLONES = 0.002
 """A learned temperature rises from here. From the usual one, entropy would outweigh what was cloned."""
 
@@ -90,6 +87,7 @@ class SAC(HistoryAlgorithm):
         sequence_steps: int = 16,
         goal_as_turn: bool = False,
         point_cloud: PointCloud | None = None,
+        entropy_per_action: float = -0.5,
     ) -> None:
         """
         Args:
@@ -102,7 +100,7 @@ class SAC(HistoryAlgorithm):
             target_rate: Polyak averaging's tau: how far the target critics move in each update.
             temperature: Weight of the entropy in the return, or its first value if it is learned.
             learn_temperature: Adjust the temperature to hold the entropy at `target_entropy`.
-            target_entropy: In nats, for actions from -1 to 1. Null takes minus the action size.
+            target_entropy: In nats, for actions from -1 to 1. Null takes `entropy_per_action` for each.
             max_grad_norm: Limit on each network's gradient norm. Null turns it off.
             hidden_sizes: Hidden layers of the actor, and of each critic.
             layer_norm: Normalise the critics' hidden layers, which steadies high update ratios.
@@ -117,6 +115,7 @@ class SAC(HistoryAlgorithm):
             sequence_steps: With a memory, the steps of a replayed sequence. Half as many go before them.
             goal_as_turn: Replace a goal's quaternion with the shortest rotation from the object's to it.
             point_cloud: Settings of a frozen PointNet, whose features are one more input. Null has none.
+            entropy_per_action: The paper has -1, with which a policy often stops exploring too soon.
         """
         super().__init__(
             batch_size=batch_size,
@@ -127,7 +126,7 @@ class SAC(HistoryAlgorithm):
         require_positive(temperature=temperature, max_grad_norm=max_grad_norm, hidden_sizes=hidden_sizes)
         require_positive(target_rate=target_rate, sequence_steps=sequence_steps, n_step=n_step)
         require_fraction(target_rate=target_rate, gamma=gamma)
-        self._gamma = gamma
+        self.gamma = cast(float, gamma)  # `build` replaces a null
         self._n_step = n_step
         self.learning_rate = learning_rate
         self.critic_learning_rate = critic_learning_rate or learning_rate
@@ -137,6 +136,7 @@ class SAC(HistoryAlgorithm):
         self.temperature = temperature
         self.learn_temperature = learn_temperature
         self.target_entropy = target_entropy
+        self.entropy_per_action = entropy_per_action
         self.uniform_warmup = uniform_warmup
         self.hidden_sizes = hidden_sizes
         self.layer_norm = layer_norm
@@ -153,7 +153,7 @@ class SAC(HistoryAlgorithm):
 
     def build(self, spec: EnvSpec) -> None:
         require_bounded_actions(spec, type(self).__name__)
-        self.gamma = discount_for(spec.max_episode_steps) if self._gamma is None else self._gamma
+        self.gamma = discount_for(spec.max_episode_steps, self.gamma)
         self.n_step = self._n_step or (1 if spec.goal_size else 3)
         groups = self.use_goal_inputs(spec, self.goal_as_turn)
         groups, (actor, critic) = self.use_memories(
@@ -176,7 +176,7 @@ class SAC(HistoryAlgorithm):
         )
         self.target_critics = self.make_target(self.critics)
         self.log_temperature = nn.Parameter(torch.tensor(math.log(self.temperature)))
-        self.return_scale = ReturnScale(self.gamma, _LARGEST_RETURN) if self.normalize_rewards else None
+        self.return_scale = ReturnScale(self.gamma) if self.normalize_rewards else None
 
     def configure_optimizers(self) -> list[Adam]:
         if not self.learn_temperature:  # the setting wins over a checkpoint's value
@@ -224,7 +224,7 @@ class SAC(HistoryAlgorithm):
     @property
     def reward_unit(self) -> Tensor | float:
         """The env's reward that the critics count as 1."""
-        return self.return_scale.scale / _RETURN_STD if self.return_scale else 1.0
+        return self.return_scale.unit if self.return_scale else 1.0
 
     @property
     def entropy_weight(self) -> Tensor:
@@ -289,7 +289,8 @@ class SAC(HistoryAlgorithm):
         entropy = -log_prob.detach().mean()
         metrics = {"entropy": entropy, "temperature": self.log_temperature.detach().exp()}
         if self.learn_temperature:
-            wanted = -self.spec.action_size if self.target_entropy is None else self.target_entropy
+            usual = self.entropy_per_action * self.spec.action_size
+            wanted = usual if self.target_entropy is None else self.target_entropy
             metrics["loss/temperature"] = self.log_temperature * (entropy - wanted)
             self.temperature_optimizer.minimize(metrics["loss/temperature"])
         self.move_target(self.target_critics, self.critics, self.target_rate)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, cast
 
 import torch
 from tensordict import TensorDict
@@ -106,7 +106,7 @@ class XQC(HistoryAlgorithm):
         self.hidden_sizes = hidden_sizes
         self.goal_as_turn = goal_as_turn
         self.point_cloud = point_cloud
-        self._gamma = gamma
+        self.gamma = cast(float, gamma)  # `build` replaces a null
         self._updates = 0
         self.normalize_observations = normalize_observations
         require_positive(sequence_steps=sequence_steps)
@@ -120,7 +120,7 @@ class XQC(HistoryAlgorithm):
     def build(self, spec: EnvSpec) -> None:
         require_bounded_actions(spec, type(self).__name__)
         require(not spec.has_images, "XQC does not take image observations: use SAC")
-        self.gamma = discount_for(spec.max_episode_steps, least=0.95) if self._gamma is None else self._gamma
+        self.gamma = discount_for(spec.max_episode_steps, self.gamma, least=0.95)
         groups = self.use_goal_inputs(spec, self.goal_as_turn)
         groups, _ = self.use_memories(groups, actor=self.actor_settings)
         self.normalizer = observation_normalizer(

@@ -46,13 +46,13 @@ MOVED_TO_SUBCLASS: dict[str, Subclass] = {
 
 OLD_DEFAULTS: dict[str, Settings] = {
     "run": {"keep_settings": True, "eval_max_steps": 10_000},
-    "SAC": {"n_step": 1, "normalize_rewards": False},
+    "SAC": {"n_step": 1, "normalize_rewards": False, "entropy_per_action": -1.0},
     "XQC": {"normalize_observations": False},
     "R2D2": {"normalize_observations": False, "normalize_rewards": False},
     "DDPG": {"min_observation_std": 0.01, "normalize_rewards": False, "sees_achieved_goal": False},
     "Curiosity": {"normalize_observations": False},
     "EnsembleWorldModel": {"mean_loss": "likelihood"},
-    "RankedReward": {"sees_actions": False, "spread_penalty": 0.0},
+    "RankedReward": {"sees_actions": False, "spread_penalty": 0.0, "form": "network"},
 }
 """For each new setting and each changed default, the value that keeps an earlier run as it was."""
 

@@ -19,6 +19,7 @@ model:
     normalize_observations: false
     uniform_warmup: false
     normalize_rewards: false
+    entropy_per_action: -1
 data:
   class_path: rollforge.ReplayDataModule
   init_args:

@@ -13,6 +13,7 @@ model:
     layer_norm: false
     normalize_observations: false
     normalize_rewards: false
+    entropy_per_action: -1
 data:
   class_path: rollforge.ReplayDataModule
   init_args:

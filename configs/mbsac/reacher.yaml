@@ -15,6 +15,7 @@ model:
     layer_norm: true
     normalize_observations: true
     normalize_rewards: false
+    entropy_per_action: -1
 data:
   class_path: rollforge.ReplayDataModule
   init_args:

@@ -15,6 +15,7 @@ model:
     normalize_observations: false
     normalize_rewards: false
     n_step: 1
+    entropy_per_action: -1
 data:
   class_path: rollforge.ReplayDataModule
   init_args:

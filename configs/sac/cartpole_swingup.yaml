@@ -14,6 +14,7 @@ model:
     normalize_observations: false
     normalize_rewards: false
     gamma: 0.99
+    entropy_per_action: -1
 data:
   class_path: rollforge.ReplayDataModule
   init_args:

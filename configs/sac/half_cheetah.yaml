@@ -13,6 +13,7 @@ model:
     normalize_rewards: false
     gamma: 0.99
     n_step: 1
+    entropy_per_action: -1
 data:
   class_path: rollforge.ReplayDataModule
   init_args:

@@ -10,6 +10,7 @@ model:
     hidden_sizes: [64, 64]
     layer_norm: false
     n_step: 1
+    entropy_per_action: -1
 data:
   class_path: rollforge.ReplayDataModule
   init_args:

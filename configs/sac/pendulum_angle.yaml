@@ -7,6 +7,7 @@ model:
     hidden_sizes: [64, 64]
     actor: {memory: gru, memory_size: 32}
     n_step: 1
+    entropy_per_action: -1
 data:
   class_path: rollforge.ReplayDataModule
   init_args:

@@ -18,7 +18,8 @@ _DTYPES = {np.dtype(name): getattr(torch, name) for name in ("bool", "int32", "i
 _NUMPY_DTYPES = {theirs: own for own, theirs in _DTYPES.items()}
 _SAME_NAMES = """add subtract multiply divide negative absolute square sqrt exp expm1 log log1p tanh sin cos
     arcsin arccos arctan arctan2 floor ceil maximum minimum isnan isfinite less less_equal greater
-    greater_equal not_equal bitwise_and bitwise_or bitwise_xor logical_and logical_or logical_xor logical_not"""
+    greater_equal not_equal bitwise_and bitwise_or bitwise_xor logical_and logical_or
+    logical_xor logical_not"""
 _UFUNCS: dict[Any, Callable[..., Tensor]] = {getattr(np, x): getattr(torch, x) for x in _SAME_NAMES.split()}
 _UFUNCS |= {np.equal: torch.eq, np.invert: torch.bitwise_not, np.power: torch.pow}
 

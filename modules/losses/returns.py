@@ -4,8 +4,10 @@ import torch
 from torch import Tensor
 
 
-def discount_for(time_limit: int | None, least: float = 0.98) -> float:
-    """Return the gamma whose horizon is a fifth of an episode, from `least` to 0.995."""
+def discount_for(time_limit: int | None, given: float | None = None, least: float = 0.98) -> float:
+    """Return the `given` gamma, or else one whose horizon is a fifth of an episode, from `least` to 0.995."""
+    if given is not None:
+        return given
     return min(max(1 - 5 / time_limit, least), 0.995) if time_limit else 0.995
 
 

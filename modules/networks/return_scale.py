@@ -21,7 +21,7 @@ class ReturnScale(RunningMoments):
     largest_return: Tensor
     largest_reward: Tensor
 
-    def __init__(self, gamma: float, limit: float) -> None:
+    def __init__(self, gamma: float, limit: float = 5.0) -> None:
         super().__init__()
         self.gamma = gamma
         self.limit = limit
@@ -29,6 +29,11 @@ class ReturnScale(RunningMoments):
         self.register_buffer("largest_reward", torch.zeros(()))
         self.running: Tensor | None = None
         """G of each env of this rank, [B]. The algorithm's checkpoint keeps it."""
+
+    @property
+    def unit(self) -> Tensor:
+        """The reward that counts as 1, if returns are to have a standard deviation of 10."""
+        return self.scale / 10.0
 
     def standard_deviation(self) -> Tensor:
         return torch.maximum(super().standard_deviation(), self.largest_return / self.limit)
