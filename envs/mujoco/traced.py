@@ -126,7 +126,7 @@ class Traced(NDArrayOperatorsMixin):
         return Traced(self.tensor.reshape(*shape))
 
     def take(self, indices: Any, axis: int) -> "Traced":
-        return Traced(self.tensor[(*[slice(None)] * range(self.ndim)[axis], tensor_of(indices, int))].clone())
+        return self[(*[slice(None)] * range(self.ndim)[axis], Traced(tensor_of(indices, int)))].copy()
 
     def clip(self, min: Any = None, max: Any = None) -> Any:
         above = self.copy() if min is None else np.maximum(self, min)
@@ -159,7 +159,8 @@ def _stack(parts: Sequence[Any], axis: int = 0) -> Traced:
 
 
 def _where(condition: Any, chosen: Any, other: Any) -> Traced:
-    return Traced(torch.where(tensor_of(condition, bool), *_common(chosen, other)))
+    chosen, other = _common(chosen, other)
+    return Traced(torch.where(tensor_of(condition, bool), chosen, other))
 
 
 def _norm(x: Traced, *, axis: int, keepdims: bool = False) -> Any:

@@ -14,10 +14,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from rollforge.common import ranks
+from rollforge.common.errors import CompileError
 from rollforge.modules.compile.dry_runs import (
     HIDDEN_TENSOR,
     RANDOM_NUMBERS,
-    CompileError,
     Graph,
     trial,
 )
