@@ -1,4 +1,4 @@
-"""Learning from recorded data, against cloning: `iql`, `fine-tune`, `prior`, and `memory` for the readers."""
+"""Learning from recorded data, beside cloning, d3rlpy and no data. `memory` measures the readers."""
 
 import argparse
 import resource
@@ -147,6 +147,46 @@ def prior(options: argparse.Namespace, out: Path) -> Iterator[str]:
             yield f"{name}, seed {seed}: {score:,.0f} at env step {steps:,}"
 
 
+def door(options: argparse.Namespace, out: Path) -> Iterator[str]:
+    """Adroit's door pays only once it is open. `--recording` holds the 25 human episodes of hand_dapg."""
+    task = {"model": "SAC", "data.env_id": "gymnasium_robotics:AdroitHandDoorSparse-v1"}
+    settings: dict[str, Any] = task | {"data.env_kwargs.max_episode_steps": 300, "run.eval_every": 20_000}
+    settings |= {"run.total_steps": options.steps or 100_000, "run.eval_episodes": 20}
+    for name, own in {"prior": {"data.prior": str(options.recording)}, "no-data": {}}.items():
+        for seed in options.seeds:
+            folder = out / f"door-{name}-{seed}"
+            fit(folder, settings | own | {"seed_everything": seed})
+            returns = np.array(rollforge.evaluate(folder / "checkpoints/last.ckpt", 50).returns)
+            yield f"{name}, seed {seed}: opens it in {(returns > -29).mean():.0%} of 50 episodes"
+
+
+def d3rlpy_iql(data: Path, steps: int, seed: int) -> float:
+    """Return the score of d3rlpy's IQL on Hopper, at the paper's settings."""
+    import d3rlpy
+    import gymnasium as gym
+
+    d3rlpy.seed(seed)
+    rows, scalers = np.load(data), d3rlpy.preprocessing
+    ends = rows["terminated"], rows["truncated"] & ~rows["terminated"]
+    dataset = d3rlpy.dataset.MDPDataset(rows["observation"], rows["action"], rows["reward"], *ends)
+    learner = d3rlpy.algos.IQLConfig(
+        observation_scaler=scalers.StandardObservationScaler(),
+        reward_scaler=scalers.ReturnBasedRewardScaler(multiplier=1000.0),
+    ).create(device="cpu")
+    quiet = d3rlpy.logging.NoopAdapterFactory()
+    learner.fit(dataset, steps, steps, logger_adapter=quiet, show_progress=False)
+    env = gym.make("Hopper-v5")
+    env.reset(seed=seed)
+    return float(d3rlpy.metrics.evaluate_qlearning_with_environment(learner, env, 10))
+
+
+def peer(options: argparse.Namespace, out: Path) -> Iterator[str]:
+    data = record_hopper(out)
+    for seed in options.seeds:
+        start, score = time.process_time(), d3rlpy_iql(data, options.steps or 20_000, seed)
+        yield f"d3rlpy, seed {seed}: {score:,.0f} in {time.process_time() - start:.0f} CPU-seconds"
+
+
 def write_table(path: Path, rows: int) -> None:
     """Write 11 observed numbers, 3 actions and a reward for each row, in episodes of 20."""
     import pyarrow
@@ -178,13 +218,15 @@ def memory(options: argparse.Namespace, out: Path) -> Iterator[str]:
 
 
 def main() -> None:
-    benchmarks = {"iql": iql, "fine-tune": fine_tune, "prior": prior, "memory": memory}
+    benchmarks = {"iql": iql, "d3rlpy": peer, "fine-tune": fine_tune, "prior": prior, "door": door}
+    benchmarks["memory"] = memory
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("benchmark", choices=benchmarks)
     parser.add_argument("--env", choices=["inventory", "hopper"], default="inventory", help="for iql")
     parser.add_argument("--models", nargs="+", default=["PPO", "SAC"], help="for fine-tune")
     parser.add_argument("--margin", type=float, default=20, help="the cloned rule's safety stock")
     parser.add_argument("--format", choices=["parquet", "csv"], default="parquet", help="for memory")
+    parser.add_argument("--recording", type=Path, help="for door")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     parser.add_argument("--steps", type=int, help="each run's budget, or for memory the table's rows")
     parser.add_argument("--out", type=Path, help="keeps the runs, and skips those that have finished")

@@ -223,6 +223,14 @@ SUITES = {
         ("eval_return",),
         seeds=(204, 205, 206),
     ),
+    "sac-memory": Suite(
+        {
+            "pendulum": arm("sac/pendulum_angle", target=-300),
+            "pendulum-no-memory": arm("sac/pendulum_angle", "--model.actor.memory none", -300),
+        },
+        ("eval_return", "steps_to_target", "wall_seconds"),
+        seeds=(201, 202, 203),
+    ),
     "popgym": Suite(
         {
             "memory": own_config("repeat_previous"),

@@ -9,6 +9,7 @@ model:
     gamma: 0.85
     gae_lambda: 0.8
     initial_log_std: -1.0
+    entropy_weight: 0
 data:
   class_path: rollforge.RolloutDataModule
   init_args:

@@ -9,6 +9,7 @@ model:
     gamma: 0.92
     gae_lambda: 0.85
     initial_log_std: -0.5
+    entropy_weight: 0
 data:
   class_path: rollforge.RolloutDataModule
   init_args:

@@ -19,6 +19,7 @@ from rollforge.modules.toolkit import (
     masked,
     observation_normalizer,
     one_network,
+    pixel_normalizer,
     require,
     require_fraction,
     require_positive,
@@ -40,10 +41,12 @@ class DQN(OffPolicyAlgorithm):
     fixed_settings = (
         "conv_channels",
         "hidden_sizes",
+        "layer_norm",
         "dueling",
         "priority_exponent",
         "normalize_observations",
         "normalize_rewards",
+        "standardize_pixels",
         "actor",
         "critic",
     )
@@ -71,8 +74,10 @@ class DQN(OffPolicyAlgorithm):
         adam_eps: float = 1e-8,
         conv_channels: tuple[int, ...] = (32, 64, 64),
         hidden_sizes: tuple[int, ...] = (128, 128),
+        layer_norm: bool = True,
         normalize_observations: bool = True,
         normalize_rewards: bool = True,
+        standardize_pixels: bool = False,
         compile: bool | Literal["auto"] = "auto",
         actor: NetworkSettings | None = None,
         critic: NetworkSettings | None = None,
@@ -100,8 +105,10 @@ class DQN(OffPolicyAlgorithm):
             adam_eps: Added to Adam's denominator.
             conv_channels: Widths of the convolutions of any images. [] has none.
             hidden_sizes: The hidden layers that follow.
+            layer_norm: Normalise those layers. Without it, the values may grow without bound.
             normalize_observations: Standardise observations with running statistics. Images stay as they are.
             normalize_rewards: Scale rewards so that returns have a standard deviation of 10.
+            standardize_pixels: Scale each pixel by its running statistics, so that a small sprite stands out.
             compile: Record each step once, and replay it. On a GPU, `auto` does so only on long runs.
             actor: The Q network's inputs, encoders and body, where they are not the defaults.
             critic: Another name for `actor`, since the Q network is both.
@@ -134,8 +141,10 @@ class DQN(OffPolicyAlgorithm):
         self.adam_eps = adam_eps
         self.conv_channels = conv_channels
         self.hidden_sizes = hidden_sizes
+        self.layer_norm = layer_norm
         self.normalize_observations = normalize_observations
         self.normalize_rewards = normalize_rewards
+        self.standardize_pixels = standardize_pixels
         self.network_settings = one_network(actor, critic)
         require(not self.network_settings.has_memory, "DQN has no memory: use R2D2, which is DQN with one")
         self.register_buffer("updates", torch.zeros((), dtype=torch.int64))
@@ -147,10 +156,18 @@ class DQN(OffPolicyAlgorithm):
             self.replayed_fields = (*type(self).replayed_fields, "next_action_mask")
         settings, outputs = self.network_settings, spec.action_size + self.dueling
         self.normalizer = observation_normalizer(spec.groups, self.normalize_observations)
+        self.pixels = pixel_normalizer(spec, self.standardize_pixels)
         self.network = build_network(
-            spec.groups, settings, outputs, self.hidden_sizes, conv_channels=self.conv_channels
+            spec.groups,
+            settings,
+            outputs,
+            self.hidden_sizes,
+            conv_channels=self.conv_channels,
+            pixels=self.pixels,
+            members=1,
+            layer_norm=self.layer_norm,
         )
-        self.target_network = self.make_target(self.network)
+        self.target_network = self.make_target(self.network, shared=[self.pixels] if self.pixels else [])
         self.return_scale = ReturnScale(self.gamma) if self.normalize_rewards else None
         self.unread_groups = unread_groups(spec.groups, settings)
 
@@ -173,7 +190,7 @@ class DQN(OffPolicyAlgorithm):
 
     def q_values(self, network: nn.Module, observation: Tensor) -> Tensor:
         """Return the value of each action, [N, A], in units of `reward_unit`."""
-        output: Tensor = network(self.normalizer(observation))
+        output: Tensor = network(self.normalizer(observation))[0]
         if not self.dueling:
             return output
         value, advantage = output[:, :1], output[:, 1:]
@@ -196,6 +213,8 @@ class DQN(OffPolicyAlgorithm):
     def learn(self, chunk: TensorDict) -> None:
         if isinstance(self.normalizer, ObservationNormalizer):
             self.normalizer.update(self.data.with_prior(chunk["observation"], self.generator))
+        if self.pixels:
+            self.pixels.observe(chunk["observation"])
         rate = scheduled(self.learning_rate, self.learning_rate_schedule, self.progress)
         self.optimizer.set_learning_rate(rate)
         self.record({"learning_rate": rate, "epsilon": self.current_epsilon})

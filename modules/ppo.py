@@ -55,7 +55,7 @@ class PPO(ActorCritic):
         ratio_clip_schedule: Schedule = "constant",
         value_clip: float | None = None,
         value_weight: float = 0.5,
-        entropy_weight: float = 0.0,
+        entropy_weight: float = 0.006,
         max_grad_norm: float | None = 0.5,
         recompute_advantages: bool = True,
         normalize_advantages: Literal["minibatch", "rollout", "none"] = "minibatch",

@@ -28,7 +28,7 @@ from rollforge.modules.losses.returns import (
 )
 from rollforge.modules.networks.builder import build_network
 from rollforge.modules.networks.distributions import distribution_for, masked
-from rollforge.modules.networks.encoder import unread_groups
+from rollforge.modules.networks.encoder import pixel_normalizer, unread_groups
 from rollforge.modules.networks.normalizer import (
     ObservationNormalizer,
     RunningMoments,
@@ -82,6 +82,7 @@ __all__ = [
     "masked",
     "observation_normalizer",
     "one_network",
+    "pixel_normalizer",
     "ranks",
     "require",
     "require_bounded_actions",

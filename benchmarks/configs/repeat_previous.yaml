@@ -12,6 +12,7 @@ model:
     sequence_steps: 16
     hidden_sizes: [64]
     actor: {memory: lstm, memory_size: 64}
+    entropy_weight: 0
 data:
   class_path: rollforge.RolloutDataModule
   init_args:

@@ -14,6 +14,7 @@ model:
     compile: true
     gamma: 0.99
     gae_lambda: 0.95
+    entropy_weight: 0
 data:
   class_path: rollforge.RolloutDataModule
   init_args:

@@ -14,6 +14,7 @@ model:
     shared_sizes: [64]
     hidden_sizes: [64]
     activation: relu
+    entropy_weight: 0
 data:
   class_path: rollforge.RolloutDataModule
   init_args:

@@ -10,6 +10,7 @@ model:
     gamma: 0.98
     gae_lambda: 0.85
     initial_log_std: -1.3
+    entropy_weight: 0
 data:
   class_path: rollforge.RolloutDataModule
   init_args:

@@ -12,6 +12,7 @@ model:
     hidden_sizes: [128, 128]
     activation: relu
     epochs: 10
+    entropy_weight: 0
 data:
   class_path: rollforge.RolloutDataModule
   init_args:

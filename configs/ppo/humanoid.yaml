@@ -11,6 +11,7 @@ model:
     gae_lambda: 0.9
     initial_log_std: -1.2
     hidden_sizes: [128, 128]
+    entropy_weight: 0
 data:
   class_path: rollforge.RolloutDataModule
   init_args:

@@ -9,6 +9,7 @@ model:
     gamma: 0.5
     gae_lambda: 0.8
     recompute_advantages: false
+    entropy_weight: 0
 data:
   class_path: rollforge.RolloutDataModule
   init_args:

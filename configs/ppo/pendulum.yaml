@@ -9,6 +9,7 @@ model:
     batch_size: 256
     gamma: 0.95
     gae_lambda: 0.9
+    entropy_weight: 0
 data:
   class_path: rollforge.RolloutDataModule
   init_args:

@@ -15,6 +15,7 @@ model:
     hidden_sizes: [128, 128]
     activation: silu
     actor: {inputs: [sensors]}  # the critic also reads the group `privileged`
+    entropy_weight: 0
 data:
   class_path: rollforge.RolloutDataModule
   init_args:

@@ -12,6 +12,7 @@ model:
     normalize_values: false  # with a gamma so near 1, the scale feeds back on itself
     reward_scale: 0.05
     epochs: 10
+    entropy_weight: 0
 data:
   class_path: rollforge.RolloutDataModule
   init_args:

@@ -35,6 +35,7 @@ model:
       discount: 0.8
       drop_ratio: 0.25
       min_steps: 4096
+    entropy_weight: 0
 data:
   class_path: rollforge.RolloutDataModule
   init_args:

@@ -10,6 +10,7 @@ model:
     gae_lambda: 0.95
     initial_log_std: -1.2
     epochs: 10
+    entropy_weight: 0
 data:
   class_path: rollforge.RolloutDataModule
   init_args:

@@ -9,6 +9,7 @@ model:
     activation: relu  # a tanh critic peaks amid its data, which leads to the origin on any reward
     epochs: 10
     gae_lambda: 0.95
+    entropy_weight: 0
 data:
   class_path: rollforge.RolloutDataModule
   init_args:

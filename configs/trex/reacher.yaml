@@ -10,6 +10,7 @@ model:
     gae_lambda: 0.9
     initial_log_std: -1.5  # with more noise, the cost of the actions decides every ranking
     epochs: 10
+    entropy_weight: 0
 data:
   class_path: rollforge.RolloutDataModule
   init_args:

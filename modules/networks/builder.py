@@ -15,6 +15,7 @@ from rollforge.common.errors import require
 from rollforge.envs.spaces.groups import Group
 from rollforge.modules.networks.encoder import CONV_CHANNELS, Encoder, call_own, chosen_groups, make_own
 from rollforge.modules.networks.mlp import MLP, Activation, EnsembleMLP
+from rollforge.modules.networks.normalizer import PixelNormalizer
 from rollforge.modules.networks.settings import NetworkSettings
 
 MEMORIES = {"gru": nn.GRU, "lstm": nn.LSTM}
@@ -119,13 +120,14 @@ def build_network(
     members: int | None = None,
     layer_norm: bool = False,
     conv_channels: Sequence[int] = CONV_CHANNELS,
+    pixels: PixelNormalizer | None = None,
 ) -> nn.Module:
     """Return a network from flat observations with these groups to `outputs` numbers.
 
     `hidden_sizes` and `activation` hold where the settings give none. With `members`, it is that many
     networks, from [N, inputs] to [members, N, outputs], and `layer_norm` applies to their hidden layers.
     """
-    encoder = Encoder(groups, conv_channels, settings=settings)
+    encoder = Encoder(groups, conv_channels, pixels=pixels, settings=settings)
     network = Network(encoder, settings, extra_size, members)
     hidden_sizes = hidden_sizes if settings.hidden_sizes is None else settings.hidden_sizes
     sizes, activation = (

@@ -102,7 +102,7 @@ class Convolutions(nn.Module):
                 nn.init.zeros_(layer.bias)
 
 
-def pixel_normalizer(spec: EnvSpec, wanted: bool, least_spread: float) -> PixelNormalizer | None:
+def pixel_normalizer(spec: EnvSpec, wanted: bool, least_spread: float = 16.0) -> PixelNormalizer | None:
     require(
         spec.image_shape or not wanted,
         "standardize_pixels needs observations that are images, and nothing else",

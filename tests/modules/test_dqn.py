@@ -15,8 +15,8 @@ def with_constant_values(online, target, env_id="CartPole-v1", **settings):
     agent.attach(rollforge.ReplayDataModule(env_id))
     agent.configure_optimizers().set_learning_rate(0)
     for network, outputs in ((agent.network, online), (agent.target_network, target)):
-        network.output_layer.weight.data.zero_()
-        network.output_layer.bias.data.copy_(torch.tensor(outputs))
+        network.weights[-1].data.zero_()
+        network.biases[-1].data.copy_(torch.tensor(outputs))
     return agent
 
 
