@@ -4,12 +4,15 @@ SCRIPTS = $(if $(filter Windows_NT,$(OS)),Scripts,bin)
 BIN = $(VENV)/$(SCRIPTS)
 SOURCE = __init__.py py.typed cli common configs datamodules envs modules results training
 
-.PHONY: train test test-cluster test-floors gpu-wheels gpu-check lint setup
+.PHONY: train test pytest test-cluster test-floors gpu-wheels gpu-check lint setup
 
 train: $(VENV)/.core
 	$(BIN)/python train.py fit --config configs/ppo/hopper.yaml --run.stop_return 3000 $(ARGS)
 
-test: lint
+test: $(VENV)/.dev
+	$(MAKE) --no-print-directory -j 2 lint pytest
+
+pytest: $(VENV)/.dev
 	$(BIN)/pytest -n 2 $(ARGS)
 
 # Starts a SLURM of one node on the loopback address, runs the tests that need it, and stops it.

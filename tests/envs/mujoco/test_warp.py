@@ -54,6 +54,18 @@ def test_a_task_gives_what_it_gives_on_c_mujoco_across_resets(env_id, settings):
     assert endings >= 6
 
 
+def test_on_rough_ground_a_robot_starts_and_stands_where_it_does_on_c_mujoco():
+    """The two make other contacts with a height field, so their steps agree only roughly."""
+    ours, oracle = (on(backend, QUADRUPED, 3, terrain="rough") for backend in ("warp", "cpu"))
+    np.testing.assert_allclose(ours.reset(4), oracle.reset(4), atol=1e-3)
+    for _ in range(15):
+        step, _ = ours.step(np.zeros((3, 12))), oracle.step(np.zeros((3, 12)))
+        assert not step.terminated.any()
+    np.testing.assert_allclose(
+        ours.runner.worlds.qpos[:, :3].cpu(), oracle.runner.worlds.qpos[:, :3], atol=0.03
+    )
+
+
 @pytest.mark.parametrize("speed", [np.nan, 1e20])
 def test_a_diverged_world_starts_again_and_the_others_go_on(speed):
     envs, untouched = (on("warp", QUADRUPED, 3) for _ in range(2))
@@ -90,7 +102,7 @@ def test_a_run_resumes_exactly_and_goes_on_on_c_mujoco(tmp_path, monkeypatch, co
 
 @pytest.mark.parametrize(
     "task",
-    ["", "--data.env_id rollforge/Biped-v0 --data.env_kwargs.height_scan true"],
+    ["", "--data.env_id rollforge/Biped-v0 --data.env_kwargs.terrain rough"],
     ids=["quadruped", "biped"],
 )
 def test_on_the_pretend_device_no_step_makes_the_host_wait(tmp_path, task):
