@@ -33,7 +33,7 @@ class Task(NamedTuple):
 TASKS = {
     "cartpole": Task("CartPole-v1", 40_000, 2_000, 475, _ZOO_CARTPOLE, 50_000),
     "acrobot": Task("Acrobot-v1", 40_000, 2_000, -100, _ZOO),
-    "lunar-lander": Task("LunarLander-v3", 150_000, 10_000, 200, _ZOO),
+    "lunar-lander": Task("LunarLander-v3", 200_000, 10_000, 200, _ZOO),
     "inventory": Task("inventory:InventoryLots-v0", 40_000, 10_000, 728_000),
 }
 

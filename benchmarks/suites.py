@@ -30,8 +30,11 @@ def own_config(name: str, flags: str = "") -> Arm:
     return arm(str(Path(__file__).resolve().parent / "configs" / f"{name}.yaml"), flags)
 
 
+ON_MESHES = "--data.env_kwargs.mesh_folder {meshes}"
+
+
 def on_meshes(config: str, flags: str = "") -> Arm:
-    return own_config(config, f"--data.env_kwargs.mesh_folder {{meshes}} {flags}")
+    return own_config(config, f"{ON_MESHES} {flags}")
 
 
 def aim(algorithm: str) -> dict[str, Arm]:
@@ -305,6 +308,14 @@ SUITES = {
             "wrong-cloud": on_meshes("ycb_hand", f"--model controls.WrongCloud {SAME_ENCODER}"),
         },
         ("eval_success", "eval_success_held_out", "eval_return", "wall_seconds"),
+    ),
+    "ycb": Suite(
+        {
+            "blind": arm("dex/ycb", ON_MESHES),
+            "told": arm("dex/ycb", f"{ON_MESHES} --data.env_id rollforge/MeasuredHand-v0"),
+        },
+        ("eval_success", "eval_success_held_out", "wall_seconds"),
+        seeds=(201, 202),
     ),
     "trex-hopper": Suite(
         {

@@ -15,6 +15,9 @@ gym.register("rollforge/TicTacToe-v0", "rollforge.envs.tasks.toy:TicTacToe")
 gym.register("rollforge/PendulumAngle-v0", "rollforge.envs.tasks.toy:PendulumAngle", max_episode_steps=200)
 gym.register("rollforge/Reach-v0", "rollforge.envs.tasks.toy:Reach", max_episode_steps=20)
 gym.register("rollforge/Hand-v0", ROTATION_ENV, max_episode_steps=100, kwargs={"kind": "hand"})
+gym.register(
+    "rollforge/MeasuredHand-v0", ROTATION_ENV, max_episode_steps=100, kwargs={"kind": "measured hand"}
+)
 gym.register("rollforge/Bars-v0", ROTATION_ENV, max_episode_steps=40, kwargs={"kind": "bars"})
 gym.register(
     "rollforge/MeasuredBars-v0", ROTATION_ENV, max_episode_steps=40, kwargs={"kind": "measured bars"}

@@ -7,7 +7,7 @@ data:
   init_args:
     env_id: LunarLander-v3
 run:
-  total_steps: 150_000
+  total_steps: 200_000
   eval_every: 25_000
 trainer:
   accelerator: cpu

@@ -10,6 +10,7 @@ import mujoco
 import numpy as np
 from gymnasium.envs.mujoco.mujoco_rendering import MujocoRenderer
 from mujoco.batch import Batch, SimulationError
+from trimesh.transformations import quaternion_matrix
 
 from rollforge.envs.base import Array, EnvError
 from rollforge.envs.mujoco.log import quiet_mujoco
@@ -25,8 +26,11 @@ def scene_path() -> Path:
     return Path(package.origin).parent / "envs" / "assets" / "hand" / "manipulate_block.xml"
 
 
-def compile_hand(objects: ObjectSet, index: int, visual: bool = False) -> mujoco.MjModel:
-    """Return a model whose last joint is the object's. If `visual`, a ghost that shows the goal follows."""
+def compile_hand(objects: ObjectSet, index: int, visual: bool = False, hull: int = -1) -> mujoco.MjModel:
+    """Return a model whose last joint is the object's. If `visual`, a ghost that shows the goal follows.
+
+    With `hull`, the object collides as a hull of at most that many vertices.
+    """
     name, mesh = objects.names[index], objects.meshes[index]
     with quiet_mujoco():
         scene = mujoco.MjSpec.from_file(str(scene_path()))
@@ -35,7 +39,9 @@ def compile_hand(objects: ObjectSet, index: int, visual: bool = False) -> mujoco
         if not visual:
             scene.delete(scene.body("target"))
         if name != "block" or not objects.built_in:  # the scene's own object is that block
-            scene.add_mesh(name="object", uservert=mesh.vertices.ravel(), userface=mesh.faces.ravel())
+            scene.add_mesh(
+                name="object", uservert=mesh.vertices.ravel(), userface=mesh.faces.ravel(), maxhullvert=hull
+            )
             for geom_name, opacity in (("object", 1.0), ("target", 0.5))[: 1 + visual]:
                 geom = scene.geom(geom_name)
                 geom.type, geom.meshname = mujoco.mjtGeom.mjGEOM_MESH, "object"
@@ -47,7 +53,18 @@ def compile_hand(objects: ObjectSet, index: int, visual: bool = False) -> mujoco
             raise EnvError(f"MuJoCo cannot use {name}, of the {objects.origin}: mend it ({cause})") from error
 
 
-SUBSTEPS, SETTLING_STEPS = 20, 10
+def compile_fast_hand(objects: ObjectSet, index: int) -> mujoco.MjModel:
+    """Return a model with five times the time step and a coarser hull, but the object's own inertia."""
+    exact, model = compile_hand(objects, index), compile_hand(objects, index, hull=64)
+    for name in ("mass", "inertia", "ipos", "iquat"):
+        getattr(model, f"body_{name}")[:] = getattr(exact, f"body_{name}")
+    model.opt.timestep *= 5
+    model.opt.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
+    mujoco.mj_setConst(model, mujoco.MjData(model))
+    return model
+
+
+STEP_SECONDS, SETTLING_STEPS = 0.04, 10
 _JOINTS, _LOWEST_START, _TRIES = 24, 0.04, 20
 _CAMERA = {"lookat": np.array([1.06, 0.9, 0.17]), "distance": 0.45, "azimuth": 90.0, "elevation": -45.0}
 _DIVERGENCES = [
@@ -65,8 +82,9 @@ class HandEnvs(RotationEnvs):
         threads = min(threads, self.num_envs)
         self.backend = f"batched MuJoCo, on {threads} thread{'s' * (threads > 1)}, with {task.objects.origin}"
         self._members = {index: np.flatnonzero(objects == index) for index in np.unique(objects).tolist()}
+        compile_model = compile_fast_hand if task.settings.physics == "fast" else compile_hand
         for index in self._members.keys() - task.models.keys():
-            task.models[index] = compile_hand(task.objects, index)
+            task.models[index] = compile_model(task.objects, index)
         inner = -(-threads // len(self._members))
         self._batches = {
             index: Batch(task.models[index], len(ids), min(inner, len(ids)))
@@ -93,7 +111,7 @@ class HandEnvs(RotationEnvs):
                 return
             batch.ctrl[rows] = control[ids[rows]]
             try:
-                batch.step(rows, nstep=steps * SUBSTEPS)
+                batch.step(rows, nstep=steps * round(STEP_SECONDS / self._model.opt.timestep))
             except SimulationError as error:
                 raise EnvError(f"the simulation of {name} failed: {error}") from error
             if batch.warning[:, _DIVERGENCES, 1].any():  # MuJoCo has reset it without a word
@@ -151,3 +169,28 @@ class HandEnvs(RotationEnvs):
         self._pool.shutdown()
         if self._renderer:
             self._renderer.close()
+
+
+class MeasuredHandEnvs(HandEnvs):
+    """The observation begins with the object's size and inertia, which shows what knowing shape is worth."""
+
+    observation_size = HandEnvs.observation_size + 13
+
+    def __init__(self, task: RotationTask, objects: Array, threads: int) -> None:
+        super().__init__(task, objects, threads)
+        bodies = [task.models[index].body("object") for index in objects]
+        sides = [task.objects.meshes[index].extents for index in objects]
+        self._sizes = np.column_stack([sides, [body.mass for body in bodies]])
+        axes = _matrices(np.array([body.iquat for body in bodies]))
+        self._inertias = axes * np.array([body.inertia / body.mass for body in bodies])[:, None] @ axes.mT
+
+    def sense(self) -> Array:
+        """The inertia is for a unit of mass, in the world's frame and in square decimetres."""
+        sensed = super().sense()
+        turn = _matrices(sensed[:, -4:])
+        inertias = (100 * turn @ self._inertias @ turn.mT).reshape(-1, 9)
+        return np.concatenate([self._sizes, inertias, sensed], axis=1)
+
+
+def _matrices(quaternions: Array) -> Array:
+    return np.stack([quaternion_matrix(each)[:3, :3] for each in quaternions])

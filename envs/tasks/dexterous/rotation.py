@@ -35,6 +35,7 @@ class Settings:
     mesh_folder: str | None = None
     mesh_scale: float = 1.0
     signed_angle: bool = False
+    physics: str = "published"
 
     @classmethod
     def of(cls, options: dict[str, Any]) -> "Settings":
@@ -45,6 +46,8 @@ class Settings:
             kind: Any = {"max_episode_steps": int, "mesh_scale": (int, float)}.get(name)
             if kind and not (isinstance(value, kind) and value > 0):
                 raise EnvError(f"{name} must be above 0, but is {value}")
+        if options.get("physics", "fast") not in ("fast", "published"):
+            raise EnvError(f"physics must be fast or published, but is {options['physics']!r}")
         return cls(**options)
 
 

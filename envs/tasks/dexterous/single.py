@@ -7,7 +7,7 @@ import numpy as np
 
 from rollforge.envs.base import Array, EnvSpec
 from rollforge.envs.tasks.dexterous.bars import BarEnvs, MeasuredBarEnvs
-from rollforge.envs.tasks.dexterous.hand import HandEnvs, scene_path
+from rollforge.envs.tasks.dexterous.hand import HandEnvs, MeasuredHandEnvs, scene_path
 from rollforge.envs.tasks.dexterous.rotation import RotationEnvs, RotationTask, Settings
 from rollforge.envs.tasks.dexterous.stand_ins import RandomPoses, SpinEnvs
 
@@ -15,6 +15,7 @@ Observation = dict[str, Any]
 
 _KINDS: dict[str, type[RotationEnvs]] = {
     "hand": HandEnvs,
+    "measured hand": MeasuredHandEnvs,
     "bars": BarEnvs,
     "measured bars": MeasuredBarEnvs,
     "spin": SpinEnvs,

@@ -80,3 +80,24 @@ def test_a_diverged_simulation_is_reported(factory, tmp_path):
 @pytest.mark.parametrize("name", ["Hand", "Spin", "Reach"])
 def test_gymnasiums_own_checker_accepts(name):
     check_env(gym.make(f"rollforge/{name}-v0").unwrapped, skip_render_check=True, skip_close_check=True)
+
+
+def test_fast_physics_keeps_the_objects_mass_and_moves_the_hand_alike(factory):
+    exact, fast = factory.make(2), factory_for("rollforge/Hand-v0", OPTIONS | {"physics": "fast"}).make(2)
+    exact.reset(0), fast.reset(0)
+    for action in np.random.default_rng(0).uniform(-0.3, 0.3, (3, 2, 20)):
+        angles = [envs.step(action).next_observation[:, :24] for envs in (exact, fast)]
+    assert 0 < np.sqrt(np.square(angles[0] - angles[1]).mean()) < 0.03
+    models = [envs.task.models[1] for envs in (exact, fast)]
+    assert models[1].opt.timestep == 0.01 and (models[0].body_mass == models[1].body_mass).all()
+
+
+def test_the_measured_hand_is_told_mujocos_own_inertia_in_the_worlds_frame():
+    envs = factory_for("rollforge/MeasuredHand-v0", {"train": ["shape-001"]}).make(1)
+    told, model = envs.reset(0)[0], envs.task.models[0]
+    data, body = mujoco.MjData(model), model.body("object")
+    mujoco.mj_setState(model, data, envs.states[0], mujoco.mjtState.mjSTATE_INTEGRATION)
+    mujoco.mj_forward(model, data)
+    axes = data.body("object").ximat.reshape(3, 3)
+    expected = 100 * axes @ np.diag(body.inertia) @ axes.T / body.mass
+    np.testing.assert_allclose(told[3:13], [*body.mass, *expected.ravel()], atol=1e-6)
