@@ -13,7 +13,7 @@ from rollforge.common.errors import CompileError
 from rollforge.envs.base import Array
 from rollforge.envs.mujoco.physics import DIVERGED_SPEED, STATE_FIELDS
 from rollforge.envs.mujoco.runner import TaskRunner
-from rollforge.envs.mujoco.traced import Traced, refuse, tensor_of
+from rollforge.envs.mujoco.traced import Traced, Untraceable, refuse, tensor_of
 from rollforge.envs.mujoco.worlds import Worlds, variables_of
 
 
@@ -97,6 +97,8 @@ class TaskStepParts:
         w = _TracedWorlds(self._runner.worlds, self.state)
         try:
             yield w
+        except Untraceable as error:
+            raise CompileError(error) from None
         except CompileError:
             raise
         except Exception as error:  # if the fault is the term's own, NumPy will meet it too

@@ -12,8 +12,6 @@ import torch
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from torch import Tensor
 
-from rollforge.common.errors import CompileError
-
 _DTYPES = {np.dtype(name): getattr(torch, name) for name in ("bool", "int32", "int64", "float32", "float64")}
 _NUMPY_DTYPES = {theirs: own for own, theirs in _DTYPES.items()}
 _SAME_NAMES = """add subtract multiply divide negative absolute square sqrt exp expm1 log log1p tanh sin cos
@@ -26,8 +24,12 @@ _UFUNCS |= {np.equal: torch.eq, np.invert: torch.bitwise_not, np.power: torch.po
 Axes = int | tuple[int, ...] | None
 
 
+class Untraceable(BaseException):
+    """It is no `Exception`, or a term that catches those would be recorded on its other branch."""
+
+
 def refuse(what: str) -> NoReturn:
-    raise CompileError(f"a term uses {what}")
+    raise Untraceable(f"a term uses {what}")
 
 
 def tensor_of(values: Any, dtype: Any = None) -> Tensor:

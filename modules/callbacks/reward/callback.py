@@ -24,7 +24,7 @@ from rollforge.modules.callbacks.reward.model import Offset
 from rollforge.modules.callbacks.reward.queries import PreferenceQuerier, Queries
 from rollforge.modules.callbacks.reward.rounds import LabelledClips, padded
 from rollforge.modules.callbacks.reward.snippets import Snippets
-from rollforge.modules.callbacks.reward.sparse import Terms, fit_terms
+from rollforge.modules.callbacks.reward.sparse import Terms, bits_in, fit_terms
 from rollforge.modules.callbacks.reward.stage import RewardStages
 from rollforge.modules.callbacks.reward.teachers import Teacher
 from rollforge.modules.compile.step import should_compile
@@ -34,6 +34,8 @@ from rollforge.modules.networks.mlp import Activation
 from rollforge.modules.networks.settings import NetworkSettings
 
 _MEMBERS, _SPREAD_PENALTY = 3, 1.0
+_FEW_BITS = 40
+"""Some sparse reward fits even a shuffled ranking of fewer, such as one of 14 episodes."""
 _OF_NETWORKS = (
     "hidden_sizes",
     "activation",
@@ -238,6 +240,11 @@ class RankedReward(LearnedRewardModel):
         return self.form != "network" and not has_images
 
     @property
+    def too_short(self) -> int:
+        """Episodes of at most this many steps teach nothing."""
+        return 0 if self.is_sparse else self.snippet_lengths[0]
+
+    @property
     def _wants_actions(self) -> bool:
         return bool(self.hidden_sizes if self.sees_actions == "auto" else self.sees_actions)
 
@@ -252,7 +259,7 @@ class RankedReward(LearnedRewardModel):
 
     def choose(self, demonstrations: list[Demonstration], observation_size: int) -> list[Demonstration]:
         """Return the episodes to learn from, worst first, or refuse them."""
-        episodes = usable(demonstrations, observation_size, self.snippet_lengths[0])
+        episodes = usable(demonstrations, observation_size, self.too_short)
         try:
             return with_checked_actions(episodes, self.spec) if self._wants_actions else episodes
         except RollforgeError as error:
@@ -300,6 +307,10 @@ class RankedReward(LearnedRewardModel):
             "form to network",
         )
         log.info(f"The ranking is {1 - fit.unexplained:.0%} explained by the reward {words}")
+        if bits_in(ranks) < _FEW_BITS:
+            log.warning(
+                "Chance could explain so small a ranking as well. Check those terms, or rank more episodes."
+            )
 
     def _calibrate(self) -> None:
         """Standardise the reward on all that has been ranked, and note what that earns."""
@@ -308,11 +319,14 @@ class RankedReward(LearnedRewardModel):
             [torch.from_numpy(x.observations) for x in xs] for xs in (self._train, self._held_out)
         )
         self.network.calibrate(torch.cat(train + clips).to(self._device))
+        if self.network.shape["sparse"] and self.assessment["has_zero"]:  # it may pay for steps alone
+            scores = torch.cat([self.network.scores(each.to(self._device)).detach() for each in train], dim=1)
+            self.network.outputs.scale.copy_(scores.square().mean().sqrt())
         self.assessment["ranked"] = list(ranked_statistics(self.network, train + held_out + clips))
 
     def _assess(self) -> None:
-        comparable = len({each.rank for each in self._held_out}) > 1
-        snippets = self._snippets(self._held_out) if comparable else None
+        long = [each for each in self._held_out if len(each) > self.snippet_lengths[0]]
+        snippets = self._snippets(long) if len({each.rank for each in long}) > 1 else None
         self.assessment |= reward_report.assess(self._reward_on_cpu, self._train, self._held_out, snippets)
 
     def attach(self, algorithm: Algorithm, device: torch.device) -> None:
@@ -325,6 +339,10 @@ class RankedReward(LearnedRewardModel):
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         require(self.assessment, "RankedReward has learned nothing yet: its stages run in the fit command")
+        require(
+            not (self.network.shape["sparse"] and self._goes_on_learning),
+            "this reward is sparse, and a teacher needs a network: start a new run on its demonstrations",
+        )
         if self.pairs_per_step:
             self._learner = self._make_learner(compiled=False)
 

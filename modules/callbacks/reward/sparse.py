@@ -21,6 +21,7 @@ _EMPTY = 0.6
 _LEAST_SUPPORT = 0.05
 """A term is dropped if fewer of the samples have it."""
 _LEAST_NOISE = 2e-3
+_BLOCK = 4096
 
 
 class Terms(nn.Module):
@@ -70,10 +71,13 @@ class Terms(nn.Module):
         names += [f"action[{x}]" for x in range(len(self.mean) - self.observation_size)]
         centres = (f"({name} {-mean:+.3g})^2" for name, mean in zip(names, self.mean.tolist(), strict=True))
         gaps = (f"({names[i]} - {names[j]})^2" for i, j in self.pairs.T.tolist())
-        words = [*names, *(f"{name}^2" for name in names), *centres, *gaps]
-        weights = self.weight.detach()[:-1]
-        sizes = self.values(rows)[:, :-1].std(0) * weights.abs()
-        factors = weights / sizes.norm() * torch.where(torch.arange(len(words)) < len(names), 1, -1)
+        words = [*names, *(f"{name}^2" for name in names), *centres, *gaps, "per step"]
+        weights, values = self.weight.detach(), self.values(rows[:: -(-len(rows) // _BLOCK)])
+        level = (values * weights).sum(1).mean() if weights[-1] else torch.zeros(())
+        sizes = torch.cat([values[:, :-1].std(0) * weights[:-1].abs(), level.abs()[None]])
+        factors = weights / sizes.norm()
+        factors[len(names) : -1] *= -1
+        factors[-1] -= factors[: len(names)] @ self.mean
         shown = [x for x in sizes.argsort(descending=True)[:most].tolist() if sizes[x] > 0.02 * sizes.max()]
         return " ".join(f"{factors[x]:+.3g} {words[x]}" for x in shown)
 
@@ -88,6 +92,12 @@ class Fit(NamedTuple):
     def may_be_chance(self, episodes: int) -> bool:
         """A shuffled ranking of twenty episodes leaves about 0.9 unexplained, and one of more leaves more."""
         return self.unexplained > max(0.6, 1 - 12 / episodes)
+
+
+def bits_in(ranks: Tensor) -> float:
+    """Return how much a ranking can tell: the log of the number of rankings with the same ties."""
+    ties = ranks.unique(return_counts=True)[1]
+    return (math.lgamma(len(ranks) + 1) - (ties + 1.0).lgamma().sum().item()) / math.log(2)
 
 
 def _in_order(draws: Tensor, ranks: Tensor) -> Tensor:
@@ -146,7 +156,7 @@ def fit_terms(terms: Terms, episodes: Sequence[Tensor], ranks: Tensor, generator
     """
     lengths, rows = torch.tensor([*map(len, episodes)])[:, None], torch.cat(list(episodes))
     terms.mean.copy_(rows.mean(0, dtype=torch.float64))
-    blocks = ([terms.values(block.double()).sum(0) for block in each.split(4096)] for each in episodes)
+    blocks = ([terms.values(block.double()).sum(0) for block in each.split(_BLOCK)] for each in episodes)
     sums = torch.stack([torch.stack(each).sum(0) for each in blocks])
     rest = (ranks, terms.prior(rows.std(0)), len(terms.mean), generator)
     fits = [_sample(sums / lengths, *rest)]

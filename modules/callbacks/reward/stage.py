@@ -20,10 +20,12 @@ class RewardLearner(Protocol):
 
     source: DemonstrationSource | None
     reuse: str | None
-    snippet_lengths: tuple[int, int]
     spec: EnvSpec
     assessment: dict[str, Any]
     fixed_settings: ClassVar[tuple[str, ...]]
+
+    @property
+    def too_short(self) -> int: ...
 
     def choose(self, demonstrations: list[Demonstration], observation_size: int) -> list[Demonstration]: ...
 
@@ -61,7 +63,7 @@ class RewardStages(DemonstrationStages):
         self._episodes = self._reward.choose(episodes, self._size)
 
     def _prepare_recording(self, source: DemonstrationSource) -> None:
-        limit, shortest = self._host.data.max_episode_steps, self._reward.snippet_lengths[0]
+        limit, shortest = self._host.data.max_episode_steps, self._reward.too_short
         require(
             shortest < limit,
             f"episodes of at most {limit:,} steps are too short for a snippet of {shortest:,}: "

@@ -107,6 +107,7 @@ class Tape:
                     del memory[slot]
         return [memory[slot] for slot in range(1 + len(arguments), len(given))]
 
+    @torch.inference_mode(False)
     def bind(self, arguments: list[Tensor]) -> tuple[Callable[[], None], list[Tensor]]:
         """Return a call that replays the step on these very tensors, and the results that it overwrites."""
         outputs = [torch.empty(view.shape, dtype=view.dtype) for view in self._outputs]

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from rollforge.common.errors import CompileError
-from rollforge.envs.mujoco.traced import Traced, tensor_of
+from rollforge.envs.mujoco.traced import Traced, Untraceable, tensor_of
 from rollforge.modules.compile.step import Compiled
 
 TERMS = """
@@ -55,5 +54,5 @@ def test_writing_in_place_changes_what_it_would_in_numpy():
 
 @pytest.mark.parametrize("term", ["x.std(1)", "x[0, [1]]", "bool(x[0, 0])", "np.sign(x)", "np.asarray(x)"])
 def test_what_pytorch_may_do_otherwise_is_refused(term):
-    with pytest.raises(CompileError, match="a term uses"):
+    with pytest.raises(Untraceable, match="a term uses"):
         eval(term, {"np": np, "x": Traced(torch.ones(2, 3))})

@@ -22,6 +22,14 @@ class Branching(Puck):
         return self.speed(w) if w.steps[0] > 2 else w.zeros()
 
 
+class Catching(Puck):
+    def fast(self, w):
+        try:
+            return np.sign(self.speed(w))
+        except Exception:
+            return w.zeros()
+
+
 class Counting(Puck):
     calls = 0
 
@@ -112,7 +120,7 @@ def test_a_memory_events_noise_and_divergence_give_the_same_chunks(task):
     assert own_steps(registered(task), model, randomization={"push": 0.1, "push_seconds": 0.3}) == 2
 
 
-@pytest.mark.parametrize("task", [Branching, Counting, Drawing, Forgetful])
+@pytest.mark.parametrize("task", [Branching, Catching, Counting, Drawing, Forgetful])
 def test_terms_that_break_the_rules_still_give_the_same_chunks(task, caplog):
     with caplog.at_level(logging.INFO, "rollforge"):
         assert own_steps(registered(task)) > 2

@@ -5,7 +5,7 @@ import logging
 import numpy as np
 import pytest
 import torch
-from running import QUICK, fit, last, summary
+from running import QUICK, fit, last, metrics, summary
 
 import rollforge
 from rollforge.modules.callbacks.reward.sparse import Terms, fit_terms
@@ -68,6 +68,22 @@ def test_it_is_the_default_without_a_teacher_and_a_run_names_its_terms(tmp_path,
     assert "obs[0]^2" in caplog.text and "obs[1]^2" in caplog.text
     assert summary(tmp_path / "run")["reward_rank_correlation"] > 0.9
     assert fit(None, "--ckpt_path", last(tmp_path / "run"), "--run.total_steps 512").data.env_steps == 512
+    teacher = "--run.total_steps 768 --trainer.callbacks.teacher TrueReturnTeacher"
+    with pytest.raises(rollforge.RollforgeError, match="a teacher needs a network"):
+        fit(None, "--ckpt_path", last(tmp_path / "run"), teacher)
+
+
+def test_a_ranking_by_survival_pays_about_1_for_each_step(tmp_path, caplog):
+    random, folder = np.random.default_rng(0), tmp_path / "poles"
+    folder.mkdir()
+    for steps in range(5, 105):
+        np.savez(folder / f"{steps}.npz", observations=random.normal(size=(steps, 4)), rewards=np.ones(steps))
+    flags = f"--model PPO --data.env_id CartPole-v1 --data.num_envs 1 --run.total_steps 256 {QUICK}"
+    flags += " --trainer.callbacks+ RankedReward --trainer.callbacks.demonstrations"
+    with caplog.at_level(logging.INFO, "rollforge"):
+        fit(tmp_path / "run", flags, {"source": "files", "path": str(folder)})
+    assert "100 episodes" in caplog.text and "per step" in caplog.text
+    assert metrics(tmp_path / "run")[-1]["reward_model/mean"] == pytest.approx(1, abs=0.1)
 
 
 def test_a_ranking_that_nothing_explains_is_refused(tmp_path):
