@@ -25,8 +25,8 @@ data:
     chunk_steps: 24
     num_eval_envs: 48
 run:
-  total_steps: 2_998_272  # the last whole rollout within three million steps
-  eval_every: 1_000_000
+  total_steps: 4_608_000
+  eval_every: 1_536_000
   eval_episodes: 48
 trainer:
   accelerator: cpu

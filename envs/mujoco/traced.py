@@ -173,7 +173,7 @@ def _cross(left: Any, right: Any) -> Traced:
     a, b = _common(left, right)
     if not a.shape[-1] == b.shape[-1] == 3:
         refuse("a cross product outside of three dimensions")
-    return Traced(a.roll(-1, -1) * b.roll(1, -1) - a.roll(1, -1) * b.roll(-1, -1))
+    return Traced(torch.linalg.cross(*torch.broadcast_tensors(a, b)))
 
 
 def _method(name: str, values: Any, *args: Any, **kwargs: Any) -> Any:

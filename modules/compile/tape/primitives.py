@@ -77,6 +77,13 @@ _primitive("threshold_backward", "threshold_backward")(_elementwise)
 _primitive("where.self", "where")(_elementwise)
 
 
+@_primitive("remainder.Scalar")
+def _remainder(tape: Writer, result: Tensor, x: Tensor, divisor: float) -> None:
+    if divisor <= 0:
+        raise Unsupported
+    _elementwise("remainder", tape, result, x, divisor)
+
+
 @_primitive("clone _to_copy lift_fresh_copy")
 def _clone(tape: Writer, result: Tensor, source: Tensor, **layout: Any) -> None:
     tape.copy(tape.view(result), source)

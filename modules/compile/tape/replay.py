@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import itertools
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,7 +16,26 @@ from rollforge.modules.compile.tape.fusion import fuse
 from rollforge.modules.compile.tape.library import Library
 from rollforge.modules.compile.tape.steps import Buffer, Call, Step, View
 
-_LARGEST_KEPT_ARENA = 2**20  # bytes. A step that needs more is too long for allocating to show.
+_LARGEST_KEPT_ARENA = 2**24  # bytes
+
+
+class _Arena(threading.local):
+    """Memory that is freed after each step goes back to the system, which must then clear its pages again."""
+
+    kept = torch.empty(0, dtype=torch.uint8)
+
+    def take(self, size: int) -> Tensor:
+        """Return at least so many bytes, which are good until the next call."""
+        if self.kept.nbytes >= size:
+            return self.kept
+        with torch.inference_mode(False):
+            arena = torch.empty(size, dtype=torch.uint8)
+        if size <= _LARGEST_KEPT_ARENA:
+            self.kept = arena
+        return arena
+
+
+_arena = _Arena()
 
 
 def leaves(nest: Any) -> list[Any]:
@@ -38,7 +58,7 @@ def substituted(nest: Any, kind: type, replace: Callable[[Any], Any]) -> Any:
 class Tape:
     """Does what the recorded step did, for other arguments of the same shapes and dtypes.
 
-    Its arena is allocated for each call, so tapes share their memory, and hold none between calls.
+    Tapes share their scratch memory, which is called the arena.
 
     Args:
         library: Runs the stretches.
@@ -69,7 +89,7 @@ class Tape:
         self._expired: list[list[int]] = []
         """For each part, the slots of PyTorch's results that are not needed after it."""
         self._cut(kernels, library)
-        self._is_native = len(self.parts) == 1 and isinstance(self.parts[0], Stretch)
+        self._is_native = len(self.parts) == 1 and not isinstance(self.parts[0], Call)
 
     def _cut(self, kernels: Sequence[Any], library: Library) -> None:
         held: list[Buffer] = []
@@ -89,7 +109,8 @@ class Tape:
         return self._state_addresses == list(map(Tensor.data_ptr, self._state))
 
     def __call__(self, arguments: list[Tensor]) -> list[Tensor]:
-        arena = torch.empty(self._layout.arena_size, dtype=torch.uint8)
+        size = self._layout.arena_size  # an operation of PyTorch's may replay another tape
+        arena = _arena.take(size) if self._is_native else torch.empty(size, dtype=torch.uint8)
         outputs = [torch.empty(view.shape, dtype=view.dtype) for view in self._outputs]
         given = [arena, *arguments, *outputs]
         self._slots[ARENA : len(given)] = list(map(Tensor.data_ptr, given))
@@ -118,7 +139,7 @@ class Tape:
                     output.copy_(result)
 
             return copy_results, outputs
-        given = [torch.empty(self._layout.arena_size, dtype=torch.uint8), *arguments, *outputs]
+        given = [_arena.take(self._layout.arena_size), *arguments, *outputs]
         slots = type(self._slots)(*self._slots)
         slots[ARENA : len(given)] = list(map(Tensor.data_ptr, given))
         slots.tensors = given  # type: ignore[attr-defined]  # so that they live as long as their addresses

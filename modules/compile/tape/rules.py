@@ -122,6 +122,12 @@ def _masked_fill(x: Tensor, mask: Tensor, value: Any) -> Tensor:
     return torch.where(mask, x.new_empty(()).fill_(value), x)
 
 
+@rule("mul.Tensor")
+def _both(x: Tensor, other: Any) -> Tensor:
+    _require(isinstance(other, Tensor) and x.dtype == other.dtype == torch.bool)
+    return x.logical_and(other)
+
+
 @rule("isnan")
 def _isnan(x: Tensor) -> Tensor:
     return x != x
@@ -237,6 +243,11 @@ def _roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Tensor:
     _require(len(dims) == 1 and x.numel() and x.ndim)
     size = x.shape[dims[0]]
     return torch.cat(x.tensor_split([-shifts[0] % size], dims[0])[::-1], dims[0])
+
+
+@real_rule("linalg_cross")
+def _cross(a: Tensor, b: Tensor, dim: int = -1) -> Tensor:
+    return a.roll(-1, dim) * b.roll(1, dim) - a.roll(1, dim) * b.roll(-1, dim)
 
 
 @rule("select_backward")

@@ -99,6 +99,8 @@ extern "C" Operation find_operation(const char* name, const char* dtype) {
   const string_view type = dtype;
   if (type == "float32") return of_floats(name);
   if (type == "float64") return of_reals<double>(name);
+  if (type == "int64" && string_view(name) == "remainder")  // by a positive number
+    return loop_over<int64_t>([](int64_t a, int64_t b) { return a % b + (a % b < 0 ? b : 0); });
   if (type == "int64") return of_numbers<int64_t>(name);
   if (type == "bool" || type == "uint8") return of_bytes(name);
   if (type == "bfloat16") return of_bfloats(name);

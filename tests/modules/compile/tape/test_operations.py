@@ -22,6 +22,7 @@ torch.add(x, y, alpha=0.3), torch.sub(x, y, alpha=2), x + y[:1], x * y[..., :1],
 aten.add.Scalar(x, 2), aten.sub.Scalar(x, 2), aten.mul.Scalar(x, 2), aten.div.Scalar(x, 3)
 x.abs(), x.sign(), x.floor(), x.ceil(), x.round()
 x.sqrt(), y.rsqrt()
+torch.linalg.cross(x.flatten()[:3], y.flatten()[:3]),
 x.exp(), y.expm1(), x.tanh(), y.sigmoid()
 x.sin(), y.cos(), x.asin()
 x.log(), y.log1p()
@@ -45,6 +46,7 @@ x[(slice(None),) * (d % x.ndim) + (rows - x.shape[d],)], x.detach().index_select
 torch.cat([mask, y, x], d), torch.stack([x, y], d), x.roll(-2, d), x.select(d, 0), x[..., 1::2]
 """
 OF_ANY_TYPE = """
+(index - 3) % 4, mask * (x > y), torch.cat([x] * 8, -1).sum(-1), torch.cat([y] * 8, -1).sum(0)
 x == y, x != y, x < y, x <= y, x > y, x >= y, x.isnan()
 x.logical_and(y), x.logical_or(y), x.logical_xor(y), ~mask, mask & ~mask[:1], mask | mask[:1]
 x == 1, x != 1, x < 0.5, x <= 1, x > 1, x >= 1, x.logical_not()
@@ -101,7 +103,7 @@ def check(text, is_real, seed):
     shape = [
         draw.choice([2, 3, 5]) if seed == 0 else draw.choice([1, 2, 7]) for _ in range(1 + (seed + 1) % 3)
     ]
-    shape[draw.randrange(len(shape))] = draw.choice([9, 33, 70, 530])
+    shape[draw.randrange(len(shape))] = draw.choice([9, 24, 33, 64, 70, 530])
     d, dtypes = draw.randrange(-len(shape), len(shape)), REALS if is_real else REALS + OTHERS
     dtype, is_special = dtypes[seed % len(dtypes)], seed % 4 > 1
     step = step_of(text, d, draw.choices(LAYOUTS, k=4), has_gradients=is_real and not is_special)
