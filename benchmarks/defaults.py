@@ -36,11 +36,11 @@ class Task(NamedTuple):
 
 
 TASKS = {
-    "inventory": Task(INVENTORY, {"PPO": 100_000, "SAC": 20_000, "XQC": 20_000}),
-    "inventory-1e-6": Task(INVENTORY, {"PPO": 100_000, "SAC": 20_000, "XQC": 20_000}, reward_unit=1e-6),
+    "inventory": Task(INVENTORY, {"PPO": 100_000, "SAC": 25_000, "XQC": 20_000}),
+    "inventory-1e-6": Task(INVENTORY, {"PPO": 100_000, "SAC": 25_000, "XQC": 20_000}, reward_unit=1e-6),
     "pendulum": Task("Pendulum-v1", {"PPO": 120_000, "SAC": 20_000}),
     "acrobot": Task("Acrobot-v1", {"PPO": 120_000}),
-    "lunar-lander": Task(LANDER, {"PPO": 800_000, "SAC": 80_000}),
+    "lunar-lander": Task(LANDER, {"PPO": 800_000, "SAC": 100_000}),
 }
 
 

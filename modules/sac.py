@@ -87,7 +87,7 @@ class SAC(HistoryAlgorithm):
         sequence_steps: int = 16,
         goal_as_turn: bool = False,
         point_cloud: PointCloud | None = None,
-        entropy_per_action: float = -0.5,
+        entropy_per_action: float = -0.2,
     ) -> None:
         """
         Args:
