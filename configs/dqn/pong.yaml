@@ -4,7 +4,6 @@ model:
   class_path: rollforge.DQN
   init_args:
     learning_rate: 5e-4
-    learning_rate_schedule: constant
     adam_eps: 1e-5
     batch_size: 64
     updates_per_step: 0.125
@@ -28,8 +27,8 @@ data:
     capacity: 100_000
     warmup_steps: 5_000
 run:
-  total_steps: 500_000
-  eval_every: 250_000
+  total_steps: 1_200_000
+  eval_every: 300_000
   eval_episodes: 10
   log_every: 10_000
 trainer:
