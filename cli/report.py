@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from rollforge.cli.flags import CommandParser, count, user_path
-from rollforge.results.figures import XAxis
+from rollforge.results.figures import Look, XAxis
 from rollforge.results.report import ReportSettings, write_report
 
 
@@ -37,6 +37,11 @@ def _parser() -> CommandParser:
         "--smooth", type=count, default=1, metavar="N", help="average each curve over N points, an odd number"
     )
     parser.add_argument("--x", type=XAxis, default="env_steps", help="the curves' axis")
+    parser.add_argument("--ylabel", default="", help="the metric's name in the curves and in table.tex")
+    parser.add_argument("--titles", nargs="+", default=[], metavar="TITLE", help="one for each env's panel")
+    parser.add_argument(
+        "--size", type=float, nargs=2, default=[], metavar="INCHES", help="the curves' width and height"
+    )
     parser.add_argument(
         "--normalize",
         nargs="+",
@@ -58,6 +63,7 @@ def report(arguments: Sequence[str]) -> None:
         smooth=options.smooth,
         x=options.x,
         normalize=options.normalize,
+        look=Look(options.ylabel, options.titles, options.size),
     )
     text, files = write_report(options.runs, settings)
     print(f"{text}\nWrote {', '.join(map(str, files))}.")

@@ -4,7 +4,7 @@ import math
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import matplotlib
 import numpy as np
@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
+from rollforge.common.errors import require
 from rollforge.common.io.files import replacing
 from rollforge.envs.base import Array
 from rollforge.results import statistics
@@ -23,6 +24,14 @@ XAxis = Literal["env_steps", "wall_seconds"]
 _MOST_POINTS = 200
 _MOST_COLOURS = 10
 _AXIS_NAMES = {"env_steps": "env steps", "wall_seconds": "wall time (s)"}
+
+
+class Look(NamedTuple):
+    """What a paper sets for the curves. Whatever is left empty follows from the runs."""
+
+    ylabel: str = ""
+    titles: Sequence[str] = ()
+    size: Sequence[float] = ()
 
 
 def plain(text: str) -> str:
@@ -95,15 +104,22 @@ def _draw_curves(axes: Axes, curves: list[tuple[Group, Array, Array]], colours: 
     axes.grid(alpha=0.3)
 
 
-def curves_figure(groups: list[Group], metric: str, x: XAxis, smooth: int) -> Figure:
+def curves_figure(groups: list[Group], metric: str, x: XAxis, smooth: int, look: Look) -> Figure:
     """Draw each group's mean over its runs, with a 95% bootstrap band."""
     envs = list(dict.fromkeys(group.env_id for group in groups))
     columns = 2 if len(envs) == 4 else min(3, len(envs))
     rows = math.ceil(len(envs) / columns)
-    figure = Figure(figsize=(5.6 if columns == 1 else 4.0 * columns, 3.3 * rows), layout="constrained")
-    for index, env_id in enumerate(envs, start=1):
-        axes = figure.add_subplot(rows, columns, index, title=plain(env_id))
-        axes.set(xlabel=_AXIS_NAMES[x], ylabel=plain(metric))
+    require(
+        len(look.titles) in (0, len(envs)), f"--titles takes one title for each env, in this order: {envs}"
+    )
+    require(
+        all(1 <= side <= 100 for side in look.size), "--size takes a width and a height of 1 to 100 inches"
+    )
+    width, height = look.size or (5.6 if columns == 1 else 4.0 * columns, 3.3 * rows)
+    figure = Figure(figsize=(width, height), layout="constrained")
+    for index, (env_id, title) in enumerate(zip(envs, look.titles or envs, strict=True), start=1):
+        axes = figure.add_subplot(rows, columns, index, title=plain(title))
+        axes.set(xlabel=_AXIS_NAMES[x], ylabel=plain(look.ylabel or metric))
         own = [group for group in groups if group.env_id == env_id]
         curves = [(group, *common_curve(group, metric, x, smooth)) for group in own]
         _draw_curves(axes, curves, _colours(own, groups))

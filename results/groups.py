@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -99,15 +99,29 @@ def _named_groups(env_id: str, variants: list[list[RunRecord]]) -> Iterator[Grou
             yield Group(env_id, label, sorted(peers, key=lambda run: run.seed))
 
 
+def codes_of(runs: list[RunRecord]) -> set[str]:
+    return {run.code for run in runs} - {""}
+
+
+def _by_code(peers: list[RunRecord]) -> list[list[RunRecord]]:
+    """Part runs whose settings are equal but whose code differs, unless the user's label joins them."""
+    if peers[0].label or len(codes_of(peers)) < 2:
+        return [peers]
+    parts = defaultdict(list)
+    for run in peers:
+        parts[run.code].append(replace(run, settings=run.settings | {"code": run.code or "unknown"}))
+    return list(parts.values())
+
+
 def group_runs(runs: list[RunRecord], order: Sequence[str] = ()) -> list[Group]:
     """Return each env's groups together: those whose labels are in `order`, and then the others as given."""
     by_env: dict[str, dict[object, list[RunRecord]]] = defaultdict(dict)
     for run in runs:
         identity = run.label, frozenset((key, _comparable(value)) for key, value in run.settings.items())
         by_env[run.settings["data.env_id"]].setdefault(identity, []).append(run)
-    groups = [
-        each for env_id, variants in by_env.items() for each in _named_groups(env_id, [*variants.values()])
-    ]
+    groups: list[Group] = []
+    for env_id, variants in by_env.items():
+        groups += _named_groups(env_id, [part for peers in variants.values() for part in _by_code(peers)])
     labels = list(dict.fromkeys(group.label for group in groups))
     for label in order:
         require(

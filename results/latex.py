@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from rollforge.results.tables import Table
 
 FIRST_LINE = "% Written by rollforge report. It needs \\usepackage{booktabs}.\n"
+_INTERVALS = "% For its caption: scores are final ones, with 95% bootstrap intervals over runs.\n"
 _COMMANDS = {
     "\\": "textbackslash",
     "~": "textasciitilde",
@@ -44,4 +45,5 @@ def _tabular(table: Table) -> list[str]:
 
 def latex(tables: Sequence[Table]) -> str:
     """Return a `tabular` for each table, to be put in a float of the paper's own."""
-    return FIRST_LINE + "\n\\medskip\n\n".join("\n".join(_tabular(table)) + "\n" for table in tables)
+    tabulars = ["\n".join(_tabular(table)) + "\n" for table in tables if table.rows]
+    return FIRST_LINE + _INTERVALS + "\n\\medskip\n\n".join(tabulars)

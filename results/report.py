@@ -1,7 +1,7 @@
 """A report's folder: `report.md`, `table.tex` and the figures."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from rollforge.common.errors import RollforgeError, require, require_extra
@@ -26,6 +26,7 @@ class ReportSettings:
     smooth: int = 1
     x: figures.XAxis = "env_steps"
     normalize: Sequence[str] = ()
+    look: figures.Look = field(default_factory=figures.Look)
 
 
 def _require_ours(page: Path, table: Path, pictures: list[Path]) -> None:
@@ -92,11 +93,18 @@ def write_report(paths: Sequence[Path], settings: ReportSettings) -> tuple[str, 
     page = out / "report.md"
     table = out / "table.tex"
     drawn = (
-        {out / "curves.png": figures.curves_figure(groups, metric, settings.x, settings.smooth)}
+        {
+            out / "curves.png": figures.curves_figure(
+                groups, metric, settings.x, settings.smooth, settings.look
+            )
+        }
         if groups
         else {}
     )
-    paper_tables = [tables.scores_table(groups)]
+    paper_tables = [
+        tables.scores_table(groups, settings.look.ylabel or metric),
+        tables.comparisons_table(groups),
+    ]
     if across and across.methods:
         drawn[out / "across_tasks.png"] = figures.across_tasks_figure(across, groups)
         paper_tables.append(tables.across_tasks_table(across))

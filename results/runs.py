@@ -24,6 +24,7 @@ _BOOKKEEPING |= {f"run.{name}_every" for name in ("log", "eval", "checkpoint", "
 
 SEARCH_FILE, FRESH = "search.json", "fresh"
 """What marks a search's folder, and its subfolder for the runs on fresh seeds."""
+CODE_FILE = "code.json"
 DEFAULT_METRIC = "eval_return"
 
 
@@ -40,6 +41,8 @@ class RunRecord:
     """In a word, why it has no score."""
     label: str = ""
     """What the user calls it."""
+    code: str = ""
+    """A digest of the user's own code in it, if that is known."""
 
     def curve(self, metric: str, x: str = "env_steps") -> dict[float, float]:
         """Return the metric's finite values, by their place on the axis `x`."""
@@ -109,7 +112,12 @@ def _read_config(folder: Path) -> RunRecord:
     seed = str(settings.get("seed_everything"))
     task = settings.get("data.env_id") or str(settings.get("data.path", ""))  # a run may have no env
     require(seed.isdecimal() and task and isinstance(task, str), "its config.yaml is not a run's")
-    return RunRecord(folder, int(seed), learning_settings(config) | {"data.env_id": task}, [])
+    run = RunRecord(folder, int(seed), learning_settings(config) | {"data.env_id": task}, [])
+    if (folder / CODE_FILE).exists():
+        code = read_json(folder / CODE_FILE)
+        run.code = str(code.get("digest", ""))
+        run.settings["run.live_objects"] = code.get("objects", [])
+    return run
 
 
 def _require_finished(run: RunRecord) -> None:
@@ -179,9 +187,8 @@ def _add_missing_seeds(found: Found) -> None:
         if (seed := re.fullmatch(r"seed(\d+)", folder.name)) and folder.parent in peers:
             peer = peers[folder.parent]
             fault = "damaged" if (folder / "config.yaml").exists() else "missing"
-            found.runs.append(
-                RunRecord(folder, int(seed[1]), peer.settings, [], fault=fault, label=peer.label)
-            )
+            missing = RunRecord(folder, int(seed[1]), peer.settings, [], fault=fault)
+            found.runs.append(replace(missing, label=peer.label, code=peer.code))
 
 
 def find_results(paths: Sequence[Path], metric: str, labels: Sequence[str] = ()) -> Found:

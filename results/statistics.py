@@ -38,8 +38,11 @@ def variance_ratio(scores: Array, baseline: Array) -> Array:
         return np.asarray(scores.var(-1, ddof=1) / baseline.var(-1, ddof=1))
 
 
-def _resampled(samples: Sequence[Array]) -> list[Array]:
+def _resampled(samples: Sequence[Array], paired: bool = False) -> list[Array]:
     generator = np.random.default_rng(0)
+    if paired:
+        rows = generator.choice(len(samples[0]), (RESAMPLES, len(samples[0])))
+        return [x[rows] for x in samples]
     return [generator.choice(np.sort(x), (RESAMPLES, len(x))) for x in samples]
 
 
@@ -50,9 +53,9 @@ def profile_band(thresholds: Array, *tasks: Array) -> Array:
     )
 
 
-def bootstrap(statistic: Callable[..., Array], *samples: Array) -> tuple[float, float]:
-    """Return the 95% percentile interval, resampling each of the samples apart. It is repeatable."""
-    values = statistic(*_resampled(samples))
+def bootstrap(statistic: Callable[..., Array], *samples: Array, paired: bool = False) -> tuple[float, float]:
+    """Return the 95% percentile interval, resampling the samples apart unless `paired`. It is repeatable."""
+    values = statistic(*_resampled(samples, paired))
     values = values[~np.isnan(values)]
     if not len(values):
         return np.nan, np.nan

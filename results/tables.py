@@ -10,7 +10,7 @@ from rollforge.common.digits import significant
 from rollforge.envs.base import Array
 from rollforge.results import statistics
 from rollforge.results.across_tasks import AcrossTasks
-from rollforge.results.groups import Group, count_of_runs
+from rollforge.results.groups import Group, codes_of, count_of_runs
 from rollforge.results.runs import RunRecord
 
 _ENV_SETTINGS = ("data.env_kwargs", "data.eval_env_kwargs", "data.wrappers")
@@ -39,14 +39,22 @@ def number(value: float) -> str:
     return "-" if math.isnan(value) else significant(value, digits=3)
 
 
-def _estimate(statistic: Callable[..., Array], *samples: Array) -> str:
+def _with_interval(point: float, low: float, high: float) -> str:
+    """Give all three the decimals that show the largest with three digits."""
+    largest = max(abs(point), abs(low), abs(high))
+    if not (1e-3 <= largest < 1e15 and math.isfinite(point + low + high)):
+        return f"{number(point)} ({number(low)} to {number(high)})"
+    form = f"z,.{max(0, 2 - math.floor(math.log10(largest)))}f"
+    return f"{point:{form}} ({low:{form}} to {high:{form}})"
+
+
+def _estimate(statistic: Callable[..., Array], *samples: Array, paired: bool = False) -> str:
     if not min(map(len, samples)):
         return "-"
-    point = number(float(statistic(*samples)))
+    point = float(statistic(*samples))
     if min(map(len, samples)) < 2:
-        return point
-    low, high = map(number, statistics.bootstrap(statistic, *samples))
-    return f"{point} ({low} to {high})"
+        return number(point)
+    return _with_interval(point, *statistics.bootstrap(statistic, *samples, paired=paired))
 
 
 def _steps(group: Group) -> str:
@@ -54,7 +62,7 @@ def _steps(group: Group) -> str:
     return " to ".join(f"{each:,}" for each in dict.fromkeys(steps[:1] + steps[-1:])) or "-"
 
 
-def scores_table(groups: list[Group]) -> Table:
+def scores_table(groups: list[Group], metric: str) -> Table:
     rows = [
         [
             group.env_id,
@@ -66,7 +74,7 @@ def scores_table(groups: list[Group]) -> Table:
         ]
         for group in groups
     ]
-    return Table(["env", "settings", "runs", "env steps", "mean", "interquartile mean"], rows, 2)
+    return Table(["env", "settings", "runs", "env steps", f"mean {metric}", "interquartile mean"], rows, 2)
 
 
 def across_tasks_table(across: AcrossTasks) -> Table:
@@ -96,18 +104,23 @@ def _pairs(groups: list[Group]) -> Iterator[tuple[Group, Group]]:
             yield group, first
 
 
-def _comparisons(groups: list[Group]) -> Table:
-    rows = [
-        [
-            group.env_id,
-            *(x.label if x.runs == x.started else f"{x.label} ({count_of_runs(x)})" for x in (group, first)),
-            _estimate(statistics.mean_difference, group.scores, first.scores),
-            _estimate(statistics.variance_ratio, group.scores, first.scores),
-        ]
-        for group, first in _pairs(groups)
-        if min(len(group.runs), len(first.runs)) > 1
+def _comparison(group: Group, first: Group) -> list[str]:
+    """Runs of one seed start alike and are scored on the same episodes, so they are resampled together."""
+    seeds = [run.seed for run in group.runs]
+    paired = seeds == [run.seed for run in first.runs] and len(set(seeds)) == len(seeds)
+    return [
+        group.env_id,
+        *(x.label if x.runs == x.started else f"{x.label} ({count_of_runs(x)})" for x in (group, first)),
+        _estimate(statistics.mean_difference, group.scores, first.scores, paired=paired),
+        _estimate(statistics.variance_ratio, group.scores, first.scores, paired=paired),
+        f"{(group.scores > first.scores).sum()} of {len(seeds)}" if paired else "not paired",
     ]
-    return Table(["env", "settings", "against", "difference of means", "variance ratio"], rows)
+
+
+def comparisons_table(groups: list[Group]) -> Table:
+    rows = [_comparison(*pair) for pair in _pairs(groups) if min(len(x.runs) for x in pair) > 1]
+    header = ["env", "settings", "against", "difference of means", "variance ratio", "seeds higher"]
+    return Table(header, rows, 3)
 
 
 def _env_settings(run: RunRecord) -> dict[str, object]:
@@ -124,6 +137,8 @@ def _notes(groups: list[Group], problems: dict[Path, str], metric: str) -> Itera
             yield f"The runs of {name} are of unequal length, so the shortest ends their curve: {lengths}."
         if len({run.seed for run in group.runs}) < len(group.runs):
             yield f"The runs of {name} repeat a seed, so their intervals are too narrow."
+        if len(codes_of(group.runs)) > 1:
+            yield f"The runs of {name} share a label, but your code differs between them."
         if any(run.rows and run.rows[-1].get("eval_cut") for run in group.runs):
             yield f"The last evaluations of {name} cut episodes that had not ended."
         for run in group.runs:
@@ -157,8 +172,8 @@ def _across_tasks(across: AcrossTasks) -> list[str]:
 
 def markdown(groups: list[Group], across: AcrossTasks | None, problems: dict[Path, str], metric: str) -> str:
     lines = [f"The final {as_text(metric)} of each run. In brackets: 95% bootstrap intervals over the runs."]
-    lines += as_markdown(_with_seeds(scores_table(groups), groups))
-    lines += as_markdown(_comparisons(groups))
+    lines += as_markdown(_with_seeds(scores_table(groups, metric), groups))
+    lines += as_markdown(comparisons_table(groups))
     if across:
         lines += _across_tasks(across)
     if notes := [f"- {as_text(note)}" for note in _notes(groups, problems, metric)]:

@@ -13,6 +13,7 @@ from rollforge.common.errors import RollforgeError, require
 from rollforge.common.io import stored_file
 from rollforge.common.io.metrics_file import read_metrics
 from rollforge.common.launch import is_first_process
+from rollforge.results.runs import CODE_FILE
 from rollforge.training.config.config import Config
 
 _LOCK = ".lock"
@@ -40,7 +41,7 @@ def _stopped_before_first_save(folder: Path) -> bool:
     names = {path.name for path in folder.iterdir() if path.name[0] != "."} if folder.is_dir() else set()
     return (
         (folder / _LOCK).exists()
-        and names <= {"config.yaml", "metrics.csv", "tensorboard", "checkpoints"}
+        and names <= {"config.yaml", CODE_FILE, "metrics.csv", "tensorboard", "checkpoints"}
         and not any(row["env_steps"] for row in read_metrics(folder / "metrics.csv"))
     )
 

@@ -4,7 +4,6 @@ A checkpoint's config and spec hold most of the record. Its `task` entry has the
 release did not record is taken to be unchanged.
 """
 
-import inspect
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rollforge.common.descriptions import arguments_of
 from rollforge.common.errors import require
 from rollforge.common.io.stored_file import header
 from rollforge.common.sources import Sources
@@ -137,6 +137,8 @@ class TaskRecord:
         creators, preset = _registration(data.env_id)
         given = [*_leaves([preset, data.env_kwargs, data.wrappers])]
         code = [*creators, *map(class_of, data.wrappers), *filter(callable, given)]
+        self.env_makers = [*(("", each) for each in code), *preset.items()]
+        """The env's code, and the arguments that it is registered with."""
         self._env_sources = Sources(code, [each for each in given if isinstance(each, str)])
 
         entries = _entries(config.resolved)
@@ -155,7 +157,7 @@ class TaskRecord:
                 "controller": data.factory.controller(model.unread_groups),
                 "settled_kwargs": data.factory.settled_kwargs,
                 "reward_callbacks": list(self._shapers),
-                "live_rewards": [[type(each), _counted(each, _arguments_of(each))] for each in live],
+                "live_rewards": [[type(each), _counted(each, arguments_of(each))] for each in live],
             }
         )
         require(
@@ -216,12 +218,6 @@ class TaskRecord:
             if (setting_at(stored, key) or unset) != (setting_at(resolved, key) or unset)
         ]
         return Differences(self.env_differences(), reward, scoring)
-
-
-def _arguments_of(callback: object) -> Settings:
-    """Return the plain arguments of an object's constructor that it keeps under their own names."""
-    kept = {name: getattr(callback, name, None) for name in inspect.signature(type(callback)).parameters}
-    return {name: value for name, value in kept.items() if isinstance(value, int | float | str | tuple)}
 
 
 def _limits(spec: Mapping[str, Any], other: Mapping[str, Any]) -> Any:

@@ -50,7 +50,7 @@ class UniformSampler:
         self.ring.add(chunk)
 
     def _draw(self, shape: tuple[int, ...], generator: torch.Generator) -> tuple[Array, Tensors]:
-        """Return the numbers of drawn steps, and what a batch says about the draw."""
+        """Return the numbers of the steps that windows begin at, and what a batch says about the draw."""
         return self.ring.oldest + torch.randint(len(self), shape, generator=generator).numpy(), {}
 
     def _slots(self, numbers: Array) -> Tensor:

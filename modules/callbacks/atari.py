@@ -12,7 +12,6 @@ class AtariProtocol(Callback):
     """Changes only what the algorithm learns from. Logged and evaluated returns are whole games' scores."""
 
     fixed_settings = ("clip_rewards", "end_on_life_loss")
-    reward_fields: tuple[str, ...] = ()
 
     def __init__(self, clip_rewards: bool = True, end_on_life_loss: bool = True) -> None:
         """

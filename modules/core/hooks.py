@@ -37,11 +37,13 @@ class ChunkHook(Protocol):
 
 @runtime_checkable
 class RewardHook(Protocol):
-    reward_fields: tuple[str, ...]
-    """The entries of a chunk that `on_reward` reads, beside those of a plain transition."""
-
     def on_reward(self, steps: TensorDict) -> Tensor:
         """Return a new reward for each step, fresh or replayed, and change nothing."""
+
+
+def reward_fields(hook: RewardHook) -> tuple[str, ...]:
+    """Return the entries of a chunk that `on_reward` reads, beside those of a plain transition."""
+    return getattr(hook, "reward_fields", ())
 
 
 RewardStage = RewardHook | ChunkHook

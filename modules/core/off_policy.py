@@ -18,7 +18,7 @@ from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import EnvSpec
 from rollforge.envs.factories.base import EnvFactory
 from rollforge.envs.spaces.groups import Group
-from rollforge.modules.core.hooks import RewardHook, SampleHook
+from rollforge.modules.core.hooks import RewardHook, SampleHook, reward_fields
 from rollforge.modules.core.rewards import ReplayRewardPipeline
 from rollforge.modules.core.stages import Stage
 from rollforge.modules.core.targets import WithTargets
@@ -141,7 +141,7 @@ class OffPolicyAlgorithm(WithTargets):
         super().check_callbacks(callbacks)
         for callback in callbacks:
             if isinstance(callback, RewardHook):
-                self.data.require_recorded(callback.reward_fields)
+                self.data.require_recorded(reward_fields(callback))
 
     def read_again(self, checkpoint: dict[str, Any], folder: Path | None) -> None:
         """See `datamodules.dataset.ReadsAgain`."""

@@ -16,7 +16,7 @@ from rollforge.datamodules.offline import OfflineDataModule
 from rollforge.datamodules.protocols import TRANSITION, EnvStepHook
 from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.base import Array
-from rollforge.modules.core.hooks import RewardHook
+from rollforge.modules.core.hooks import RewardHook, reward_fields
 from rollforge.modules.core.targets import WithTargets
 from rollforge.results.departures import Departures
 
@@ -60,7 +60,7 @@ class OfflineAlgorithm(WithTargets):
 
     def check_callbacks(self, callbacks: Sequence[object]) -> None:
         for each in callbacks:
-            needs_env = each.reward_fields if isinstance(each, RewardHook) else isinstance(each, EnvStepHook)
+            needs_env = reward_fields(each) if isinstance(each, RewardHook) else isinstance(each, EnvStepHook)
             require(
                 not needs_env,
                 f"{type(each).__name__} needs fresh experience, and {type(self).__name__} collects none",

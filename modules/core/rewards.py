@@ -19,6 +19,7 @@ from rollforge.modules.core.hooks import (
     RewardHook,
     RewardModel,
     RewardStage,
+    reward_fields,
 )
 
 
@@ -81,7 +82,7 @@ class ReplayRewardPipeline(RewardPipeline):
         names: list[str] = []
         for callback in self.stale_stages(algorithm):
             if callback in algorithm.hooks(RewardHook):
-                names += callback.reward_fields
+                names += reward_fields(callback)
             names += self._writers.get(type(callback).__name__, [])
         return [name for name in dict.fromkeys(names) if name not in algorithm.replayed_fields]
 

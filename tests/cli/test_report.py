@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -38,13 +39,27 @@ def test_runs_are_grouped_by_what_differs(tmp_path, command):
         )
     write_run(tmp_path / "all/a0/demonstrator", 0, {0: 0, 100: 999})
     output = command("report all all/a1 --out page")
-    assert "| Hopper-v5 | model.h_term=null | 4 | 100 | 4 (1.5 to 8) | 2.5 (" in output
-    assert "| model.h_term=on | 4 | 100 | 8 (3 to 16) | 5 (" in output
+    assert "| Hopper-v5 | model.h_term=null | 4 | 100 | 4.00 (1.50 to 8.00) | 2.5 (" in output
+    assert "| model.h_term=on | 4 | 100 | 8.0 (3.0 to 16.0) | 5.0 (" in output
     assert "0: 2; 1: 4; 2: 6; 3: 20" in output
     comparison = next(line for line in output.splitlines() if "h_term=on | model.h_term=null" in line)
-    assert [cell.split()[0] for cell in comparison.split("|")[4:6]] == ["4", "4"]
+    assert [cell.split()[0] for cell in comparison.split("|")[4:6]] == ["4.00", "4.00"]
     assert comparison in (tmp_path / "page/report.md").read_text()
     assert imread(tmp_path / "page/curves.png").std() > 0
+
+
+def test_equal_seeds_are_compared_in_pairs_and_the_paper_gets_its_names(tmp_path, command):
+    for seed, score in enumerate([10, 30, 50, 70, 90]):
+        write_run(tmp_path / f"a/{seed}", seed, {0: 0, 9: score})
+        write_run(tmp_path / f"b/{seed}", seed, {0: 0, 9: score - 2})
+        write_run(tmp_path / f"c/{seed}", 5 + seed, {0: 0, 9: score - 2})
+    output = command("report a b c --labels A B C --format svg --ylabel Profit --titles Shop --size 3 2")
+    assert "| B | A | -2.00 (-2.00 to -2.00) | 1.00 (1.00 to 1.00) | 0 of 5 |" in output
+    assert re.search(r"\| C \| A \| -2.0 \(-3\d.0 to 3\d.0\) .* not paired", output)
+    table = Path("runs/report/table.tex").read_text()
+    assert "mean Profit" in table and "B & A & $-$2.00 (" in table
+    assert {"Profit", "Shop"} <= {*ElementTree.parse("runs/report/curves.svg").getroot().itertext()}
+    assert imread("runs/report/curves.png").shape[:2] == (220, 330)
 
 
 def test_unfinished_unequal_damaged_and_missing_runs_are_named(tmp_path, command):
@@ -56,7 +71,7 @@ def test_unfinished_unequal_damaged_and_missing_runs_are_named(tmp_path, command
     (tmp_path / "all/sweep.json").write_text('{"format": 1, "jobs": ["long", "waiting"]}')
     output = command("report all nowhere")
     assert (
-        "| 2 of 4 | 100 to 200 | 6 (4 to 8) |" in output and "1: 8; 2: 4; 3: unfinished; 4: damaged" in output
+        "| 2 of 4 | 100 to 200 | 6.00 (4.00 to 8.00) |" in output and "1: 8; 2: 4; 3: unfinished; 4: damaged" in output
     )
     for note in (
         "going: unfinished, at env step 70",
@@ -96,6 +111,8 @@ def test_a_users_text_stays_text(tmp_path, command):
         ("a --order x", "the labels are 'rollforge.PPO'"),
         ("a --smooth 2", "must be odd"),
         ("a --format gif", "gif"),
+        ("a --titles x y", "one title for each env"),
+        ("a --size 0 3", "1 to 100 inches"),
         ("a --normalize Hopper-v5=1", "ENV=LOW:HIGH"),
         ("a --normalize Ant-v5=0:1", "lacks Hopper-v5"),
     ],
@@ -154,9 +171,9 @@ def test_labelled_folders_are_methods_across_tasks(tmp_path, command):
                 )
     report = "report new old --labels Ours Theirs --order Theirs --out r"
     output = command(report, "--normalize A-v0=0:10 B-v0=0:1000 --format pdf")
-    assert "| Theirs | 4 | 0.15 (0.1 to 0.2) |\n| Ours | 4 | 0.55 (0.5 to 0.6) |" in output
+    assert "| Theirs | 4 | 0.150 (0.100 to 0.200) |\n| Ours | 4 | 0.550 (0.500 to 0.600) |" in output
     assert "| B-v0 | Ours | Theirs | 400 (" in output
-    assert "Ours & 4 & 0.55 (0.5 to 0.6)" in Path("r/table.tex").read_text()
+    assert "Ours & 4 & 0.550 (0.500 to 0.600)" in Path("r/table.tex").read_text()
     assert Path("r/across_tasks.pdf").read_bytes().startswith(b"%PDF")
     output = command("report new old/A-v0 --labels Ours Theirs --out r")
     assert "A-v0 from 0 to 6; B-v0 from 0 to 600" in output and "lack a score on some task: Theirs" in output

@@ -38,6 +38,7 @@ def test_losses_agree_with_torchrl():
         layer_norm=False,
         normalize_rewards=False,
         temperature=0.3,
+        entropy_per_action=-1,
         critic_learning_rate=1e-12,
     )
     sac.attach(ReplayDataModule("Hopper-v5"))

@@ -2,20 +2,25 @@
 
 import contextlib
 import itertools
+import json
 import os
 from pathlib import Path
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
+from rollforge.common.descriptions import describe, fingerprint
 from rollforge.common.errors import RollforgeError, log, require
 from rollforge.common.io import stored_file, yaml_text
 from rollforge.common.io.files import copy_file, write_text
+from rollforge.common.migrations.formats import current_version
 from rollforge.datamodules.protocols import EnvStepHook
 from rollforge.modules.core.algorithm import algorithm_of, data_of
+from rollforge.results.runs import CODE_FILE
 from rollforge.training.callbacks.evaluation import Evaluation
 from rollforge.training.callbacks.task import TaskKeeper
 from rollforge.training.config.config import Config, Parts
+from rollforge.training.config.live import CALLBACKS
 from rollforge.training.config.stored import as_list
 from rollforge.training.run_folder import (
     choose_folder,
@@ -62,6 +67,8 @@ class RunFolder(Callback):
             "code_folders": config.code_folders,
             "training_only": _training_only(config, parts),
         }
+        self._parts = parts
+        self._live = {key: x for key, x in config.live.items() if key == CALLBACKS or "trainer." not in key}
         self.has_entered_stage = False
         self._evaluation = evaluation
         self._task = task
@@ -102,6 +109,17 @@ class RunFolder(Callback):
     def _write_config(self) -> None:
         self._config["run"]["dir"] = os.fspath(self.path)
         write_text(self.path / "config.yaml", yaml_text.dump(self._config))
+        if not (self.in_place or (self.path / CODE_FILE).exists()):
+            write_text(self.path / CODE_FILE, json.dumps(self._code(), indent=2) + "\n")
+
+    def _code(self) -> dict[str, Any]:
+        """Return what sets a run apart that its config cannot hold."""
+        objects = [self._parts.model, self._parts.data, *self._parts.callbacks, *self._live.values()]
+        return {
+            "format": current_version("run folder"),
+            "digest": fingerprint([*self._task.record.env_makers, *(("", each) for each in objects)]),
+            "objects": [describe(self._live[key]) for key in sorted(self._live)],
+        }
 
     def release(self) -> None:
         if self._lock:

@@ -55,6 +55,8 @@ def _bad_value(key: str, report: str) -> str:
 
 
 def unknown_setting(prefix: str, name: str, known: Iterable[str]) -> str:
-    nearest = difflib.get_close_matches(name, list(known), n=1, cutoff=0.5)
+    known = list(known)
+    nearest = difflib.get_close_matches(name, known, n=1, cutoff=0.5)
+    nearest = nearest or [each for each in known if each.startswith(f"{name}_")]
     hint = f"did you mean {prefix}{nearest[0]}?" if nearest else "--help lists the settings"
     return f"unknown setting {prefix}{name}: {hint}"

@@ -35,7 +35,6 @@ class LearnedRewardModel(AuxiliaryModel):
 
     reward_settings: ClassVar[tuple[str, ...]] = ()
     """No setting makes a replay stale: those that shape the reward are fixed, or have it computed again."""
-    reward_fields: tuple[str, ...] = ()
     spec: EnvSpec
     """The env's spec, as the algorithm reads it. A stage sets it, if one comes before `attach`."""
 

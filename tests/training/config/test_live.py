@@ -2,9 +2,13 @@
 
 import importlib.util
 import os
+import sys
+import types
+from unittest import mock
 
 import gymnasium as gym
 import pytest
+from lightning.pytorch import Callback
 from lightning.pytorch.loggers.logger import DummyLogger
 from probes import Count
 from running import assert_identical, last, learned, summary
@@ -147,3 +151,58 @@ def test_a_tracker_is_told_that_a_run_has_crashed(monkeypatch):
 def test_a_loggers_missing_package_is_named(refusal):
     message = refusal("fit --config ppo/cartpole --trainer.logger lightning.pytorch.loggers.WandbLogger")
     assert "pip install" in message and "wandb" in message and "Union" not in message
+
+
+CELL = """
+class Cost(Callback):
+    def __init__(self, price, seed):
+        self.price, self.seed, self.calls = price, seed, 0
+
+    def on_reward(self, steps):
+        self.calls += 1
+        return steps["reward"] - self.price
+
+class Mine(rollforge.PPO):
+    def critic_loss(self, value, batch, metrics):
+        return WEIGHT * super().critic_loss(value, batch, metrics)
+"""
+
+
+@pytest.fixture
+def notebook(monkeypatch):
+    module = types.ModuleType("__main__")
+    module.__dict__.update(Callback=Callback, rollforge=rollforge, WEIGHT=1)
+    monkeypatch.setitem(sys.modules, "__main__", module)
+    exec(CELL, module.__dict__)
+    return module
+
+
+def test_a_report_keeps_apart_the_runs_of_other_objects_and_of_other_code(notebook, command):
+    def train(name, seed, price):
+        own = {"model": notebook.Mine, "trainer.callbacks": [notebook.Cost(price, seed)]}
+        rollforge.fit("ppo/cartpole", TINY | own | {"seed_everything": seed, "run.dir": f"all/{name}"})
+        assert own["trainer.callbacks"][0].calls == 2
+
+    train("a", 1, 0.5)
+    exec(CELL.replace("    def on_reward", "    # a comment\n    def on_reward"), notebook.__dict__)
+    train("b", 2, 0.5)
+    train("dearer", 3, 2)
+    notebook.WEIGHT = 2
+    train("edited", 4, 0.5)
+    labels = {row["seed"]: row["label"] for row in rollforge.load_curves("all")}
+    assert labels[1] == labels[2] and len(set(labels.values())) == 3
+    assert labels[3] == 'run.live_objects=["Cost(price=2)"]' and "code=" in labels[4]
+    assert "your code differs between them" in command("report all --labels Mine")
+    assert len(rollforge.evaluate("all/a", 1).returns) == 1  # with no trust
+
+
+def test_an_edit_of_the_users_file_parts_the_runs_but_a_comment_does_not(tmp_path):
+    text = "import rollforge\nclass Mine(rollforge.PPO):\n    note = 1\n"
+    for seed, source in enumerate([text, text + "# better", text.replace("1", "22")]):
+        (tmp_path / "edited_ppo.py").write_text(source)
+        sys.modules.pop("edited_ppo", None)
+        own = {"model": "edited_ppo.Mine", "seed_everything": seed, "run.dir": f"all/{seed}"}
+        with mock.patch.object(sys, "path", [*sys.path, str(tmp_path)]):
+            rollforge.fit("ppo/cartpole", TINY | own)
+    labels = {row["seed"]: row["label"] for row in rollforge.load_curves("all")}
+    assert labels[0] == labels[1] != labels[2]
