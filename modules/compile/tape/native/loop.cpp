@@ -21,6 +21,15 @@ struct Loaded {
   int64_t count;
 };
 
+// A loop with much to compute, such as Adam's, reads in bursts that the processor's own prefetcher misses.
+// GCC drops a call of a function that only prefetches, so this one must be inlined.
+[[gnu::always_inline]] inline void prefetch_next_tile(const View& view, Slots slots, const int64_t (&at)[RANK]) {
+  constexpr int64_t BYTES = TILE * sizeof(float), LINE = 64;
+  if (view.strides[COLUMNS] != sizeof(float)) return;
+  const char* const next = view.at(slots, at) + BYTES;
+  for (int64_t byte = 0; byte < BYTES; byte += LINE) __builtin_prefetch(next + byte);
+}
+
 void sweep(const Loop& loop, Slots slots, const int64_t* begin, const int64_t* end, const int64_t* step) {
   const auto* inputs = (const Port*)(&loop + 1);
   const auto* instructions = (const Instruction*)(inputs + loop.inputs);
@@ -52,6 +61,8 @@ void sweep(const Loop& loop, Slots slots, const int64_t* begin, const int64_t* e
     }
     for (int64_t i = 0; i < loop.outputs; i++)
       if (!outputs[i].transfer) registers[outputs[i].reg] = outputs[i].view.at(slots, at);
+    if (loop.instructions >= 8 && at[COLUMNS] + 2 * TILE <= end[COLUMNS])
+      for (int64_t i = 0; i < loop.inputs; i++) prefetch_next_tile(inputs[i].view, slots, at);
     for (int64_t i = 0; i < loop.instructions; i++) {
       const auto& [operation, result, operands] = instructions[i];
       operation(count, registers[result], registers[operands[0]], registers[operands[1]], registers[operands[2]]);

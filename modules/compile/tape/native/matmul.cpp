@@ -1,11 +1,8 @@
 // Float32 matrix products. At the sizes of a gradient step, MKL is slow on AMD's processors.
 
-#ifdef __SSE__
-#include <xmmintrin.h>
-#endif
-
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "tape.h"
 #include "threads.h"
@@ -38,6 +35,34 @@ struct Matrix {
   }
 };
 
+typedef float Four __attribute__((vector_size(16), aligned(4), may_alias));
+
+// Copy a transposed matrix, such as a linear layer's weights, in square blocks from the row `done` on, and
+// return how far those reach. Interleaving a block's two halves log2(SIDE) times transposes it.
+template <typename Row, int... I>
+int64_t pack_transposed(const Matrix b, Panel panel, int64_t done, std::integer_sequence<int, I...>) {
+  constexpr int SIDE = sizeof...(I), HALF = SIDE / 2;
+  if (b.row_stride != 1 || b.columns % SIDE) return done;
+  const int64_t end = b.rows - (b.rows - done) % SIDE;
+  for (int64_t j = 0; j < b.columns; j += SIDE)
+    for (int64_t k = done; k < end; k += SIDE) {
+      Row block[SIDE];
+      (std::memcpy(&block[I], b.at(k, j + I), sizeof(Row)), ...);
+#pragma GCC unroll 4
+      for (int round = 1; round < SIDE; round *= 2) {
+        const Row old[] = {block[I]...};
+#pragma GCC unroll 8
+        for (int i = 0; i < HALF; i++) {
+          const Row upper = old[i], lower = old[HALF + i];
+          block[2 * i] = Row{(I % 2 ? lower[I / 2] : upper[I / 2])...};
+          block[2 * i + 1] = Row{(I % 2 ? lower[HALF + I / 2] : upper[HALF + I / 2])...};
+        }
+      }
+      (std::memcpy(&panel[k + I][j], &block[I], sizeof(Row)), ...);
+    }
+  return end;
+}
+
 // Copy a part of the right operand into contiguous rows, and pad them with zeros to whole vectors.
 void pack(const Matrix b, Panel panel) {
   if (b.column_stride == 1 && b.columns == TILE_COLUMNS) {
@@ -47,16 +72,8 @@ void pack(const Matrix b, Panel panel) {
   if (b.columns % LANES)
     for (int64_t k = 0; k < b.rows; k++) *(Vector*)&panel[k][b.columns / LANES * LANES] = Vector{};
   int64_t done = 0;
-#ifdef __SSE__
-  if (b.row_stride == 1 && b.columns % 4 == 0)  // a transposed matrix, such as a linear layer's weights
-    for (; done + 4 <= b.rows; done += 4)
-      for (int64_t j = 0; j < b.columns; j += 4) {
-        __m128 block[4];
-        for (int i = 0; i < 4; i++) block[i] = _mm_loadu_ps(b.at(done, j + i));
-        _MM_TRANSPOSE4_PS(block[0], block[1], block[2], block[3]);
-        for (int i = 0; i < 4; i++) _mm_storeu_ps(&panel[done + i][j], block[i]);
-      }
-#endif
+  if constexpr (LANES == 16) done = pack_transposed<Vector>(b, panel, done, std::make_integer_sequence<int, LANES>());
+  done = pack_transposed<Four>(b, panel, done, std::make_integer_sequence<int, 4>());
   for (int64_t k = done; k < b.rows; k++)
     for (int64_t j = 0; j < b.columns; j++) panel[k][j] = *b.at(k, j);
 }
