@@ -65,7 +65,7 @@ def restore_policy(config: Config, plays: bool = True) -> Algorithm:
     return model
 
 
-def start_from(path: Path, model: Algorithm, config: Config) -> None:
+def start_from(path: Path, model: Algorithm, config: Config, task: TaskRecord) -> None:
     """Take the weights. A setting that only gives some of them their first value wins, or is refused."""
     checkpoint = stored_file.load(path)
     configs = stored_config(checkpoint, path), config.resolved
@@ -87,6 +87,8 @@ def start_from(path: Path, model: Algorithm, config: Config) -> None:
             kept |= weights
     model.take_weights(checkpoint, str(path))
     model.load_state_dict(kept, strict=False)
+    if task.against(checkpoint, configs[0]).differences().outdate_experience:
+        model.forget_reward_units()
     others = [name for name in model.fixed_settings if differs(name) and name not in model.initial_settings]
     if others and not model.warm_start:
         log.info(f"{path} has another {', '.join(others)}, so its weights may act differently here.")

@@ -151,7 +151,7 @@ class Run:
             return
         self.data.require_usable_mask()
         if config.run.init_from:
-            start_from(Path(config.run.init_from).expanduser(), self.model, config)
+            start_from(Path(config.run.init_from).expanduser(), self.model, config, self.task.record)
 
     @property
     def finished(self) -> bool:

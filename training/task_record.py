@@ -4,6 +4,7 @@ A checkpoint's config and spec hold most of the record. Its `task` entry has the
 release did not record is taken to be unchanged.
 """
 
+import copy
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
@@ -127,7 +128,7 @@ class TaskRecord:
     """
 
     def __init__(self, config: Config, model: Algorithm, callbacks: Sequence[object] = ()) -> None:
-        self._config = config
+        self._config, self._stored = config, config.stored
         self._then = header(config.checkpoint) if config.has_policy else {}
         self._recorded: dict[str, Any] = self._then.get("task", {})
         if self._then:
@@ -170,6 +171,13 @@ class TaskRecord:
         sources = {"env_files": self._env_sources.inputs(), "reward_files": self._reward_sources.inputs()}
         return dict(self._own | sources)
 
+    def against(self, checkpoint: dict[str, Any], stored: Sections) -> "TaskRecord":
+        """Return this record, held against another run's checkpoint and its config."""
+        other = copy.copy(self)
+        other._then, other._stored = header(checkpoint), stored
+        other._recorded = other._then.get("task", {})
+        return other
+
     def _differs(self, key: str) -> bool:
         return key in self._recorded and self._recorded[key] != self._own[key]
 
@@ -197,7 +205,7 @@ class TaskRecord:
         return settings
 
     def env_differences(self) -> list[str]:
-        stored, files = self._config.stored, self._recorded.get("env_files", {})
+        stored, files = self._stored, self._recorded.get("env_files", {})
         then = _env_settings(stored, self._recorded.get("registered", self._own["registered"]))
         now = _env_settings(self._config.resolved, self._own["registered"])
         names = _changed(then, now, {**then, **now}, files, self._env_sources)
@@ -206,7 +214,7 @@ class TaskRecord:
         return names
 
     def differences(self) -> Differences:
-        stored, resolved = self._config.stored, self._config.resolved
+        stored, resolved = self._stored, self._config.resolved
         then, now = self._reward_settings(stored), self._reward_settings(resolved)
         shared = [name for name in then if name in now]  # a callback may have gained a setting
         reward = _changed(then, now, shared, self._recorded.get("reward_files", {}), self._reward_sources)

@@ -21,7 +21,7 @@ from rollforge.envs.spaces.inference import as_stored, inherited, require_as_tra
 from rollforge.modules.core.optimizer import store_by_name
 from rollforge.modules.core.warm_start import POLICY_PARTS, WarmStart, policy_weights
 from rollforge.modules.networks.normalizer import ObservationNormalizer
-from rollforge.modules.networks.return_scale import ReturnScale
+from rollforge.modules.networks.return_scale import ReturnScale, RewardRange
 
 
 def generator_states(own: torch.Generator, device: torch.device) -> dict[str, Any]:
@@ -127,6 +127,12 @@ class Resumable(LightningModule):
             shapes = [list(each[name].shape) if name in each else "missing" for each in (theirs, own)]
             require(shapes[0] == shapes[1], f"{name} is {shapes[0]} in {path}, but {shapes[1]} in this run")
         self.load_state_dict(theirs | {name: own[name] for name in self.counters})
+
+    def forget_reward_units(self) -> None:
+        """Measure the rewards anew, since the task has changed. In a larger unit, they would all seem 0."""
+        for each in self.modules():
+            if isinstance(each, ReturnScale | RewardRange):
+                each.forget()
 
     def _configure_named_optimizers(self) -> Any:
         configured = type(self).configure_optimizers(self)

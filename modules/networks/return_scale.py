@@ -50,6 +50,11 @@ class ReturnScale(RunningMoments):
         self.largest_reward.clamp_(min=max_over_ranks(reward.abs().max()))
         self.update(returns)
 
+    def forget(self) -> None:
+        for statistic in (self.count, self.mean, self.largest_return, self.largest_reward):
+            statistic.zero_()
+        self.running = None
+
     def allow_for(self, replayed: Tensor) -> None:
         """Make room for the largest of some replayed rewards, as if its excess were paid at every step.
 
@@ -75,6 +80,10 @@ class RewardRange(nn.Module):
         """Widen the range to hold these rewards. Every rank must call this."""
         self.low.clamp_(max=-max_over_ranks(-rewards.min()))
         self.high.clamp_(min=max_over_ranks(rewards.max()))
+
+    def forget(self) -> None:
+        self.low.zero_()
+        self.high.zero_()
 
     def forward(self, reward: Tensor) -> Tensor:
         """Divide rewards by the largest absolute one so far. They are 0 until a step has paid anything."""

@@ -71,7 +71,8 @@ def test_unfinished_unequal_damaged_and_missing_runs_are_named(tmp_path, command
     (tmp_path / "all/sweep.json").write_text('{"format": 1, "jobs": ["long", "waiting"]}')
     output = command("report all nowhere")
     assert (
-        "| 2 of 4 | 100 to 200 | 6.00 (4.00 to 8.00) |" in output and "1: 8; 2: 4; 3: unfinished; 4: damaged" in output
+        "| 2 of 4 | 100 to 200 | 6.00 (4.00 to 8.00) |" in output
+        and "1: 8; 2: 4; 3: unfinished; 4: damaged" in output
     )
     for note in (
         "going: unfinished, at env step 70",

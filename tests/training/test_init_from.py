@@ -1,5 +1,6 @@
 import math
 
+import gymnasium as gym
 import pytest
 from running import TINY, assert_identical, config, fit, last
 
@@ -31,3 +32,36 @@ def test_a_setting_that_would_start_whole_networks_is_refused(tmp_path, refusal)
     fit(tmp_path / "a", TINY["ppo"], "--run.total_steps 64")
     line = ["fit", TINY["ppo"], "--model.orthogonal_init false --run.init_from", last(tmp_path / "a")]
     assert "model.orthogonal_init does not apply with run.init_from" in refusal(*line)
+
+
+class Paying(gym.RewardWrapper):
+    def __init__(self, env, unit):
+        super().__init__(env)
+        self.unit = unit
+
+    def reward(self, reward):
+        return self.unit * reward
+
+
+for name in ("CartPole", "Pendulum"):
+    gym.register(f"Paying{name}-v0", lambda unit, name=name: Paying(gym.make(f"{name}-v1"), unit))
+
+
+@pytest.mark.parametrize("way", ["--run.init_from", "--ckpt_path"])
+@pytest.mark.parametrize(
+    ("algorithm", "env", "statistic"),
+    [
+        ("ppo", "Pendulum", "returns.largest_return"),
+        ("sac", "Pendulum", "return_scale.largest_return"),
+        ("r2d2", "CartPole", "reward_normalizer.high"),
+    ],
+)
+def test_the_scale_of_rewards_is_kept_only_on_the_same_task(tmp_path, way, algorithm, env, statistic):
+    flags = f"{TINY[algorithm]} --data.env_id Paying{env}-v0 --data.env_kwargs.unit 1"
+    flags += " --model.normalize_rewards true" * (algorithm != "ppo")
+    first = fit(tmp_path / "a", flags, "--run.total_steps 128").model.state_dict()[statistic]
+    going_on = [flags, way, last(tmp_path / "a"), "--run.total_steps 256"]
+    if way == "--run.init_from":
+        assert Run(config(*going_on)).model.state_dict()[statistic] == first
+    smaller = fit(tmp_path / "b", *going_on, "--data.env_kwargs.unit 1e-6").model.state_dict()[statistic]
+    assert 1e-7 < smaller / first < 1e-5

@@ -55,6 +55,7 @@ class TaskKeeper(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.differences.outdate_experience:
+            algorithm_of(trainer).forget_reward_units()
             for owner in (pl_module, data_of(trainer), *algorithm_of(trainer).hooks(KeepsExperience)):
                 if isinstance(owner, KeepsExperience):
                     owner.forget_experience()
