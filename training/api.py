@@ -11,11 +11,19 @@ from typing import Any
 from rollforge.common.errors import Aborted, Stopped, log, require
 from rollforge.datamodules.episodes import EvaluationResult
 from rollforge.training.config.config import Config
+from rollforge.training.config.trust import is_harmless, module_of, names_in
 from rollforge.training.console import prepare_console
 from rollforge.training.policy import restore_policy
 from rollforge.training.run import Run
 from rollforge.training.scoring import scoring
 from rollforge.training.trained_policy import TrainedPolicy
+
+_TRAINED_HERE: dict[Path, list[str]] = {}
+"""The folders that `fit` has written in this process, each with the user's modules that its run names."""
+
+
+def _own_modules(checkpoint: str | Path) -> list[str]:
+    return _TRAINED_HERE.get(Path(checkpoint).expanduser().resolve().parent.parent, [])
 
 
 @contextlib.contextmanager
@@ -62,8 +70,12 @@ def fit(config: str | Path | None = None, overrides: Mapping[str, Any] | None = 
     _require_guarded_script()
     prepare_console()
     settings = ({} if config is None else {"config": config}) | dict(overrides or {})
+    trusted = ("run.trust", _own_modules(settings.get("ckpt_path") or ""))
     with _interruptible():
-        return Run(Config(settings.items())).complete()
+        run = Run(Config([*settings.items(), trusted]))
+        names = [name for name in names_in(run.config.resolved) if not is_harmless(name)]
+        _TRAINED_HERE[run.folder.path.resolve()] = [module_of(name) for name in names]
+        return run.complete()
 
 
 def checkpoint_in(path: str | Path) -> Path:
@@ -87,8 +99,9 @@ def load_policy(
         trust: Modules of your own that the checkpoint may name, and so have imported.
         overrides: As for `fit`. A run that was given an env factory or networks as objects needs them again.
     """
-    settings = {**(overrides or {}), "ckpt_path": checkpoint_in(path)}
-    settings |= {"run.trust": trust, "trainer.accelerator": "cpu"}
+    path = checkpoint_in(path)
+    settings = {**(overrides or {}), "ckpt_path": path}
+    settings |= {"run.trust": [trust, _own_modules(path)], "trainer.accelerator": "cpu"}
     algorithm = restore_policy(Config(settings.items(), "test"), plays=False)
     algorithm.make_deterministic()
     return TrainedPolicy(algorithm)
@@ -116,7 +129,8 @@ def evaluate(
     require(isinstance(seed, Integral) and 0 <= seed < 2**32, f"seed must be 0 to 2^32 - 1, but is {seed!r}")
     _require_guarded_script()
     prepare_console()
-    settings = [*(overrides or {}).items(), ("ckpt_path", checkpoint_in(path)), ("run.trust", trust)]
+    path = checkpoint_in(path)
+    settings = [*(overrides or {}).items(), ("ckpt_path", path), ("run.trust", [trust, _own_modules(path)])]
     config = Config(settings, "test")
     algorithm = restore_policy(config)
     with scoring(config, algorithm, int(episodes), int(seed)):

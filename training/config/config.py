@@ -142,7 +142,7 @@ class Config:
         return self.stored
 
     def _admit(self, settings: list[Setting]) -> Sections:
-        return Gate(self._origin, self._trusted, self._known | live.GIVEN_ALGORITHMS).admit(settings)
+        return Gate(self._origin, self._trusted, self._known).admit(settings)
 
     def _parse(self, settings: list[Setting]) -> None:
         imported: list[str] = []

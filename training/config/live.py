@@ -22,8 +22,6 @@ ABSENT: Any = object()
 
 CALLBACKS, ENV = "trainer.callbacks", "data.env_id"
 _TAKE_CLASSES = ("model", "data", "data.wrappers", CALLBACKS, "trainer.logger", "trainer.accelerator")
-GIVEN_ALGORITHMS: set[str] = set()
-"""The algorithms that this process has passed as classes. A checkpoint needs no trust to name them."""
 
 
 def canonical(key: str) -> str:
@@ -51,8 +49,6 @@ def separate(key: str, value: Any) -> tuple[Any, LiveObjects]:
     if value is None or isinstance(value, bool | int | float | str):
         return value, {}
     if isinstance(value, type) and (key in _TAKE_CLASSES or key.endswith((".class_path", ".wrapper"))):
-        if key in ("model", "model.class_path"):
-            GIVEN_ALGORITHMS.add(public_path(value))
         return public_path(value), {}
     if isinstance(value, Mapping):
         parts = {name: separate(f"{key}.{name}", part) for name, part in value.items()}

@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import shutil
 import sys
 import types
 from unittest import mock
@@ -194,6 +195,8 @@ def test_a_report_keeps_apart_the_runs_of_other_objects_and_of_other_code(notebo
     assert labels[3] == 'run.live_objects=["Cost(price=2)"]' and "code=" in labels[4]
     assert "your code differs between them" in command("report all --labels Mine")
     assert len(rollforge.evaluate("all/a", 1).returns) == 1  # with no trust
+    with pytest.raises(rollforge.RollforgeError, match="trust __main__"):
+        rollforge.evaluate(shutil.copytree("all/a", "sent"), 1)
 
 
 def test_an_edit_of_the_users_file_parts_the_runs_but_a_comment_does_not(tmp_path):
