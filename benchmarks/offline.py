@@ -133,7 +133,7 @@ def fine_tune(options: argparse.Namespace, out: Path) -> Iterator[str]:
 def prior(options: argparse.Namespace, out: Path) -> Iterator[str]:
     data = record_hopper(out)
     budget: dict[str, Any] = {"run.total_steps": options.steps or 100_000, "run.stop_return": PRIOR_TARGET}
-    budget |= {"run.eval_every": 5_000, "run.eval_episodes": 3}
+    budget |= HOPPER | {"model": "SAC", "run.eval_every": 2_500, "run.eval_episodes": 3}
     methods: dict[str, dict[str, Any]] = {
         "prior": {"data.prior": str(data)},
         "preloaded": {"trainer.callbacks": [Preload(data)]},
@@ -141,9 +141,7 @@ def prior(options: argparse.Namespace, out: Path) -> Iterator[str]:
     }
     for name, settings in methods.items():
         for seed in options.seeds:
-            steps, score = fit(
-                out / f"{name}-{seed}", settings | budget | {"seed_everything": seed}, "sac/hopper"
-            )[-1]
+            steps, score = fit(out / f"{name}-{seed}", settings | budget | {"seed_everything": seed})[-1]
             yield f"{name}, seed {seed}: {score:,.0f} at env step {steps:,}"
 
 

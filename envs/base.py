@@ -67,6 +67,8 @@ class EnvSpec:
     """The start and end of the action mask, in an observation that a wrapper has flattened."""
     pose_group: str = "achieved_goal"
     """The group that ends in an object's orientation, as far as a policy may know it."""
+    crops_images: bool = False
+    """Whether convolutions leave out the edges that their strides miss, as in weights up to format 3."""
 
     def __post_init__(self) -> None:
         if not self.groups:

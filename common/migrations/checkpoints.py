@@ -103,7 +103,10 @@ def _complete_spec(stored: Stored) -> None:
     plain = {"groups": (), "independent_choices": False, "action_mask": None, "expects_no_mask": False}
     header = stored["rollforge"]
     if "spec" in header:
-        header["spec"] = plain | header["spec"]
+        header["spec"] = spec = plain | header["spec"]
+        spec["crops_images"] = bool(spec.get("image_shape")) or any(
+            x["dtype"] == "uint8" for x in spec["groups"]
+        )
 
 
 def _complete_env_states(stored: Stored) -> None:

@@ -21,14 +21,14 @@ data:
   class_path: rollforge.ReplayDataModule
   init_args:
     env_id: PongNoFrameskip-v4
-    env_kwargs: {screen_size: 42, frame_stack: 3}
+    env_kwargs: {screen_size: 44, frame_stack: 3}
     num_envs: 8
     chunk_steps: 8
     capacity: 100_000
     warmup_steps: 5_000
 run:
-  total_steps: 1_200_000
-  eval_every: 300_000
+  total_steps: 800_000
+  eval_every: 200_000
   eval_episodes: 10
   log_every: 10_000
 trainer:

@@ -32,6 +32,8 @@ class Group:
     high: float = math.inf
     image: Image | None = None
     """Without it, pixels run from 0 to 255, and floats are no image."""
+    is_cropped: bool = False
+    """See `EnvSpec.crops_images`."""
 
     @property
     def size(self) -> int:

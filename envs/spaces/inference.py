@@ -186,9 +186,11 @@ def with_abilities(
 def as_stored(spec: EnvSpec, plain: EnvSpec, stored: Mapping[str, Any]) -> EnvSpec:
     """Return the spec that a checkpoint's weights were trained with."""
     theirs = {each["name"]: each for each in stored["groups"]}
+    crops = stored.get("crops_images", False)
 
     def then(group: Group) -> Group:
         own = theirs.get(group.name, {})
+        group = dataclasses.replace(group, is_cropped=crops)
         if not own.get("image") or math.prod(own["shape"]) != group.size:
             return group
         return dataclasses.replace(group, shape=tuple(own["shape"]), image=Image(**own["image"]))
@@ -198,6 +200,7 @@ def as_stored(spec: EnvSpec, plain: EnvSpec, stored: Mapping[str, Any]) -> EnvSp
         independent_choices=stored["independent_choices"],
         action_mask=(spec.action_mask or stored["action_mask"]) if stored["action_mask"] else None,
         expects_no_mask=stored["expects_no_mask"],
+        crops_images=crops,
     )
 
 

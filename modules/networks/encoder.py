@@ -67,6 +67,16 @@ def channels_first(values: Tensor, group: Group) -> Tensor:
     return values.reshape(-1, *image.stored_shape).permute(0, *(1 + x for x in image.axes)).reshape_as(values)
 
 
+def _margin(side: int, geometry: Sequence[tuple[int, int, int]]) -> int:
+    """Return how many pixels to add to a side, so that the last stride reaches the image's edge."""
+    field, step = 1, 1
+    for kernel, stride, padding in geometry:
+        if padding:
+            return 0
+        field, step = field + (kernel - 1) * step, step * stride
+    return (field - side) % step
+
+
 class Convolutions(nn.Module):
     """Up to three ReLU convolutions of an image."""
 
@@ -79,8 +89,11 @@ class Convolutions(nn.Module):
         self.normalizer = normalizer
         self.layers = nn.Sequential()
         width, *sides = group.shape
-        geometry = _DQN_LAYERS if min(sides) >= _DQN_MIN_SIDE else _SMALL_LAYERS
-        for following, (kernel, stride, padding) in zip(channels, geometry, strict=False):
+        geometry = (_DQN_LAYERS if min(sides) >= _DQN_MIN_SIDE else _SMALL_LAYERS)[: len(channels)]
+        height_margin, width_margin = (0 if group.is_cropped else _margin(x, geometry) for x in sides)
+        self._margins = (0, width_margin, 0, height_margin)
+        sides = [sides[0] + height_margin, sides[1] + width_margin]
+        for following, (kernel, stride, padding) in zip(channels, geometry, strict=True):
             self.layers.extend([nn.Conv2d(width, following, kernel, stride, padding), nn.ReLU(inplace=True)])
             width, sides = following, [(side + 2 * padding - kernel) // stride + 1 for side in sides]
         self.size = width * math.prod(sides)
@@ -90,6 +103,8 @@ class Convolutions(nn.Module):
         if not self.layers:
             return values
         images = channels_first(values, self._group).reshape(-1, *self._group.shape)
+        if any(self._margins):
+            images = nn.functional.pad(images, self._margins)
         # With the channels last in memory, learning takes a third of the time on a CPU.
         images = torch.stack(images.unbind(1), dim=-1).permute(0, 3, 1, 2)
         features: Tensor = self.layers(images)

@@ -5,6 +5,7 @@ by their values, so that a migration is free to rename and rearrange them.
 """
 
 import copy
+from unittest import mock
 
 import pytest
 import torch
@@ -14,6 +15,7 @@ from running import config, last, launch, load, metrics, summary
 from torch.utils._pytree import tree_flatten_with_path, tree_leaves, tree_map
 
 import rollforge
+from rollforge.common.io import stored_file
 from rollforge.training.console import prepare_console
 from rollforge.training.run import Run
 
@@ -215,3 +217,20 @@ def test_a_run_on_a_subclass_of_the_quadruped_keeps_its_task(tmp_path, command):
     torch.save(checkpoint, last(folder))
     command("test --run.dir t", TRUST, "--ckpt_path", last(folder))
     assert summary(tmp_path / "t")["eval_return"] == pytest.approx(summary(folder)["eval_return"], rel=1e-3)
+
+
+def test_stored_convolutions_go_on_without_the_edges_that_they_never_saw(tmp_path, command):
+    """No archive has a size that the strides miss, so a run is made here as a release would have made it."""
+    assert stored_file.load(last(unpack("format-2", "r2d2_pixels")))["rollforge"]["spec"]["crops_images"]
+    with mock.patch("rollforge.modules.networks.encoder._margin", return_value=0):
+        command(
+            "fit --config ppo/pong --data.env_kwargs.screen_size 42 --data.num_envs 1",
+            "--data.chunk_steps 16 --model.batch_size 16 --run.total_steps 16 --run.dir a",
+            "--run.eval_episodes 0",
+        )
+    checkpoint = load(last(tmp_path / "a"))
+    checkpoint["rollforge"]["spec"]["crops_images"] = True
+    stored_file.save(checkpoint, last(tmp_path / "a"))
+    for steps in (32, 48):
+        command(f"fit --run.total_steps {steps} --ckpt_path", last(tmp_path / "a"))
+    assert summary(tmp_path / "a")["env_steps"] == 48

@@ -54,6 +54,7 @@ class RewardNetwork(nn.Module):
         """The arguments that rebuild it for the same groups."""
         self.action_size = action_size
         self._spread_penalty = spread_penalty
+        groups = [dataclasses.replace(group, is_cropped=False) for group in groups]  # it outlives its run
         if conv_channels is None:
             groups = [Group(group.name, group.shape) for group in groups]
         self._images = [places(groups)[group.name] for group in groups if group.is_image]

@@ -82,7 +82,7 @@ def test_an_ensemble_member_is_an_ordinary_network():
     torch.testing.assert_close(ensemble(x)[1], member(x))
 
 
-@pytest.mark.parametrize("shape", [(1, 24, 24), (4, 84, 84), (3, 40, 52)])
+@pytest.mark.parametrize("shape", [(1, 24, 24), (4, 84, 84), (3, 44, 52)])
 def test_convolutions_see_each_channel_of_the_image_in_its_place(shape):
     convolutions, images = (
         Convolutions(Group("image", shape, "uint8"), (4, 4)),
@@ -104,3 +104,14 @@ def test_actions_from_minus_one_to_one_are_scaled_as_in_an_exported_graph(bound)
     scaler = ActionScaler(EnvSpec(1, 2, False, action_low=(-1, -1), action_high=(1, 1)), bound)
     raw = torch.tensor([[-3.0, 0.25], [1.0, 1.5]])
     torch.testing.assert_close(torch.from_numpy(scaler(raw.numpy())), scaler(raw))
+
+
+@given(st.integers(8, 100), st.integers(8, 100), st.integers(1, 3))
+def test_convolutions_see_every_pixel(height, width, layers):
+    network = Convolutions(Group("image", (1, height, width), "uint8"), [1] * layers)
+    for weights in network.parameters():
+        torch.nn.init.ones_(weights)
+    pixels = torch.ones(1, height * width, requires_grad=True)
+    features = network(pixels)
+    features.sum().backward()
+    assert features.shape == (1, network.size) and pixels.grad.min() > 0
