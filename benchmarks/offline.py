@@ -154,7 +154,8 @@ def door(options: argparse.Namespace, out: Path) -> Iterator[str]:
         for seed in options.seeds:
             folder = out / f"door-{name}-{seed}"
             fit(folder, settings | own | {"seed_everything": seed})
-            returns = np.array(rollforge.evaluate(folder / "checkpoints/last.ckpt", 50).returns)
+            last = folder / "checkpoints/last.ckpt"
+            returns = np.array(rollforge.evaluate(last, 50, trust=["gymnasium_robotics"]).returns)
             yield f"{name}, seed {seed}: opens it in {(returns > -29).mean():.0%} of 50 episodes"
 
 

@@ -27,8 +27,8 @@ data:
     capacity: 100_000
     warmup_steps: 5_000
 run:
-  total_steps: 800_000
-  eval_every: 200_000
+  total_steps: 300_000
+  eval_every: 100_000
   eval_episodes: 10
   log_every: 10_000
 trainer:
