@@ -40,9 +40,9 @@ def number(value: float) -> str:
 
 
 def _with_interval(point: float, low: float, high: float) -> str:
-    """Give all three the decimals that show the largest with three digits."""
+    """Give all three the decimals that show the largest with three digits, unless that hides the least."""
     largest = max(abs(point), abs(low), abs(high))
-    if not (1e-3 <= largest < 1e15 and math.isfinite(point + low + high)):
+    if 0 < low < high / 10 or not (1e-3 <= largest < 1e15 and math.isfinite(point + low + high)):
         return f"{number(point)} ({number(low)} to {number(high)})"
     form = f"z,.{max(0, 2 - math.floor(math.log10(largest)))}f"
     return f"{point:{form}} ({low:{form}} to {high:{form}})"
