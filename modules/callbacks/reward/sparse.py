@@ -97,7 +97,7 @@ class Fit(NamedTuple):
 def bits_in(ranks: Tensor) -> float:
     """Return how much a ranking can tell: the log of the number of rankings with the same ties."""
     ties = ranks.unique(return_counts=True)[1]
-    return (math.lgamma(len(ranks) + 1) - (ties + 1.0).lgamma().sum().item()) / math.log(2)
+    return (math.lgamma(len(ranks) + 1) - float((ties + 1.0).lgamma().sum())) / math.log(2)
 
 
 def _in_order(draws: Tensor, ranks: Tensor) -> Tensor:
