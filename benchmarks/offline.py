@@ -149,7 +149,7 @@ def door(options: argparse.Namespace, out: Path) -> Iterator[str]:
     """Adroit's door pays only once it is open. `--recording` holds the 25 human episodes of hand_dapg."""
     task = {"model": "SAC", "data.env_id": "gymnasium_robotics:AdroitHandDoorSparse-v1"}
     settings: dict[str, Any] = task | {"data.env_kwargs.max_episode_steps": 300, "run.eval_every": 20_000}
-    settings |= {"run.total_steps": options.steps or 100_000, "run.eval_episodes": 20}
+    settings |= {"run.total_steps": options.steps or 200_000, "run.eval_episodes": 20}
     settings |= {"model.n_step": 10, "model.entropy_per_action": -1, "model.gamma": 0.99}
     for name, own in {"prior": {"data.prior": str(options.recording)}, "no-data": {}}.items():
         for seed in options.seeds:

@@ -29,7 +29,7 @@ def check(tmp_path, *parts):
 @pytest.mark.slow
 def test_its_part_for_warp_runs_on_the_cpu(tmp_path):
     report = check(tmp_path, "warp")
-    assert list(report["tests"].values()) == ["passed"] and report["speed"]["Warp"]["eager"]["updates"] > 0
+    assert set(report["tests"].values()) == {"passed"} and report["speed"]["Warp"]["eager"]["updates"] > 0
 
 
 @pytest.mark.parametrize(

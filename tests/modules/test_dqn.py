@@ -78,6 +78,6 @@ def test_the_atari_protocol_changes_what_is_learned_and_no_score():
 
 @pytest.mark.slow
 def test_it_learns_cartpole(tmp_path):
-    fit(tmp_path, "--config dqn/cartpole --run.total_steps 15_000 --run.eval_every null")
+    fit(tmp_path, "--config dqn/cartpole --run.eval_every null")
     returns = [row["eval_return"] for row in metrics(tmp_path) if "eval_return" in row]
-    assert returns[-1] > 200  # random play earns 22
+    assert returns[-1] >= 475  # random play earns 22

@@ -45,9 +45,10 @@ def test_the_compiled_update_agrees_with_the_eager_one(tmp_path, monkeypatch, al
     eager, compiled = learned(tmp_path / "eager"), learned(tmp_path / "compiled")
     torch.testing.assert_close(compiled[0], eager[0], atol=1e-4, rtol=1e-3)
     if algorithm == "trex":
-        # A unit that is always active has a bias that cancels in a pair, and Adam scales up rounding errors.
+        # The bias of the output, or of a unit that is always active, cancels in a pair. Adam then scales up
+        # rounding errors.
         for networks in (eager[2], compiled[2]):
-            del networks["RankedReward"]["ensemble.biases.1"]
+            del networks["RankedReward"]["ensemble.biases.1"], networks["RankedReward"]["ensemble.biases.2"]
     torch.testing.assert_close(compiled[2], eager[2], atol=1e-4, rtol=1e-3)
     if algorithm == "ppo":
         fit(tmp_path / "resumed", "--ckpt_path", tmp_path / "compiled/checkpoints/step-64.ckpt")
