@@ -46,9 +46,10 @@ def test_the_compiled_update_agrees_with_the_eager_one(tmp_path, monkeypatch, al
     torch.testing.assert_close(compiled[0], eager[0], atol=1e-4, rtol=1e-3)
     if algorithm == "trex":
         # The bias of the output, or of a unit that is always active, cancels in a pair. Adam then scales up
-        # rounding errors.
+        # rounding errors, which the shift takes out again.
         for networks in (eager[2], compiled[2]):
-            del networks["RankedReward"]["ensemble.biases.1"], networks["RankedReward"]["ensemble.biases.2"]
+            for name in ("ensemble.biases.1", "ensemble.biases.2", "outputs.shift"):
+                del networks["RankedReward"][name]
     torch.testing.assert_close(compiled[2], eager[2], atol=1e-4, rtol=1e-3)
     if algorithm == "ppo":
         fit(tmp_path / "resumed", "--ckpt_path", tmp_path / "compiled/checkpoints/step-64.ckpt")
