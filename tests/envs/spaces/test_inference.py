@@ -154,9 +154,16 @@ def test_a_subclass_inherits_its_parents_abilities_unless_it_gives_them_up():
     ],
 )
 def test_a_run_that_stored_no_reading_keeps_the_plain_one(tmp_path, monkeypatch, flags):
-    """Format 1 has joint choices, no masks, flat floats and pixels out of 255."""
+    """Format 1 has joint choices, no masks, flat floats, pixels out of 255 and convolutions that crop."""
+
+    def plain_reading(data, _):
+        spec = data.factory.spec
+        crops = bool(spec.image_shape)
+        groups = tuple(dataclasses.replace(group, is_cropped=crops) for group in spec.groups)
+        return dataclasses.replace(spec, groups=groups, crops_images=crops)
+
     with monkeypatch.context() as patch:
-        patch.setattr(rollforge.RolloutDataModule, "read_spaces", lambda data, _: data.factory.spec)
+        patch.setattr(rollforge.RolloutDataModule, "read_spaces", plain_reading)
         fit(tmp_path / "whole", TINY["ppo"], flags, "--run.total_steps 128")
         plain = fit(tmp_path / "cut", TINY["ppo"], flags, "--run.total_steps 64").model.spec
     stored = load(last(tmp_path / "cut"))
