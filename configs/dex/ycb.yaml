@@ -25,8 +25,8 @@ data:
     warmup_steps: 0
     num_eval_envs: 43
 run:
-  total_steps: 1_980_000
-  eval_every: 660_000
+  total_steps: 660_000
+  eval_every: null  # one takes two minutes
   eval_episodes: 860
   log_every: 33_000
 trainer:
