@@ -3,21 +3,22 @@ seed_everything: 1
 model:
   class_path: rollforge.PPO
   init_args:
-    learning_rate: 3e-4
+    learning_rate: 4e-4
     learning_rate_schedule: linear
-    batch_size: 256
-    epochs: 5
-    gamma: 0.98
-    gae_lambda: 0.9
-    initial_log_std: -1.2
-    hidden_sizes: [128, 128]
+    batch_size: 512
+    epochs: 6
+    gamma: 0.99
+    gae_lambda: 0.8
+    initial_log_std: -0.7  # with less noise, it often learns only to topple slowly, and never takes a step
+    hidden_sizes: [256, 256]
+    activation: relu
     entropy_weight: 0
 data:
   class_path: rollforge.RolloutDataModule
   init_args:
     env_id: Humanoid-v5
     env_kwargs: {include_cfrc_ext_in_observation: false}  # they were always 0 in the peers' -v3
-    num_envs: 16
+    num_envs: 32
     chunk_steps: 256
 run:
   total_steps: 1e6
