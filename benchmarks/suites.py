@@ -33,10 +33,6 @@ def own_config(name: str, flags: str = "") -> Arm:
 ON_MESHES = "--data.env_kwargs.mesh_folder {meshes}"
 
 
-def on_meshes(config: str, flags: str = "") -> Arm:
-    return own_config(config, f"{ON_MESHES} {flags}")
-
-
 def aim(algorithm: str) -> dict[str, Arm]:
     """Each control has one of the two inputs."""
     preset = f"{algorithm}/aim"
@@ -299,15 +295,8 @@ SUITES = {
         seeds=(201, 202),
     ),
     "ycb-pointnet": Suite(
-        {"pointnet": on_meshes("ycb_pointnet")}, ("eval_accuracy", "eval_degrees", "eval_degrees_held_out")
-    ),
-    "ycb-hand": Suite(
-        {
-            "cloud": on_meshes("ycb_hand"),
-            "no-cloud": on_meshes("ycb_hand", "--model.point_cloud null"),
-            "wrong-cloud": on_meshes("ycb_hand", f"--model controls.WrongCloud {SAME_ENCODER}"),
-        },
-        ("eval_success", "eval_success_held_out", "eval_return", "wall_seconds"),
+        {"pointnet": own_config("ycb_pointnet", ON_MESHES)},
+        ("eval_accuracy", "eval_degrees", "eval_degrees_held_out"),
     ),
     "ycb": Suite(
         {
