@@ -15,7 +15,8 @@ model:
             batch_size: 128
             entropy_weight: 0.003
         data: {init_args: {num_envs: 16, chunk_steps: 128}}
-        run: {total_steps: 1e6, stop_return: 900, eval_every: 4_096, eval_episodes: 3}
+        # Without its noise, a policy that has learned nothing may stand still, which earns 1,000.
+        run: {total_steps: 1e6, stop_return: 900, eval_every: 4_096, eval_episodes: 3, eval_stochastic: true}
       stride: 4_096
       episodes: 4
     best_share: 0.1

@@ -28,7 +28,8 @@ trainer:
           source: checkpoints
           demonstrator:
             model: {init_args: {gamma: 0.99, entropy_weight: 0.003}}  # a patient one often stands still
-            run: {total_steps: 1e6, stop_return: 900, eval_every: 4_096, eval_episodes: 3}
+            # Without its noise, a policy that has learned nothing may stand still, which earns 1,000.
+            run: {total_steps: 1e6, stop_return: 900, eval_every: 4_096, eval_episodes: 3, eval_stochastic: true}
           stride: 4_096
           episodes: 4
         offset: 3  # Hopper can end its own episodes, so staying alive must pay
