@@ -12,6 +12,7 @@ from rollforge.common.io.stored_file import header
 from rollforge.datamodules.dataset import ReadsAgain
 from rollforge.modules.core.stages import HasStages, Stage
 from rollforge.results.runs import read_json
+from rollforge.training.callbacks.averaging import KeepTrainedWeights
 from rollforge.training.callbacks.budget import Budget
 from rollforge.training.callbacks.checkpoints import Checkpoints
 from rollforge.training.callbacks.evaluation import Evaluation
@@ -112,6 +113,7 @@ class Run:
         callbacks: list[Callback] = [
             *([Budget(run.total_steps)] if run.total_steps else []),
             HangWatchdog(),
+            KeepTrainedWeights(),
             evaluation,
             self.metrics,
             *monitors(self.callbacks, evaluation, self.metrics, path / "checkpoints"),

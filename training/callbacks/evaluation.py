@@ -1,27 +1,15 @@
 """Periodic evaluation, and the stop at a target return."""
 
-import contextlib
 import math
-from collections.abc import Iterator
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.callbacks import WeightAveraging
 
 from rollforge.common.modes import eval_mode
 from rollforge.common.ranks import failing_together
-from rollforge.modules.core.algorithm import Algorithm, algorithm_of, data_of, is_due
+from rollforge.modules.core.algorithm import algorithm_of, data_of, is_due
 from rollforge.modules.core.hooks import RevisedReward, RewardModel
-
-
-@contextlib.contextmanager
-def stored_weights(algorithm: Algorithm) -> Iterator[None]:
-    """Give the algorithm the weights that a checkpoint would hold, which may be Lightning's average."""
-    with contextlib.ExitStack() as stack:
-        for averaging in algorithm.hooks(WeightAveraging):
-            averaging.on_validation_epoch_start(algorithm.trainer, algorithm)
-            stack.callback(averaging.on_validation_epoch_end, algorithm.trainer, algorithm)
-        yield
+from rollforge.training.callbacks.averaging import stored_weights
 
 
 class Evaluation(Callback):

@@ -14,7 +14,8 @@ from rollforge.common.seeds import seed_for
 from rollforge.datamodules.collector import Collector
 from rollforge.envs.base import Array, VectorEnv
 from rollforge.modules.core.algorithm import Algorithm, algorithm_of
-from rollforge.training.callbacks.evaluation import Evaluation, stored_weights
+from rollforge.training.callbacks.averaging import stored_weights
+from rollforge.training.callbacks.evaluation import Evaluation
 from rollforge.training.plugins.loggers import TensorBoardEvents
 
 

@@ -53,6 +53,16 @@ def test_averaged_weights_are_those_that_are_scored(tmp_path, command):
     assert summary(tmp_path / "t")["eval_return"] == metrics(tmp_path / "a")[2]["eval_return"]
 
 
+@pytest.mark.parametrize("name", ["sac", "ngu"])
+def test_averaging_leaves_training_alone_across_a_resume(tmp_path, command, name):
+    averaging = "--trainer.callbacks+ EMAWeightAveraging --trainer.callbacks.decay 0.5"
+    fit(tmp_path / "plain", TINY[name], "--run.total_steps 384 --run.eval_every 64")
+    fit(tmp_path / "averaged", TINY[name], averaging, "--run.total_steps 192 --run.eval_every 64")
+    command("fit --run.total_steps 384 --ckpt_path", last(tmp_path / "averaged"))
+    trained = load(last(tmp_path / "averaged"))["current_model_state"]
+    assert_identical(trained, load(last(tmp_path / "plain"))["state_dict"])
+
+
 @pytest.mark.parametrize("name", ["ppo", "sac"])
 def test_sampled_evaluation_repeats_and_leaves_training_alone(tmp_path, command, name):
     flags = [
