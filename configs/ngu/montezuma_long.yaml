@@ -70,3 +70,6 @@ trainer:
         updates_per_step: 0.01
         recent_steps: 300_000
     - class_path: rollforge.Coverage
+    # One iteration's weights now and then stay in the first room for good. Their average is what is scored.
+    - class_path: lightning.pytorch.callbacks.EMAWeightAveraging
+      init_args: {decay: 0.98}
