@@ -6,7 +6,6 @@ work. The table and the chart are then made from all rows.
 
 import argparse
 import csv
-import json
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
@@ -17,6 +16,7 @@ from matplotlib.figure import Figure
 import rollforge
 from rollforge.envs.base import Array
 from rollforge.results import statistics
+from rollforge.results.runs import read_json
 
 
 class Task(NamedTuple):
@@ -40,7 +40,7 @@ def train(task: str, weight: float, seed: int) -> float:
     settings |= {"run.total_steps": TASKS[task].env_steps, "run.eval_episodes": EPISODES}
     with tempfile.TemporaryDirectory() as folder:
         run = rollforge.fit(f"ppo_h/{task}", {**settings, "run.eval_every": None, "run.dir": folder})
-        return float(json.loads((run / "summary.json").read_text())["eval_return"])
+        return float(read_json(run / "summary.json")["eval_return"])
 
 
 def read(path: Path, task: str, weight: float) -> dict[int, float]:
@@ -50,17 +50,17 @@ def read(path: Path, task: str, weight: float) -> dict[int, float]:
     return {int(row["seed"]): float(row["return"]) for row in rows}
 
 
-def verdict(low: float, high: float, neutral: float, above: str, below: str) -> str:
-    return above if low > neutral else below if high < neutral else "inconclusive"
+def verdict(low: float, high: float, neutral: float) -> str:
+    return "higher" if low > neutral else "lower" if high < neutral else "inconclusive"
 
 
 def table_row(task: str, term: Array, plain: Array) -> str:
     low, high = statistics.bootstrap(statistics.mean_difference, term, plain)
     gain = f"{term.mean() - plain.mean():+,.0f} ({low:,.0f} to {high:,.0f})"
-    gain += f": {verdict(low, high, 0, 'higher', 'lower')}"
+    gain += f": {verdict(low, high, 0)}"
     low, high = statistics.bootstrap(statistics.variance_ratio, term, plain)
     ratio = f"{statistics.variance_ratio(term, plain):.2f} ({low:.2f} to {high:.2f})"
-    ratio += f": {verdict(low, high, 1, 'higher', 'lower')}"
+    ratio += f": {verdict(low, high, 1)}"
     means = f"{term.mean():,.0f} | {plain.mean():,.0f}"
     return f"| {task} | {TASKS[task].env_steps:,} | {len(term)}, {len(plain)} | {means} | {gain} | {ratio} |"
 

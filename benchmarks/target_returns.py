@@ -5,12 +5,12 @@ it goes on until an evaluation beats the one that stopped it. Run it again to re
 """
 
 import argparse
-import json
 import statistics
 from pathlib import Path
 from typing import NamedTuple
 
 import rollforge
+from rollforge.results.runs import read_json
 
 
 class Task(NamedTuple):
@@ -37,7 +37,7 @@ def row(name: str, seed: int, folder: Path) -> str:
     stop = task.target
     while True:
         rollforge.fit(f"ppo/{name}", settings | {"run.stop_return": stop})
-        summary = json.loads((folder / "summary.json").read_text())
+        summary = read_json(folder / "summary.json")
         steps = summary["env_steps"]
         played = rollforge.evaluate(folder / "checkpoints" / "last.ckpt", FRESH_EPISODES, seed=steps)
         fresh = statistics.mean(played.returns)
