@@ -30,6 +30,7 @@ TASKS = {
     "swimmer": Task(2_000_000, 16),  # its return stays near 40 for most of these
     "half_cheetah": Task(500_000, 16),
     "walker2d": Task(1_000_000, 6),
+    "ant": Task(800_000, 6),
 }
 ARMS = {"With the term": 0.125, "Without": 0.0}
 EPISODES = 20
@@ -50,19 +51,26 @@ def read(path: Path, task: str, weight: float) -> dict[int, float]:
     return {int(row["seed"]): float(row["return"]) for row in rows}
 
 
+def pairs(path: Path, task: str) -> list[Array]:
+    """Return each arm's scores, on the seeds that both have. One seed's runs start alike."""
+    arms = [read(path, task, weight) for weight in ARMS.values()]
+    seeds = sorted(arms[0].keys() & arms[1].keys())
+    return [np.array([arm[seed] for seed in seeds]) for arm in arms]
+
+
 def verdict(low: float, high: float, neutral: float) -> str:
     return "higher" if low > neutral else "lower" if high < neutral else "inconclusive"
 
 
 def table_row(task: str, term: Array, plain: Array) -> str:
-    low, high = statistics.bootstrap(statistics.mean_difference, term, plain)
+    low, high = statistics.bootstrap(statistics.mean_difference, term, plain, paired=True)
     gain = f"{term.mean() - plain.mean():+,.0f} ({low:,.0f} to {high:,.0f})"
     gain += f": {verdict(low, high, 0)}"
-    low, high = statistics.bootstrap(statistics.variance_ratio, term, plain)
+    low, high = statistics.bootstrap(statistics.variance_ratio, term, plain, paired=True)
     ratio = f"{statistics.variance_ratio(term, plain):.2f} ({low:.2f} to {high:.2f})"
     ratio += f": {verdict(low, high, 1)}"
     means = f"{term.mean():,.0f} | {plain.mean():,.0f}"
-    return f"| {task} | {TASKS[task].env_steps:,} | {len(term)}, {len(plain)} | {means} | {gain} | {ratio} |"
+    return f"| {task} | {TASKS[task].env_steps:,} | {len(term)} | {means} | {gain} | {ratio} |"
 
 
 def draw(scores: dict[str, list[Array]], path: Path) -> None:
@@ -100,8 +108,7 @@ def main() -> None:
                     with path.open("a") as file:
                         file.write(f"{task},{weight},{seed},{score:.1f}\n")
 
-    scores = {task: [np.array([*read(path, task, w).values()]) for w in ARMS.values()] for task in TASKS}
-    scores = {task: arms for task, arms in scores.items() if min(map(len, arms)) > 1}
+    scores = {task: arms for task in TASKS if len((arms := pairs(path, task))[0]) > 1}
     if scores:
         print("\n| Task | Env steps | Seeds | With the term | Without | Mean's gain | Variance's ratio |")
         print("|---" * 7 + "|", *(table_row(task, *arms) for task, arms in scores.items()), sep="\n")
