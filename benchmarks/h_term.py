@@ -32,7 +32,7 @@ TASKS = {
     "walker2d": Task(1_000_000, 6),
     "ant": Task(800_000, 6),
 }
-ARMS = {"With the term": 0.125, "Without": 0.0}
+ARMS = {"H-term": 0.125, "Without": 0.0}
 EPISODES = 20
 
 
