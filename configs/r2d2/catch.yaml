@@ -31,7 +31,7 @@ data:
     period: 7
     num_eval_envs: 100
 run:
-  total_steps: 32_000
+  total_steps: 64_000
   eval_every: 4_000
   eval_episodes: 100
 trainer:
