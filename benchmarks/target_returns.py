@@ -25,7 +25,7 @@ TASKS = {
     "swimmer": Task(360, 3_000_000, 50_000),
     "half_cheetah": Task(4800, 1_000_000, 50_000),
     "ant": Task(6000, 10_000_000, 200_000),
-    "humanoid": Task(8000, 10_000_000, 200_000),
+    "humanoid_long": Task(8000, 10_000_000, 200_000),
 }
 FRESH_EPISODES = 20
 
