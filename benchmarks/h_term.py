@@ -31,7 +31,7 @@ TASKS = {
     "half_cheetah": Task(500_000, 16),
     "walker2d": Task(1_000_000, 6),
     "ant": Task(800_000, 6),
-    "humanoid": Task(1_200_000, 6),  # about half of the seeds walk by then
+    "humanoid": Task(1_200_000, 6),  # without the term, half of the seeds walk by then
 }
 ARMS = {"H-term": 0.125, "Without": 0.0}
 EPISODES = 20
