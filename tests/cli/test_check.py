@@ -23,7 +23,7 @@ gym.register("Mine-v0", PendulumEnv, max_episode_steps=7)
         ("Pendulum-v1", ["No problem", "DDPG, SAC: yes", "MBSAC: yes", "NGU: no. R2D2 needs discrete"]),
         ("rollforge/Catch-v0", ["images of (1, 24, 24)", "MBSAC: no", "NGU: yes"]),
         ("toy_envs:Robot-v0", ["Groups: arm.joints [3], arm.gripper [2]", "camera [3, 8, 10]", "SAC: yes"]),
-        ("toy_envs:Spaces-v0", ["One seed gave two results"]),
+        ("toy_envs:Unseeded-v0", ["One seed gave two results"]),
         ("toy_envs:Endless-v0", ["No episode ended"]),
     ],
 )

@@ -81,7 +81,10 @@ class Bounds(gym.Env):
 
 
 class Spaces(gym.Env):
-    def __init__(self, observations="vector", actions="shifted"):
+    """Shows samples of its space, which follow the episode's seed only if it is `seeded`."""
+
+    def __init__(self, observations="vector", actions="shifted", seeded=True):
+        self.seeded = seeded
         self.observation_space = {
             "vector": spaces.Box(0, 1, (2,)),
             "nested": spaces.Dict(a=spaces.Box(0, 1, (2,)), b=spaces.Tuple([spaces.Discrete(3, start=1)])),
@@ -98,6 +101,8 @@ class Spaces(gym.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
+        if self.seeded:
+            self.observation_space.seed(int(self.np_random.integers(2**31)))
         return self.observation_space.sample(), {}
 
     def step(self, action):
@@ -189,6 +194,7 @@ gym.register("Endless-v0", Counter)
 gym.register("Uneven-v0", Uneven)
 gym.register("Bounds-v0", Bounds, max_episode_steps=10)
 gym.register("Spaces-v0", Spaces, max_episode_steps=10)
+gym.register("Unseeded-v0", Spaces, max_episode_steps=10, kwargs={"seeded": False})
 gym.register("OldStep-v0", OldStep, max_episode_steps=10)
 gym.register("OldReset-v0", OldReset)
 gym.register("NanPointMass-v0", NanPointMass, max_episode_steps=100)

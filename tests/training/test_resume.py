@@ -74,7 +74,7 @@ def test_resuming_an_earlier_checkpoint_leaves_the_later_results_alone(tmp_path)
 
 
 def test_envs_that_cannot_be_restored_start_new_episodes_with_a_notice(tmp_path, command):
-    fit(tmp_path / "a", TINY["ppo"], "--data.env_id toy_envs:Spaces-v0 --run.total_steps 64")
+    fit(tmp_path / "a", TINY["ppo"], "--data.env_id toy_envs:Unseeded-v0 --run.total_steps 64")
     output = command("fit --run.trust toy_envs --run.total_steps 128 --ckpt_path", last(tmp_path / "a"))
     assert "new episodes start" in output
 
