@@ -313,7 +313,7 @@ SUITES = {
             "cloning": cloning("Hopper-v5"),
         },
         (*BEYOND_DEMOS, *WARNING),
-        seeds=tuple(range(201, 211)),
+        seeds=tuple(range(401, 421)),
     ),
     "trex-half_cheetah": Suite(
         {
