@@ -27,7 +27,7 @@ def test_workers_and_the_plain_loop_agree_and_restore_each_other():
 
 
 def test_an_env_with_randomness_of_its_own_reports_that_it_was_not_restored():
-    factory = factory_for("toy_envs:Spaces-v0", {})
+    factory = factory_for("toy_envs:Unseeded-v0", {})
     envs = factory.make(1)
     envs.reset(0)
     envs.step(np.array([0]))
