@@ -130,8 +130,7 @@ def test_tuple_and_discrete_observations_train(tmp_path, env_id):
 
 def test_nested_observations_and_actions_that_start_at_minus_one_learn_in_workers(tmp_path):
     flags = "--data.env_id toy_envs:Spaces-v0 --data.num_workers 1 --run.total_steps 2500"
-    bandit = "--model.gamma 0"  # later rewards are only noise here, which can settle PPO on a wrong action
-    fit(tmp_path, TINY["ppo"], flags, bandit, "--data.env_kwargs", {"observations": "nested"})
+    fit(tmp_path, TINY["ppo"], flags, "--data.env_kwargs", {"observations": "nested"})
     assert summary(tmp_path)["eval_return"] == 10
 
 
