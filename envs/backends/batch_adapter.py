@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from rollforge.envs.backends.attributes import LARGE, Attributes
-from rollforge.envs.backends.global_rng import GlobalUse, OwnStreams
+from rollforge.envs.backends.global_rng import GlobalUse, OwnStreams, tie_spaces_to_numpy
 from rollforge.envs.backends.state import from_plain, to_plain
 from rollforge.envs.base import EnvError, MaskSource, VectorEnv
 from rollforge.envs.errors import blaming
@@ -50,6 +50,7 @@ class BatchedEnvAdapter(VectorEnv):
             with self._streams:
                 self.env = self._make(self.num_envs)
             try:
+                tie_spaces_to_numpy(self.env)
                 self._adopt()
             except BaseException:
                 self.close()

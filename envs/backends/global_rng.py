@@ -1,13 +1,17 @@
 """Envs that draw from `np.random`, `random` or torch's global generator get a stream of their own."""
 
 import importlib
+import inspect
 import pickle
 import random
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import gymnasium as gym
 import numpy as np
+
+from rollforge.envs.wrappers import layers_of
 
 
 class _Generator(NamedTuple):
@@ -42,6 +46,27 @@ def _on_host() -> list[str]:
 def seed_globals(seed: int) -> None:
     for name in _on_host():
         _named(name).seed(seed)
+
+
+def _sample_from_numpy(space: object) -> None:
+    if isinstance(space, gym.Space):
+        space._np_random = np.random.Generator(np.random.get_bit_generator())  # type: ignore[attr-defined]
+        parts = getattr(space, "spaces", ())
+        for part in parts.values() if isinstance(parts, dict) else parts:
+            _sample_from_numpy(part)
+
+
+def tie_spaces_to_numpy(env: object) -> None:
+    """Make `sample` of an env's spaces draw from `np.random`, and so follow the seed and be saved.
+
+    Gymnasium gives each space a generator of its own, which `reset` does not seed.
+    """
+    for layer in layers_of(env):
+        for _, member in inspect.getmembers_static(layer):
+            _sample_from_numpy(member)
+        if isinstance(layer, gym.vector.SyncVectorEnv):
+            for single in layer.envs:
+                tie_spaces_to_numpy(single)
 
 
 class DrawWatch:

@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rollforge.envs.backends.global_rng import NO_USE, GlobalUse, OwnStreams
+from rollforge.envs.backends.global_rng import NO_USE, GlobalUse, OwnStreams, tie_spaces_to_numpy
 from rollforge.envs.base import Array, EnvError, MaskSource
 from rollforge.envs.errors import CAUGHT, FieldError, blame, blaming, shown
 from rollforge.envs.info import SUCCESS_KEYS, numbers_in
@@ -49,6 +49,7 @@ class SingleEnv:
     def _open(self) -> None:
         with self._streams:
             self.env = env = self._make()
+        tie_spaces_to_numpy(env)
         self._codec = Codec(env.observation_space, env.action_space)
         self._masks = MaskReader(env.action_space)
         self._name = env.unwrapped.spec.id if env.unwrapped.spec else type(env.unwrapped).__name__

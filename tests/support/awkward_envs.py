@@ -20,6 +20,8 @@ class Walk(gym.Env):
 
     def __init__(self, source="np_random"):
         self.source = source
+        self.gusts = spaces.Dict(gust=spaces.Tuple([spaces.Box(-1, 1, ())]))
+        self.gusts.sample()
         self.wind = np.random.normal() if source == "global when made" else 0.0
 
     def noise(self):
@@ -30,6 +32,8 @@ class Walk(gym.Env):
         return {
             "global": lambda: np.random.normal() + random.random(),
             "python": lambda: self.np_random.random(),
+            "its class's space": lambda: self.action_space.sample()[0],
+            "a nested space": lambda: float(self.gusts.sample()["gust"][0]),
         }.get(self.source, lambda: self.np_random.normal())()
 
     def reset(self, *, seed=None, options=None):

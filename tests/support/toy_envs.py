@@ -81,7 +81,7 @@ class Bounds(gym.Env):
 
 
 class Spaces(gym.Env):
-    """Shows samples of its space, which follow the episode's seed only if it is `seeded`."""
+    """Shows samples of its space. Unless it is `seeded`, each episode draws a seed from the system."""
 
     def __init__(self, observations="vector", actions="shifted", seeded=True):
         self.seeded = seeded
@@ -101,8 +101,8 @@ class Spaces(gym.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        if self.seeded:
-            self.observation_space.seed(int(self.np_random.integers(2**31)))
+        if not self.seeded:
+            self.observation_space.seed(None)
         return self.observation_space.sample(), {}
 
     def step(self, action):

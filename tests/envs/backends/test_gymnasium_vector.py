@@ -166,6 +166,13 @@ def test_a_fault_is_named_with_its_step_and_only_the_envs_frames(options, messag
     assert all("batch_envs.py" in line for line in str(caught.value).splitlines() if "File" in line)
 
 
+def test_samples_of_a_space_follow_the_seed():
+    factory = factory_for("awkward_envs:Walk-v0", sync("SameStep", source="a nested space"))
+    first, again, other = (factory.make(3).reset(seed)[:, 0] for seed in (1, 1, 2))
+    np.testing.assert_equal(first, again)
+    assert len({*first, *other}) == 6
+
+
 def test_an_env_may_ignore_the_reset_mask_only_while_its_episodes_end_together():
     options = {"mode": "Disabled", "fault": "no mask"}
     assert len(chunk_of("batch_envs:Clocks-v0", options)[1]) == 12

@@ -13,6 +13,7 @@ from rollforge.envs.factories.base import Resources
 from rollforge.envs.factories.selection import factory_for
 
 STACKED = [{"wrapper": "gymnasium.wrappers.FrameStackObservation", "stack_size": 3}]
+SPACES = ["its class's space", "a nested space"]
 SHORT = f"{TINY['ppo']} --run.total_steps 64"
 
 
@@ -35,7 +36,7 @@ def assert_restored(factory, before=20):
 
 
 @pytest.mark.parametrize(
-    "source", ["RandomState", "MT19937", "python", "global", "global when made", "torch"]
+    "source", ["RandomState", "MT19937", "python", "global", "global when made", "torch", *SPACES]
 )
 def test_an_env_is_restored_whatever_it_draws_from(source):
     assert_restored(factory_for("awkward_envs:Walk-v0", {"source": source}))
@@ -78,7 +79,7 @@ def test_a_run_on_an_env_with_its_own_state_resumes_exactly(tmp_path, command):
     assert_identical(learned(tmp_path / "cut"), learned(tmp_path / "whole"))
 
 
-@pytest.mark.parametrize("source", ["global", "global when made"])
+@pytest.mark.parametrize("source", ["global", "global when made", *SPACES])
 def test_global_draws_are_the_same_on_every_back_end_and_leave_the_trainers_alone(source):
     factory = factory_for("awkward_envs:Walk-v0", {"source": source})
     before = random.getstate(), np.random.get_state()
@@ -87,7 +88,7 @@ def test_global_draws_are_the_same_on_every_back_end_and_leave_the_trainers_alon
         np.testing.assert_equal(workers.reset(4), start := plain.reset(4))
         np.testing.assert_equal(play(workers, 15), play(plain, 15))
     np.testing.assert_equal((random.getstate(), np.random.get_state()), before)
-    assert len(np.unique(start[:, int(source != "global")])) == 3
+    assert len(np.unique(start[:, int(source == "global when made")])) == 3
 
 
 def test_global_draws_give_the_logged_score_again(tmp_path, command):
