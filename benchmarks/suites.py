@@ -189,6 +189,11 @@ SUITES = {
         },
         ("eval_success",),
     ),
+    "pong": Suite(
+        {"ppo": arm("ppo/pong"), "plain-pixels": arm("ppo/pong", "--model.standardize_pixels false")},
+        ("eval_return", "wall_seconds"),
+        seeds=(201, 202, 203),
+    ),
     "swingup": Suite(
         {
             "sac": arm("sac/cartpole_swingup", target=750),

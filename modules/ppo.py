@@ -179,6 +179,8 @@ class PPO(ActorCritic):
                 break
         if isinstance(self.normalizer, ObservationNormalizer):
             self.normalizer.update(chunk["observation"])  # last, so that learning saw what acting saw
+        if self.pixels:
+            self.pixels.observe(chunk["observation"])
 
     def minibatches(self, count: int, epoch: int) -> list[Tensor]:
         """Return the rows of each minibatch. They come in whole sequences, if there is a memory."""

@@ -31,7 +31,7 @@ from rollforge.modules.networks.distributions import (
     masked,
     output_size,
 )
-from rollforge.modules.networks.encoder import unread_groups
+from rollforge.modules.networks.encoder import pixel_normalizer, unread_groups
 from rollforge.modules.networks.mlp import Activation
 from rollforge.modules.networks.normalizer import observation_normalizer
 from rollforge.modules.networks.settings import NetworkSettings, actor_and_critic
@@ -63,6 +63,7 @@ class ActorCritic(Algorithm):
         "initial_log_std",
         "action_bound",
         "normalize_observations",
+        "standardize_pixels",
         "actor",
         "critic",
     )
@@ -78,6 +79,7 @@ class ActorCritic(Algorithm):
         self,
         *,
         normalize_observations: bool = True,
+        standardize_pixels: bool = False,
         hidden_sizes: tuple[int, ...] = (64, 64),
         shared_sizes: tuple[int, ...] = (),
         conv_channels: tuple[int, ...] = (32, 64, 64),
@@ -92,7 +94,8 @@ class ActorCritic(Algorithm):
     ) -> None:
         """
         Args:
-            normalize_observations: Standardise observations with running statistics. Images never are.
+            normalize_observations: Standardise observations with running statistics, apart from images.
+            standardize_pixels: Scale each pixel by its running statistics, so that a small sprite stands out.
             hidden_sizes: Hidden layers of the actor, and of the critic.
             shared_sizes: Layers of a trunk that comes before both.
             conv_channels: Widths of the convolutions that begin the trunk, if observations are images.
@@ -110,6 +113,7 @@ class ActorCritic(Algorithm):
         require_positive(sequence_steps=sequence_steps)
         require(math.isfinite(initial_log_std), f"initial_log_std must be finite, but is {initial_log_std}")
         self.normalize_observations = normalize_observations
+        self.standardize_pixels = standardize_pixels
         self.hidden_sizes = hidden_sizes
         self.shared_sizes = shared_sizes
         self.conv_channels = conv_channels
@@ -133,17 +137,31 @@ class ActorCritic(Algorithm):
         self.activation = start.activation
         self.action_bound = start.action_bound
         self.normalize_observations = start.normalize_observations
+        self.standardize_pixels = False  # a clone has learned from plain pixels
 
     def build(self, spec: EnvSpec) -> None:
         self.normalizer = observation_normalizer(spec.groups, self.normalize_observations)
         self.unread_groups = unread_groups(spec.groups, self.actor_settings)
+        self.pixels = pixel_normalizer(spec, self.standardize_pixels)
         settings = (self.actor_settings, self.critic_settings)
         self.trunk, groups, networks = build_trunk(
-            spec.groups, settings, self.shares_trunk, self.conv_channels, self.shared_sizes, self.activation
+            spec.groups,
+            settings,
+            self.shares_trunk,
+            self.conv_channels,
+            self.shared_sizes,
+            self.activation,
+            self.pixels,
         )
         self.actor, self.critic = (
             build_network(
-                groups, own, size, self.hidden_sizes, self.activation, conv_channels=self.conv_channels
+                groups,
+                own,
+                size,
+                self.hidden_sizes,
+                self.activation,
+                conv_channels=self.conv_channels,
+                pixels=self.pixels,
             )
             for own, size in zip(networks, (output_size(spec), 1), strict=True)
         )

@@ -172,6 +172,7 @@ def build_trunk(
     conv_channels: Sequence[int],
     shared_sizes: Sequence[int],
     activation: Activation,
+    pixels: PixelNormalizer | None,
 ) -> tuple[Encoder, Sequence[Group], Sequence[NetworkSettings]]:
     """Return a trunk, the groups of its output, and what is left of each network's settings.
 
@@ -181,7 +182,7 @@ def build_trunk(
     actor, critic = networks
     same = chosen_groups(groups, actor) == chosen_groups(groups, critic) and actor.encoders is critic.encoders
     if same and may_share:
-        trunk = Encoder(groups, conv_channels, shared_sizes, activation, settings=actor)
+        trunk = Encoder(groups, conv_channels, shared_sizes, activation, pixels=pixels, settings=actor)
         rest = [dataclasses.replace(each, inputs=None, encoders=None) for each in networks]
         return trunk, [Group("features", (trunk.size,))], rest
     require(

@@ -1,14 +1,16 @@
+import numpy as np
 import pytest
 import torch
 from probes import Updates
-from running import QUICK, TINY, config, fit, summary
+from running import QUICK, TINY, assert_identical, config, fit, last, learned, summary
 from tensordict import TensorDict
 from tensordict.nn import ProbabilisticTensorDictModule, ProbabilisticTensorDictSequential, TensorDictModule
 from torchrl.modules import IndependentNormal
 from torchrl.objectives import ClipPPOLoss
 
-from rollforge import PPO, RolloutDataModule
+from rollforge import PPO, RolloutDataModule, load_policy
 from rollforge.common.io.metrics_file import read_metrics
+from rollforge.modules.networks.encoder import Convolutions
 from rollforge.training.run import Run
 
 
@@ -152,3 +154,34 @@ def test_a_shared_trunks_values_from_acting_serve_once_and_equal_the_critics(mon
     chunk = TensorDict({"acted_value": acted + 1, "terminated": going, "truncated": going}, [2, 5])
     values = [ppo.chunk_values(chunk, observation, observation)[0] for _ in range(2)]
     torch.testing.assert_close(values, [acted + 1, acted])
+
+
+PIXELS = (
+    "--data.env_id toy_envs:Spaces-v0 --data.env_kwargs.observations image --model.conv_channels [4] "
+    "--model.standardize_pixels true --model.learning_rate 1e-5"
+)
+
+
+@pytest.mark.parametrize("apart", ["", "--model ElegantPPO --model.separate_optimizers true"])
+def test_pixels_are_standardised_by_statistics_that_hold_for_a_whole_iteration(tmp_path, apart):
+    flags = "--run.total_steps 192 --model.ratio_clip 1e-5 --trainer.callbacks+ probes.Updates"
+    run = fit(tmp_path, TINY["ppo"], apart, PIXELS, flags)
+    assert [updates[0][1]["clip_fraction"] for updates in updates_of(run)] == [0, 0, 0]
+    pixels = run.model.pixels
+    assert pixels.shift.mean().item() == pytest.approx(127.5, abs=1)  # the images are uniform noise
+    assert pixels.scale.mean().item() == pytest.approx(256 / 12**0.5, abs=1)
+    convolutions = [each for each in run.model.modules() if isinstance(each, Convolutions)]
+    assert [each.normalizer for each in convolutions] == [pixels] * (2 if apart else 1)
+
+
+def test_standardised_pixels_resume_exactly_and_are_exported(tmp_path, command):
+    fit(tmp_path / "whole", TINY["ppo"], PIXELS, "--run.total_steps 128")
+    fit(tmp_path / "cut", TINY["ppo"], PIXELS, "--run.total_steps 64")
+    stored = ["--run.trust toy_envs --ckpt_path", last(tmp_path / "cut")]
+    command("fit --run.total_steps 128", *stored)
+    assert_identical(learned(tmp_path / "cut"), learned(tmp_path / "whole"))
+    command("export --out policy.pt2", *stored)
+    images = np.random.default_rng(0).integers(256, size=(50, 64, 64, 3), dtype=np.uint8)
+    (actions,) = torch.export.load(tmp_path / "policy.pt2").module()(torch.from_numpy(images))
+    assert len(actions.unique()) > 1
+    assert actions.tolist() == list(load_policy(tmp_path / "whole", ["toy_envs"]).act_batch(images))
