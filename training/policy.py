@@ -85,10 +85,10 @@ def start_from(path: Path, model: Algorithm, config: Config, task: TaskRecord) -
         if weights and (flagged or differs(name)):
             log.info(f"model.{name} takes the place of the value in {path}.")
             kept |= weights
-    model.take_weights(checkpoint, str(path))
+    others = [name for name in model.fixed_settings if differs(name) and name not in model.initial_settings]
+    model.take_weights(checkpoint, str(path), others)
     model.load_state_dict(kept, strict=False)
     if task.against(checkpoint, configs[0]).differences().outdate_experience:
         model.forget_reward_units()
-    others = [name for name in model.fixed_settings if differs(name) and name not in model.initial_settings]
     if others and not model.warm_start:
         log.info(f"{path} has another {', '.join(others)}, so its weights may act differently here.")

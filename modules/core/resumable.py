@@ -111,8 +111,11 @@ class Resumable(LightningModule):
         self._build_as(header(checkpoint)["spec"], WarmStart.stored_in(checkpoint))
         require_as_trained(self.spec, header(checkpoint)["spec"])
 
-    def take_weights(self, checkpoint: dict[str, Any], path: str) -> None:
-        """Start from another run's networks and normalisers, but with counters of our own."""
+    def take_weights(self, checkpoint: dict[str, Any], path: str, differing: list[str]) -> None:
+        """Start from another run's networks and normalisers, but with counters of our own.
+
+        `differing` names the fixed settings in which that run differs, to explain weights that do not fit.
+        """
         data, stored = self.data, header(checkpoint)["spec"]
         is_clone = self.fine_tunes_clones and "clone" in header(checkpoint)
         start = WarmStart.from_clone(checkpoint) if is_clone else WarmStart.stored_in(checkpoint)
@@ -123,9 +126,12 @@ class Resumable(LightningModule):
             log.info(start.describe(path))
             theirs = {name: values for name, values in own.items() if not name.startswith(POLICY_PARTS)}
             theirs |= self.weights_from_clone(policy_weights(checkpoint, self.spec))
+        cause = f": that run has another {', '.join(f'model.{x}' for x in differing)}" if differing else ""
         for name in sorted(own.keys() | theirs.keys()):
             shapes = [list(each[name].shape) if name in each else "missing" for each in (theirs, own)]
-            require(shapes[0] == shapes[1], f"{name} is {shapes[0]} in {path}, but {shapes[1]} in this run")
+            require(
+                shapes[0] == shapes[1], f"{name} is {shapes[0]} in {path}, but {shapes[1]} in this run{cause}"
+            )
         self.load_state_dict(theirs | {name: own[name] for name in self.counters})
 
     def forget_reward_units(self) -> None:

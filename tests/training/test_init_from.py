@@ -34,6 +34,12 @@ def test_a_setting_that_would_start_whole_networks_is_refused(tmp_path, refusal)
     assert "model.orthogonal_init does not apply with run.init_from" in refusal(*line)
 
 
+def test_weights_that_do_not_fit_are_refused_with_the_setting_that_differs(tmp_path, refusal):
+    fit(tmp_path / "a", TINY["ppo"], "--run.total_steps 64")
+    line = ["fit", TINY["ppo"], "--model.hidden_sizes [5] --run.init_from", last(tmp_path / "a")]
+    assert "in this run: that run has another model.hidden_sizes" in refusal(*line)
+
+
 class Paying(gym.RewardWrapper):
     def __init__(self, env, unit):
         super().__init__(env)
