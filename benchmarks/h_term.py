@@ -22,6 +22,13 @@ from rollforge.results.runs import read_json
 class Task(NamedTuple):
     env_steps: int
     seeds: int
+    weight: float = 0.125
+    config: Path | None = None
+    """In place of the task's preset."""
+
+    @property
+    def arms(self) -> dict[str, float]:
+        return {"H-term": self.weight, "Without": 0.0}
 
 
 # The budgets were fixed beforehand, so that a run without the term ends well into its learning.
@@ -32,8 +39,8 @@ TASKS = {
     "walker2d": Task(1_000_000, 6),
     "ant": Task(800_000, 6),
     "humanoid": Task(1_200_000, 6),  # without the term, half of the seeds walk by then
+    "swimmer_density": Task(300_000, 30, 1.0, Path(__file__).with_name("configs") / "swimmer_density.yaml"),
 }
-ARMS = {"H-term": 0.125, "Without": 0.0}
 EPISODES = 20
 
 
@@ -41,7 +48,8 @@ def train(task: str, weight: float, seed: int) -> float:
     settings = {"seed_everything": seed, "model.h_term.weight": weight, "run.threads": 1}
     settings |= {"run.total_steps": TASKS[task].env_steps, "run.eval_episodes": EPISODES}
     with tempfile.TemporaryDirectory() as folder:
-        run = rollforge.fit(f"ppo_h/{task}", {**settings, "run.eval_every": None, "run.dir": folder})
+        config = TASKS[task].config or f"ppo_h/{task}"
+        run = rollforge.fit(config, {**settings, "run.eval_every": None, "run.dir": folder})
         return float(read_json(run / "summary.json")["eval_return"])
 
 
@@ -54,7 +62,7 @@ def read(path: Path, task: str, weight: float) -> dict[int, float]:
 
 def pairs(path: Path, task: str) -> list[Array]:
     """Return each arm's scores, on the seeds that both have. One seed's runs start alike."""
-    arms = [read(path, task, weight) for weight in ARMS.values()]
+    arms = [read(path, task, weight) for weight in TASKS[task].arms.values()]
     seeds = sorted(arms[0].keys() & arms[1].keys())
     return [np.array([arm[seed] for seed in seeds]) for arm in arms]
 
@@ -84,7 +92,7 @@ def draw(scores: dict[str, list[Array]], path: Path) -> None:
             axes.plot(place + np.linspace(-0.25, 0.05, len(returns)), returns, ".", color=color, alpha=0.7)
             axes.vlines(place + 0.22, *statistics.bootstrap(statistics.mean, returns), color=color)
             axes.plot(place + 0.22, returns.mean(), "D", color=color)
-        axes.set_xticks(range(len(ARMS)), list(ARMS))
+        axes.set_xticks(range(len(arms)), list(TASKS[task].arms))
         axes.set(title=task, xlim=(-0.5, 1.5))
     figure.supylabel("Final return")
     figure.supxlabel("Each seed, and the mean with its 95% interval", fontsize="medium")
@@ -103,7 +111,7 @@ def main() -> None:
         path.write_text("task,weight,seed,return\n")
     for task in options.tasks:
         for seed in options.seeds or range(1, TASKS[task].seeds + 1):
-            for weight in ARMS.values():
+            for weight in TASKS[task].arms.values():
                 if seed not in read(path, task, weight):
                     score = train(task, weight, seed)
                     with path.open("a") as file:
