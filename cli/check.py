@@ -99,8 +99,8 @@ def check_env(data: RolloutDataModule) -> None:
     data.require_no_statistics()
     with contextlib.closing(data.make_envs(1)) as envs:
         steps, rate = _play(envs, spec, actions)
-    seen = f"images of {spec.image_shape}" if spec.image_shape else f"{spec.observation_size} numbers"
-    taken = f"one of {spec.action_size}" if spec.discrete else f"{spec.action_size} numbers"
+    seen = f"images of {spec.image_shape}" if spec.image_shape else f"a vector of {spec.observation_size}"
+    taken = f"one of {spec.action_size}" if spec.discrete else f"a vector of {spec.action_size}"
     print(f"{data.env_id} ({envs.backend}) ran {len(steps):,} random steps, at {rate:,.0f} steps/s.")
     print(f"Observations: {seen}. Actions: {taken}. Time limit: {spec.max_episode_steps or 'none'}.")
     if len(spec.groups) > 1:

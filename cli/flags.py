@@ -19,7 +19,7 @@ class _Formatter(DefaultHelpFormatter, argparse.RawDescriptionHelpFormatter):
         argparse.HelpFormatter.__init__(self, prog, max_help_position=30)
 
     def _get_help_string(self, action: argparse.Action) -> str:
-        if action.default in (None, [], argparse.SUPPRESS) or action.nargs == 0:
+        if action.default in (None, [], "", argparse.SUPPRESS) or action.nargs == 0:
             return action.help or ""
         return f"{action.help or ''} (default: %(default)s)"
 

@@ -13,6 +13,10 @@ log = logging.getLogger("rollforge")
 class RollforgeError(Exception):
     """The command line prints this message alone, without a traceback."""
 
+    def _render_traceback_(self) -> list[str]:
+        """So does a notebook, which would bury it under the frames of libraries."""
+        return [f"{type(self).__name__}: {self}"]
+
 
 class CompileError(Exception):
     """A step cannot be compiled. Its state is as it was."""

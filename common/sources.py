@@ -13,6 +13,8 @@ import sysconfig
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
+from rollforge.common.main_code import MainCode
+
 _MODEL_SUFFIXES = (".xml", ".urdf")
 _BYTES_READ = 256 * 10**6
 """How much of a file, or of a folder's files together, is read. Of the rest, only the size counts."""
@@ -186,15 +188,24 @@ class Sources:
     Args:
         code: Classes and functions.
         texts: Settings, of which some may be paths.
+        follows_files: False leaves out all files but the modules.
     """
 
-    def __init__(self, code: Iterable[object], texts: Iterable[str]) -> None:
-        definitions = Code(code)
-        self.digests = definitions.digests()
-        """By each file's name, as it was given."""
-        self._stamps = {}
+    def __init__(self, code: Iterable[object], texts: Iterable[str] = (), follows_files: bool = True) -> None:
+        roots = list(code)
+        self._cells = MainCode(roots)
+        definitions = Code([*roots, *self._cells.in_files])
+        self._in_cells = self._cells.digests()
+        self.digests = definitions.digests() | self._in_cells
+        """By each file's name, as it was given, and by that of each part of a notebook."""
+        self._stamps: dict[str, list[tuple[int, int]] | None] = {}
+        if follows_files:
+            named = [*definitions.named_files(), *filter(os.path.isfile, self._cells.texts)]
+            self._add_files([*filter(None, texts), *map(str, named)])
+
+    def _add_files(self, names: list[str]) -> None:
         seen = {Path(name).resolve() for name in self.digests}
-        for name in dict.fromkeys([*filter(None, texts), *map(str, definitions.named_files())]):
+        for name in dict.fromkeys(names):
             with contextlib.suppress(OSError, ValueError, RuntimeError):  # most texts are no path
                 path = Path(name).expanduser()
                 if path.resolve() not in seen and (files := _files_at(path)):
@@ -204,8 +215,10 @@ class Sources:
                         self._stamps[name] = _stamp(path)
 
     def inputs(self) -> dict[str, str]:
-        """Return the digests, less those of data files that have been written since, as a log is."""
+        """Return the digests, less those of data files and variables that have changed since, as logs do."""
         written = [name for name, stamp in self._stamps.items() if _stamp(Path(name).expanduser()) != stamp]
+        now = self._cells.digests()
+        written += [name for name, digest in self._in_cells.items() if now.get(name) != digest]
         return {name: digest for name, digest in self.digests.items() if name not in written}
 
     def lost_since(self, earlier: Mapping[str, str]) -> list[str]:

@@ -96,6 +96,7 @@ def _named_groups(env_id: str, variants: list[list[RunRecord]]) -> Iterator[Grou
         differences = _distinct_labels([peers[0].settings for peers in namesakes])
         for difference, peers in zip(differences, namesakes, strict=True):
             label = ", ".join(filter(None, [name, difference])) or str(peers[0].settings.get("model", ""))
+            label = label if peers[0].label else label.replace("__main__.", "")
             yield Group(env_id, label, sorted(peers, key=lambda run: run.seed))
 
 

@@ -1,5 +1,6 @@
 """A report's tables, for a paper."""
 
+import html
 import re
 from collections.abc import Sequence
 
@@ -15,6 +16,12 @@ _COMMANDS = {
     ">": "textgreater",
     "|": "textbar",
 }
+_LETTERS = (
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon "
+    "phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega"
+)
+_GREEK = {ord(html.unescape(f"&{name};")): f"$\\{name}$" for name in _LETTERS.split()}
+"""pdfLaTeX stops at a Greek letter in text."""
 
 
 def _escaped(match: re.Match[str]) -> str:
@@ -26,7 +33,8 @@ def _escaped(match: re.Match[str]) -> str:
 
 def as_text(text: str) -> str:
     """Keep LaTeX from reading a user's text as commands, as a row's options or as ligatures."""
-    return re.sub(r"[\\~^<>|{}$&#_%\[\]*`]|-(?=-)|'(?=')", _escaped, " ".join(text.split()))
+    escaped = re.sub(r"[\\~^<>|{}$&#_%\[\]*`]|-(?=-)|'(?=')", _escaped, " ".join(text.split()))
+    return escaped.translate(_GREEK)
 
 
 def _line(cells: Sequence[str]) -> str:

@@ -30,6 +30,13 @@ def test_fit_takes_python_values_resumes_and_leaves_the_callers_generators_alone
         rollforge.fit("ppo/cartpole", {"model.gama": 0.9})
 
 
+def test_a_policy_refuses_a_failed_sensor_and_a_notebook_shows_the_refusal_alone(tmp_path):
+    policy = rollforge.load_policy(fit(tmp_path, TINY["ppo"], "--run.total_steps 64").folder.path)
+    with pytest.raises(rollforge.RollforgeError, match="NaN or infinite observation") as caught:
+        policy.act([0, float("nan"), 0])
+    assert caught.value._render_traceback_() == [f"RollforgeError: {caught.value}"]
+
+
 def test_ctrl_c_saves_the_run_and_raises_keyboard_interrupt(tmp_path, capsys):
     class Interrupt(lightning.Callback):
         def on_train_batch_start(self, *_):

@@ -11,7 +11,7 @@ from rollforge.common.errors import log, require
 from rollforge.common.io.stored_file import header
 from rollforge.datamodules.dataset import ReadsAgain
 from rollforge.modules.core.stages import HasStages, Stage
-from rollforge.results.runs import read_json
+from rollforge.results.runs import learning_settings, read_json
 from rollforge.training.callbacks.averaging import KeepTrainedWeights
 from rollforge.training.callbacks.budget import Budget
 from rollforge.training.callbacks.checkpoints import Checkpoints
@@ -29,6 +29,7 @@ from rollforge.training.config.config import Config, Parts
 from rollforge.training.config.stored import changed_settings
 from rollforge.training.devices import deterministic_kernels, matmul_precision
 from rollforge.training.memory import attach_for_training
+from rollforge.training.own_code import OwnCode, outdated_results
 from rollforge.training.plugins.loggers import MetricsCSV, TensorBoardEvents
 from rollforge.training.policy import start_from, trial_depth
 from rollforge.training.run_folder import folder_of, require_readable, require_unused
@@ -143,6 +144,7 @@ class Run:
         attach_for_training(parts, self.trainer.num_devices)
         self.model.check_callbacks(self.callbacks)
         self.task.record = TaskRecord(config, self.model, self.callbacks)
+        self.folder.code = OwnCode(config, parts)
         if config.has_policy:
             if not config.run.same_task:
                 self.task.find_differences()
@@ -165,11 +167,27 @@ class Run:
         spent = total and steps >= total and (summary.exists() or not self.folder.in_place)
         return bool(ended or spent or self.evaluation.reached_target(steps))
 
+    @property
+    def edits(self) -> list[str]:
+        """What has changed in the task or in the user's code since the checkpoint, unless accepted."""
+        task = self.task.differences
+        edited = [] if self.config.run.same_task else self.folder.code.edited
+        return [*dict.fromkeys([*task.env, *task.reward, *edited])]
+
+    def _require_current_results(self) -> None:
+        """A finished run stands for a command only if it learned from the same settings and code."""
+        changed = learning_settings(dict.fromkeys(self.changes))
+        causes = [key for key in changed if key.startswith(("model.", "data.", "trainer.callbacks"))]
+        causes = [*dict.fromkeys([*causes, *self.edits])]
+        require(not causes, outdated_results(self.folder.path, causes))
+
     def _announce_resume(self) -> None:
         total = self.config.run.total_steps
         log.info(f"Resuming at env step {self.resumed_at:,}.")
         if self.changes:
             log.info(f"Changed for the rest of the run: {', '.join(self.changes)}.")
+        if edited := self.folder.code.edited:
+            log.info(f"Your code has changed ({', '.join(edited)}), so a report keeps this run apart.")
         if "run.total_steps" in self.changes and total:
             log.info(f"Schedules are stretched to span {total:,} env steps.")
         stored = header(self.config.checkpoint)["versions"]
@@ -211,7 +229,9 @@ class Run:
 
     def complete(self) -> Path:
         """Train unless the run has finished, say how it ended, and return its folder."""
-        if not self.finished:
+        if self.finished:
+            self._require_current_results()
+        else:
             self.train()
         if results := self.summary.results:
             scores = ""

@@ -32,7 +32,9 @@ def folder_of(checkpoint: Path) -> Path | None:
 def require_unused(folder: Path) -> None:
     require(not folder.exists() or folder.is_dir(), f"{folder} is a file, so it cannot be the output folder")
     last = folder / "checkpoints" / "last.ckpt"
-    remedy = f"resume it with --ckpt_path {last}, or choose" if last.exists() else "choose"
+    remedy = (
+        f"resume it with --ckpt_path {last} or --run.resume auto, or choose" if last.exists() else "choose"
+    )
     used = folder.exists() and any(path.name != _LOCK for path in folder.iterdir())
     require(not used, f"{folder} is not empty, and nothing is ever overwritten: {remedy} another folder")
 

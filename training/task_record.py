@@ -18,6 +18,7 @@ from rollforge.common.io.stored_file import header
 from rollforge.common.sources import Sources
 from rollforge.datamodules.evaluation import EvalSettings
 from rollforge.datamodules.protocols import EnvStepHook
+from rollforge.datamodules.rollout import RolloutDataModule
 from rollforge.envs.factories import lookup
 from rollforge.envs.spaces.inference import OTHER_UNITS_REMEDY
 from rollforge.envs.spaces.layout import named_leaves
@@ -95,6 +96,14 @@ def _registration(env_id: str) -> tuple[list[Any], Settings]:
     }
 
 
+def env_makers(data: RolloutDataModule) -> tuple[list[Any], Settings, list[str]]:
+    """Return the env's code, the arguments that it is registered with, and all texts among its arguments."""
+    creators, preset = _registration(data.env_id)
+    given = [*_leaves([preset, data.env_kwargs, data.wrappers])]
+    code = [*creators, *map(class_of, data.wrappers), *filter(callable, given)]
+    return code, preset, [each for each in given if isinstance(each, str)]
+
+
 def _shapes_reward(callback: object) -> bool:
     """A callback's `reward_settings` names the settings that do so. Without it, all of them may."""
     may = isinstance(callback, ChunkHook | EnvStepHook) and getattr(callback, "reward_settings", None) != ()
@@ -135,12 +144,8 @@ class TaskRecord:
             model.require_same_spaces(config.checkpoint)
         data = model.data
         self._spec = asdict(model.spec)
-        creators, preset = _registration(data.env_id)
-        given = [*_leaves([preset, data.env_kwargs, data.wrappers])]
-        code = [*creators, *map(class_of, data.wrappers), *filter(callable, given)]
-        self.env_makers = [*(("", each) for each in code), *preset.items()]
-        """The env's code, and the arguments that it is registered with."""
-        self._env_sources = Sources(code, [each for each in given if isinstance(each, str)])
+        code, preset, given = env_makers(data)
+        self._env_sources = Sources(code, given)
 
         entries = _entries(config.resolved)
         paths = [each["class_path"] for each in entries]

@@ -82,7 +82,7 @@ class TrainedPolicy:
             action_mask: One mask for each row, if the env has masks beside its observations.
             stochastic: Sample the actions, as in `act`.
         """
-        with _refusing("a batch of the env's observations"):
+        with _refusing("a batch of the env's observations (for one, call act)"):
             if isinstance(observations, list):
                 require(observations, "act_batch needs at least one observation")
                 flat = compact(np.stack([self._codec.encode_observation(each) for each in observations]))
@@ -110,6 +110,7 @@ class TrainedPolicy:
 
     def _step(self, observation: Array, reward: Any, mask: Array | None, stochastic: bool) -> Array:
         """Return the actions for encoded observations, [B, O], in the env's units."""
+        require(np.isfinite(observation).all(), "the policy was given a NaN or infinite observation")
         count, hooks = len(observation), self._algorithm.data.step_hooks
         if count != len(self._ended):
             require(

@@ -62,7 +62,8 @@ def _reading(path: Path, what: str) -> Iterator[None]:
 def verify(path: Path, what: str = "checkpoint") -> None:
     """Refuse a file unless torch, which checks nothing, will read from it the very bytes that were saved."""
     require(path.exists(), f"there is no {what} at {path}")
-    require(path.is_file(), f"{path} is a folder, not a {what} file")
+    hint = f": give {last}" if (last := path / "checkpoints" / "last.ckpt").exists() else ""
+    require(path.is_file(), f"{path} is a folder, not a {what} file{hint}")
     with _reading(path, what), zipfile.ZipFile(path) as archive:
         entries = archive.infolist()
         require(  # torch would map the compressed bytes as if they were the weights

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from rollforge.common.devices import CPU
-from rollforge.common.errors import CompileError, log
+from rollforge.common.errors import CompileError, log, require
 from rollforge.common.meter import Meter
 from rollforge.envs.base import Array
 from rollforge.modules.compile.constants import Constants
@@ -202,6 +202,13 @@ Update = Callable[..., dict[str, Tensor]]
 Names = tuple[str, ...]
 
 
+def _metric(name: str, value: Tensor | float, device: torch.device) -> Tensor:
+    if not isinstance(value, Tensor):
+        return torch.full((), float(value), device=device)
+    require(not value.ndim, f"the metric {name} must be one number, but has shape {list(value.shape)}")
+    return value.detach().float()
+
+
 class Updater:
     """Calls `update(**tensors)`: plain autograd code that steps `Adam` and returns scalar metrics.
 
@@ -228,7 +235,8 @@ class Updater:
     def _run(self, **tensors: Any) -> dict[Names, Tensor]:
         with torch.enable_grad():
             metrics = self._update(**tensors)
-        return {tuple(metrics): torch.stack([value.detach().float() for value in metrics.values()])}
+        device = next((each.device for each in metrics.values() if isinstance(each, Tensor)), CPU)
+        return {tuple(metrics): torch.stack([_metric(*each, device) for each in metrics.items()])}
 
     def drain(self) -> tuple[dict[str, float], int]:
         """Return the mean metrics since the last call, and how many steps they cover."""

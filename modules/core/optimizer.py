@@ -68,6 +68,9 @@ class Adam(torch.optim.Optimizer):
 
     def gradients(self, loss: Tensor) -> Tensor:
         """Return the loss's gradient for our parameters alone, flat and averaged over ranks."""
+        require(
+            loss.numel() == 1, f"a loss must be one number, but has shape {list(loss.shape)}: take its mean"
+        )
         free = [each for each in self.parameters if each.requires_grad]
         found = iter(
             torch.autograd.grad(loss, free, retain_graph=True, materialize_grads=True) if free else ()

@@ -15,6 +15,8 @@ from rollforge.training.trainer import _REFUSED
     [
         ("--data.env_id Hoper-v5", "unknown env id 'Hoper-v5': did you mean Hopper-v5"),
         ("--model.learning_rat 1", "did you mean model.learning_rate"),
+        ("--model.lr 1", "did you mean model.learning_rate"),
+        ("--model.qqq 1", "--model.help CLASS lists the settings"),
         ("--run.totl_steps 1", "did you mean run.total_steps"),
         ("--run.total 1", "unknown setting run.total"),
         ("--model.learning_rate -1e-4", "learning_rate must be above 0, but is -0.0001"),

@@ -97,6 +97,8 @@ def test_a_users_text_stays_text(tmp_path, command):
     cell = r"{*}{[}5\%{]} a\_b \& \$\textbackslash{}input\{x\}\$ {-}-\textless{}i\textgreater{}"
     assert f" & {cell} & 1 & " in Path("runs/report/table.tex").read_text()
     assert f"{label} (n = 1)" in ElementTree.parse("runs/report/curves.svg").getroot().itertext()
+    command("report a --labels λ=Δ")
+    assert r" & $\lambda$=$\Delta$ & " in Path("runs/report/table.tex").read_text()
 
 
 @pytest.mark.parametrize(

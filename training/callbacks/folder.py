@@ -9,19 +9,17 @@ from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from rollforge.common.descriptions import describe, fingerprint
 from rollforge.common.errors import RollforgeError, log, require
 from rollforge.common.io import stored_file, yaml_text
 from rollforge.common.io.files import copy_file, write_text
-from rollforge.common.migrations.formats import current_version
 from rollforge.datamodules.protocols import EnvStepHook
 from rollforge.modules.core.algorithm import algorithm_of, data_of
 from rollforge.results.runs import CODE_FILE
 from rollforge.training.callbacks.evaluation import Evaluation
 from rollforge.training.callbacks.task import TaskKeeper
 from rollforge.training.config.config import Config, Parts
-from rollforge.training.config.live import CALLBACKS
 from rollforge.training.config.stored import as_list
+from rollforge.training.own_code import OwnCode
 from rollforge.training.run_folder import (
     choose_folder,
     folder_of,
@@ -56,6 +54,8 @@ def _unused_name(folder: Path, stem: str) -> Path:
 class RunFolder(Callback):
     """Opens the folder once all settings have been checked, and puts the config in it and in checkpoints."""
 
+    code: OwnCode
+
     def __init__(self, config: Config, parts: Parts, evaluation: Evaluation, task: TaskKeeper) -> None:
         path, self.in_place = choose_folder(config)
         self.path = path or new_folder(parts.model, parts.data.env_id)
@@ -67,8 +67,6 @@ class RunFolder(Callback):
             "code_folders": config.code_folders,
             "training_only": _training_only(config, parts),
         }
-        self._parts = parts
-        self._live = {key: x for key, x in config.live.items() if key == CALLBACKS or "trainer." not in key}
         self.has_entered_stage = False
         self._evaluation = evaluation
         self._task = task
@@ -109,17 +107,13 @@ class RunFolder(Callback):
     def _write_config(self) -> None:
         self._config["run"]["dir"] = os.fspath(self.path)
         write_text(self.path / "config.yaml", yaml_text.dump(self._config))
-        if not (self.in_place or (self.path / CODE_FILE).exists()):
-            write_text(self.path / CODE_FILE, json.dumps(self._code(), indent=2) + "\n")
+        self._write_code()
 
-    def _code(self) -> dict[str, Any]:
-        """Return what sets a run apart that its config cannot hold."""
-        objects = [self._parts.model, self._parts.data, *self._parts.callbacks, *self._live.values()]
-        return {
-            "format": current_version("run folder"),
-            "digest": fingerprint([*self._task.record.env_makers, *(("", each) for each in objects)]),
-            "objects": [describe(self._live[key]) for key in sorted(self._live)],
-        }
+    def _write_code(self) -> None:
+        """The digest leaves out variables that the run has changed, so it follows the checkpoints."""
+        is_unknown = self.in_place and self.code.has_learned and not (self.path / CODE_FILE).exists()
+        if not is_unknown:  # as the code of an earlier release's run is
+            write_text(self.path / CODE_FILE, json.dumps(self.code.description(), indent=2) + "\n")
 
     def release(self) -> None:
         if self._lock:
@@ -192,4 +186,6 @@ class RunFolder(Callback):
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
         self._note_config(trainer)
-        stored_file.header(checkpoint).update(stage="policy", **self._header)
+        stored_file.header(checkpoint).update(stage="policy", code=self.code.state_dict(), **self._header)
+        if trainer.is_global_zero and self._lock:
+            self._write_code()

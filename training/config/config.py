@@ -24,7 +24,14 @@ from rollforge.training.config.kept import with_stored_settings
 from rollforge.training.config.lightning_cli import RollforgeCLI
 from rollforge.training.config.parser import Sections, Setting, require_values, watching_imports
 from rollforge.training.config.settings import RunSettings
-from rollforge.training.config.stored import as_list, for_acting, setting_at, stored_config, take_setting
+from rollforge.training.config.stored import (
+    as_list,
+    for_acting,
+    setting_at,
+    stored_config,
+    take_setting,
+    with_moved_classes,
+)
 from rollforge.training.config.trust import Gate, is_harmless, names_in
 
 
@@ -75,6 +82,8 @@ class Config:
         """The checkpoint that these settings came from, in whole or in part."""
         self._presets: list[Sections] = []
         own = [each for name, value in settings for each in self._take(name, value)]
+        self._named = {path.rpartition(".")[2]: path for each in own for path in _classes_in(*each)}
+        """The paths of the classes in the user's own settings, by their names."""
         self._search(folders, own)
         if self.checkpoint_path:
             own.insert(0, ("config", self._admit_checkpoint(self.checkpoint_path)))
@@ -138,7 +147,9 @@ class Config:
             unneeded = header(self.checkpoint).get("training_only", [])
             stored = for_acting(stored, [name for name in unneeded if not is_harmless(name)])
         self._origin = path
-        self.stored = self._admit([("config", stored)])
+        in_main = [name for name in names_in(stored) if name.startswith("__main__.")]
+        self._known |= {self._named[x] for name in in_main if (x := name.partition(".")[2]) in self._named}
+        self.stored = self._admit([("config", with_moved_classes(stored, self._named))])
         return self.stored
 
     def _admit(self, settings: list[Setting]) -> Sections:
@@ -170,7 +181,7 @@ class Config:
         if last.exists():
             self.checkpoint_path = last
             self.checkpoint = stored_file.load(last)
-            self.stored = stored_config(self.checkpoint, last)
+            self.stored = with_moved_classes(stored_config(self.checkpoint, last), self._named)
             self.stored["run"] = {**self.stored["run"], "dir": folder}
 
     def _keep_stored_settings(self, settings: list[Setting], imported: list[str]) -> None:
@@ -252,6 +263,13 @@ class Config:
                 yield
         finally:
             torch.set_num_threads(threads)
+
+
+def _classes_in(name: str, value: Any) -> Iterable[str]:
+    """Return the classes that a setting names, and never a text that only looks like one, such as a.xml."""
+    if live.canonical(name) in live.TAKE_CLASSES and re.fullmatch(r"[\w.,'\[\] ]+", str(value)):
+        return re.findall(r"\w+\.[\w.]+", str(value))
+    return names_in({name: value})
 
 
 def _holds_module(folder: str, names: Iterable[str]) -> bool:

@@ -7,6 +7,18 @@ import re
 from collections.abc import Iterable
 
 NO_ALGORITHM = "give --model and --data.env_id, a --config such as ppo/hopper, or --ckpt_path"
+_OTHER_NAMES = {
+    "lr": "learning_rate",
+    "ent_coef": "entropy_weight",
+    "vf_coef": "value_weight",
+    "clip_range": "ratio_clip",
+    "net_arch": "hidden_sizes",
+    "tau": "target_rate",
+    "discount": "gamma",
+    "buffer_size": "capacity",
+    "learning_starts": "warmup_steps",
+}
+"""What other libraries call our settings, where the spelling gives no hint."""
 
 
 def settings_of(owner: type) -> dict[str, inspect.Parameter]:
@@ -56,7 +68,9 @@ def _bad_value(key: str, report: str) -> str:
 
 def unknown_setting(prefix: str, name: str, known: Iterable[str]) -> str:
     known = list(known)
-    nearest = difflib.get_close_matches(name, known, n=1, cutoff=0.5)
+    nearest = [each for each in known if each == _OTHER_NAMES.get(name)]
+    nearest = nearest or difflib.get_close_matches(name, known, n=1, cutoff=0.5)
     nearest = nearest or [each for each in known if each.startswith(f"{name}_")]
-    hint = f"did you mean {prefix}{nearest[0]}?" if nearest else "--help lists the settings"
+    listing = f"--{prefix}help CLASS" if prefix in ("model.", "data.") else "--help"
+    hint = f"did you mean {prefix}{nearest[0]}?" if nearest else f"{listing} lists the settings"
     return f"unknown setting {prefix}{name}: {hint}"

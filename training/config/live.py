@@ -21,7 +21,7 @@ ABSENT: Any = object()
 """What is left for the parser of a value that is one live object."""
 
 CALLBACKS, ENV = "trainer.callbacks", "data.env_id"
-_TAKE_CLASSES = ("model", "data", "data.wrappers", CALLBACKS, "trainer.logger", "trainer.accelerator")
+TAKE_CLASSES = ("model", "data", "data.wrappers", CALLBACKS, "trainer.logger", "trainer.accelerator")
 
 
 def canonical(key: str) -> str:
@@ -48,7 +48,7 @@ def separate(key: str, value: Any) -> tuple[Any, LiveObjects]:
         return os.fspath(value) if isinstance(value, os.PathLike) else value.item(), {}
     if value is None or isinstance(value, bool | int | float | str):
         return value, {}
-    if isinstance(value, type) and (key in _TAKE_CLASSES or key.endswith((".class_path", ".wrapper"))):
+    if isinstance(value, type) and (key in TAKE_CLASSES or key.endswith((".class_path", ".wrapper"))):
         return public_path(value), {}
     if isinstance(value, Mapping):
         parts = {name: separate(f"{key}.{name}", part) for name, part in value.items()}

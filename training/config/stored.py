@@ -2,7 +2,7 @@
 
 import inspect
 import pydoc
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any, cast, get_args
@@ -46,6 +46,16 @@ def for_acting(stored: Sections, unneeded: Collection[str]) -> Sections:
         },
         "run": stored["run"] | {"live_objects": [key for key in live if key not in unneeded]},
     }
+
+
+def with_moved_classes(stored: Any, named: Mapping[str, str]) -> Any:
+    """Replace a notebook's or a script's classes by their namesakes, whose paths `named` gives by name."""
+    if isinstance(stored, dict):
+        return {key: with_moved_classes(each, named) for key, each in stored.items()}
+    if isinstance(stored, list):
+        return [with_moved_classes(each, named) for each in stored]
+    is_in_main = isinstance(stored, str) and stored.startswith("__main__.")
+    return named.get(stored.removeprefix("__main__."), stored) if is_in_main else stored
 
 
 def setting_at(config: Any, key: str) -> Any:

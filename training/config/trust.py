@@ -119,6 +119,12 @@ class Gate:
 
     def _check(self, name: str) -> None:
         if not (is_harmless(name) or self._trusts(name) or self._follows_from_passed(name)):
+            if module_of(name) == "__main__":
+                raise _Refusal(
+                    f"{self._origin} names {name}, a class of a notebook or a script. Give it again, in "
+                    f"overrides or as in --model my_file.{name.rpartition('.')[2]}. Where it is defined, you "
+                    'may also trust __main__, with trust="__main__"'
+                )
             raise _Refusal(
                 f"{self._origin} names {name}, and importing that would run its code. "
                 f"If you trust it, add --run.trust {module_of(name) or name}"

@@ -17,6 +17,7 @@ from rollforge.training.config.config import Config
 from rollforge.training.config.kept import run_to_follow
 from rollforge.training.config.parser import Setting
 from rollforge.training.experiments.jobs.launcher import Checked, Event, Job, Launcher, as_flags
+from rollforge.training.own_code import outdated_results
 from rollforge.training.run_folder import lock_folder, require_unused
 
 OWN_SETTINGS = ("seed_everything", "ckpt_path", "run.resume", "run.dir")
@@ -120,6 +121,7 @@ class Sweep:
         checked = self._launcher.check(config_of(settings))
         changed = [key for key in checked.changes if not key.startswith("run.")]
         require(not changed, f"{folder} was run with another {', '.join(changed)}: choose another --run.dir")
+        require(not checked.edits, outdated_results(folder, checked.edits))
         return checked
 
     def _note(self, event: Event) -> None:

@@ -9,7 +9,9 @@ from torch.overrides import TorchFunctionMode
 
 from rollforge.modules.compile.tape.replay import leaves
 
-READS_VALUES = "Python reads the values of a tensor, in {}. Use torch.where for a branch"
+READS_VALUES = (
+    "Python reads the values of a tensor, in {}. Use torch.where for a branch, and log the tensor itself"
+)
 
 _EXPORTS = (Tensor.numpy, Tensor.tolist, Tensor.__array__, Tensor.__dlpack__)
 _IMPORTS = (torch.tensor, torch.as_tensor, Tensor.new_tensor)

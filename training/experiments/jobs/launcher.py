@@ -28,6 +28,8 @@ class Checked(NamedTuple):
     changes: list[str]
     """The settings that differ from those in its checkpoint."""
     finished: bool
+    edits: list[str]
+    """If it has finished, what has changed in its task or in the user's code since."""
 
 
 @dataclass(frozen=True)

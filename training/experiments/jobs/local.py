@@ -79,7 +79,8 @@ class LocalLauncher:
         run = Run(config)
         trainer = run.trainer
         on_gpu = trainer.strategy.root_device.type == "cuda"
-        return Checked(Hardware(trainer.num_nodes, trainer.num_devices, on_gpu), run.changes, run.finished)
+        hardware, finished = Hardware(trainer.num_nodes, trainer.num_devices, on_gpu), run.finished
+        return Checked(hardware, run.changes, finished, run.edits if finished else [])
 
     def _slots(self, needs: Sequence[Hardware]) -> list[Slot]:
         gpus = torch.cuda.device_count() if any(each.on_gpu for each in needs) else 0

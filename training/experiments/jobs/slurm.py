@@ -26,6 +26,7 @@ from rollforge.training.experiments.jobs.launcher import (
     on_stop_signals,
 )
 from rollforge.training.experiments.jobs.slurm_settings import SlurmSettings
+from rollforge.training.own_code import OwnCode
 
 _CUT_SHORT = ("PREEMPTED", "TIMEOUT", "NODE_FAIL")
 """The job is over without having been requeued, and can go on from its last checkpoint."""
@@ -125,11 +126,12 @@ class SlurmLauncher:
     def check(self, config: Config) -> Checked:
         """A login node has neither the job's devices nor its memory, so only the settings are checked."""
         with config.active():
-            config.build()
+            parts = config.build()
         stored = {name: x for name, x in config.stored.items() if config.has_policy or name != "trainer"}
         changes = list(changed_settings(stored, config.resolved))
         finished = not changes and Path(config.run.dir or "", "summary.json").exists()
-        return Checked(self._hardware(config), changes, finished)
+        edits = OwnCode(config, parts).edited if finished and not config.run.same_task else []
+        return Checked(self._hardware(config), changes, finished, edits)
 
     def _hardware(self, config: Config) -> Hardware:
         trainer, gpus = config.resolved["trainer"], self._settings.gpus

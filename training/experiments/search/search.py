@@ -17,7 +17,8 @@ from rollforge.results.study import describe, outcome
 from rollforge.training.experiments.jobs.launcher import Job, Launcher
 from rollforge.training.experiments.search.plan import Plan
 from rollforge.training.experiments.search.study import Study
-from rollforge.training.experiments.sweep import Sweep, config_of
+from rollforge.training.experiments.sweep import Sweep, config_of, in_folder
+from rollforge.training.own_code import outdated_results
 from rollforge.training.run_folder import lock_folder
 
 _MOST_CRASHES = 2
@@ -110,6 +111,16 @@ class Search:
                 return
             self._announce()
 
+    def _require_same_code(self) -> None:
+        """New trials could not be compared with those of another env or loss."""
+        if best := self._study.trials.best:
+            seed = self._plan.seeds[0]
+            folder = self._study.folder_of(best.number) / f"seed{seed}"
+            if (folder / "checkpoints" / "last.ckpt").exists():
+                settings = in_folder(self._plan.settings_with(best.params), folder, seed)
+                edits = self._launcher.check(config_of(settings)).edits
+                require(not edits, outdated_results(folder, edits))
+
     def _write_best(self, best: FrozenTrial) -> Path:
         config = config_of(self._plan.settings_with(best.params)).resolved
         path = self._plan.folder / "best.yaml"
@@ -138,6 +149,7 @@ class Search:
         with lock_folder(plan.folder):
             plan.write()
             self._study = plan.open_study()
+            self._require_same_code()
             self._announced = {trial.number for trial in self._study.trials.ranked()}
             log.info(f"{plan.trials} trials in {plan.folder}: {len(self._announced)} already done.")
             self._run_trials()
