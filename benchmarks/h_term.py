@@ -23,8 +23,13 @@ class Task(NamedTuple):
     env_steps: int
     seeds: int
     weight: float = 0.125
-    config: Path | None = None
+    config: Path | str | None = None
     """In place of the task's preset."""
+    first_seed: int = 1
+
+    @property
+    def own_seeds(self) -> range:
+        return range(self.first_seed, self.first_seed + self.seeds)
 
     @property
     def arms(self) -> dict[str, float]:
@@ -34,6 +39,7 @@ class Task(NamedTuple):
 # The budgets were fixed beforehand, so that a run without the term ends well into its learning.
 TASKS = {
     "hopper": Task(500_000, 20),
+    "hopper_long": Task(1_000_000, 20, config="ppo_h/hopper", first_seed=201),
     "swimmer": Task(2_000_000, 16),  # its return stays near 40 for most of these
     "half_cheetah": Task(500_000, 16),
     "walker2d": Task(1_000_000, 6),
@@ -102,7 +108,7 @@ def draw(scores: dict[str, list[Array]], path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="*", choices=TASKS, default=list(TASKS), help="train only these")
-    parser.add_argument("--seeds", type=int, nargs="+", help="by default, each task's own, from 1")
+    parser.add_argument("--seeds", type=int, nargs="+", help="by default, each task's own")
     parser.add_argument("--scores", type=Path, default=Path("runs/benchmarks/h-term.csv"))
     options = parser.parse_args()
     path: Path = options.scores
@@ -110,7 +116,7 @@ def main() -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text("task,weight,seed,return\n")
     for task in options.tasks:
-        for seed in options.seeds or range(1, TASKS[task].seeds + 1):
+        for seed in options.seeds or TASKS[task].own_seeds:
             for weight in TASKS[task].arms.values():
                 if seed not in read(path, task, weight):
                     score = train(task, weight, seed)
