@@ -14,6 +14,10 @@ from typing import Any
 
 import numpy as np
 
+_ARRAYS = (("pandas", "DataFrame"), ("pandas", "Series"), ("torch", "Tensor"))
+_ENTRIES_READ = 32 * 10**6
+"""How much of an array counts, since it may be mapped from a file that is larger than the memory."""
+
 
 def is_setting(name: str, value: object) -> bool:
     """A seed or a path differs between the runs of one method, and a list or an array may be state."""
@@ -47,11 +51,27 @@ def _attributes_of(owner: type) -> dict[str, Any]:
     return {name: each for name, each in vars(owner).items() if name[:2] != "__" or callable(each)}
 
 
+def _is_from(library: str, kind: str, value: object) -> bool:
+    """Test a type without importing its library, which an env's worker may do without."""
+    return isinstance(value, getattr(sys.modules.get(library), kind, ()))
+
+
 def _is_data(name: str, value: object) -> bool:
-    holds_values = isinstance(value, list | dict | np.ndarray | np.generic) or dataclasses.is_dataclass(
-        type(value)
+    holds_values = (
+        isinstance(value, list | tuple | dict | np.ndarray | np.generic)
+        or dataclasses.is_dataclass(type(value))
+        or any(_is_from(*kind, value) for kind in _ARRAYS)
     )
     return is_setting(name, value) or (holds_values and "seed" not in name.lower())
+
+
+def _code_in(value: Any, depth: int = 4) -> Iterator[object]:
+    """Yield the functions and classes in nested containers. Other objects in those may be state."""
+    if isinstance(value, type | FunctionType | functools.partial):
+        yield value
+    elif depth and isinstance(value, list | tuple | dict):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _code_in(each, depth - 1)
 
 
 def _content(value: Any) -> Any:
@@ -62,8 +82,15 @@ def _content(value: Any) -> Any:
         return {str(key): _content(each) for key, each in value.items() if _is_data(str(key), each)}
     if isinstance(value, list | tuple):
         return [*map(_content, value)]
-    if isinstance(value, np.ndarray | np.generic) and value.dtype != object:
-        return hashlib.sha256(value.tobytes()).hexdigest()
+    if _is_from("pandas", "DataFrame", value):
+        return [[str(name), _content(column)] for name, column in value.items()]
+    if _is_from("torch", "Tensor", value):
+        value = value.detach().to_dense().flatten()[:_ENTRIES_READ].cpu().double().numpy()
+    if isinstance(value, np.ndarray | np.generic) or _is_from("pandas", "Series", value):
+        entries = np.asarray(value).flat[:_ENTRIES_READ]
+        if entries.dtype == object:
+            return _content([*entries])
+        return hashlib.sha256(entries.tobytes()).hexdigest()
     return value if isinstance(value, int | float | str | None) else type(value).__name__
 
 
@@ -101,7 +128,7 @@ class MainCode:
         elif isinstance(value, property | staticmethod | classmethod):
             self._add(value.fget if isinstance(value, property) else value.__func__)
         elif not isinstance(value, type | FunctionType):
-            self._add(type(value))
+            self._add(type(value), *_code_in(value))
         elif value.__module__ != "__main__":
             self.in_files.append(value)
         elif isinstance(value, type):

@@ -22,6 +22,7 @@ from rollforge.modules.toolkit import (
     pixel_normalizer,
     require,
     require_fraction,
+    require_losses,
     require_positive,
     scheduled,
     td_target,
@@ -256,6 +257,7 @@ class DQN(OffPolicyAlgorithm):
         target = td_target(reward / self.reward_unit, next_value, terminated, gamma)
         q = self.q_values(self.network, observation).gather(-1, action[:, None])[:, 0]
         losses = self.critic_loss(q, target)
+        require_losses(losses)
         loss = losses.mean() if weight is None else (weight * losses).sum() / weight.sum()
         error = (q - target).detach().abs()
         if priority is not None:

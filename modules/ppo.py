@@ -28,6 +28,7 @@ from rollforge.modules.toolkit import (
     ranks,
     require,
     require_fraction,
+    require_losses,
     require_non_negative,
     require_positive,
     scheduled,
@@ -235,6 +236,7 @@ class PPO(ActorCritic):
         metrics: Tensors = {}
         critic_loss = self.critic_loss(self.values(features, batch), batch, metrics)
         actor_loss = self.actor_loss(self.actor_output(features, batch), batch, ratio_clip, metrics)
+        require_losses(critic_loss, actor_loss)
         if windows:
             actor_loss = actor_loss + self.h_loss(metrics, **windows)
         self.kl_control.observe(metrics["kl"], self.adams)

@@ -15,7 +15,7 @@ from rollforge.modules.core.history import MEMORY_GROUPS, HistoryAlgorithm
 from rollforge.modules.core.kl_control import KLControl
 from rollforge.modules.core.off_policy import OffPolicyAlgorithm, require_bounded_actions
 from rollforge.modules.core.offline import OfflineAlgorithm
-from rollforge.modules.core.optimizer import Adam
+from rollforge.modules.core.optimizer import Adam, require_losses
 from rollforge.modules.core.schedules import Schedule, scheduled
 from rollforge.modules.core.warm_start import WarmStart
 from rollforge.modules.h_term import BestEpisodes, HTerm
@@ -87,6 +87,7 @@ __all__ = [
     "require",
     "require_bounded_actions",
     "require_fraction",
+    "require_losses",
     "require_no_memory",
     "require_non_negative",
     "require_positive",

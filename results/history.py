@@ -1,5 +1,7 @@
 """The curves of runs as one table, for a user's own analysis."""
 
+import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +10,13 @@ from rollforge.results.groups import group_runs
 from rollforge.results.runs import find_results
 
 
-def load_curves(*paths: str | Path) -> list[dict[str, Any]]:
-    """Return the rows of `metrics.csv` of all runs at or under the paths, for `pandas.DataFrame`.
+def load_curves(*folders: str | Path | Iterable[str | Path]) -> list[dict[str, Any]]:
+    """Return the rows of `metrics.csv` of all runs at or under the folders, for `pandas.DataFrame`.
 
     Each row also has its `run` folder, `env_id`, `seed`, the `label` that `report` gives its group, and
     each setting that differs between the runs. Runs that are unfinished give the rows that they have.
     """
+    paths = [path for x in folders for path in ([x] if isinstance(x, str | os.PathLike) else x)]
     require(paths, "load_curves needs the folder of a run or a sweep")
     found = find_results([Path(path).expanduser() for path in paths], "env_steps")
     runs = [run for run in found.runs if run.rows]

@@ -35,6 +35,8 @@ def test_a_policy_refuses_a_failed_sensor_and_a_notebook_shows_the_refusal_alone
     with pytest.raises(rollforge.RollforgeError, match="NaN or infinite observation") as caught:
         policy.act([0, float("nan"), 0])
     assert caught.value._render_traceback_() == [f"RollforgeError: {caught.value}"]
+    with pytest.raises(rollforge.RollforgeError, match="a run folder, but got a TrainedPolicy"):
+        rollforge.evaluate(policy)
 
 
 def test_ctrl_c_saves_the_run_and_raises_keyboard_interrupt(tmp_path, capsys):

@@ -1,6 +1,7 @@
 """The commands, from Python."""
 
 import contextlib
+import os
 import signal
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
@@ -80,6 +81,8 @@ def fit(config: str | Path | None = None, overrides: Mapping[str, Any] | None = 
 
 def checkpoint_in(path: str | Path) -> Path:
     """Return a checkpoint's path as it is, and for a run folder, its best checkpoint or else its last."""
+    kind = type(path).__name__
+    require(isinstance(path, str | os.PathLike), f"expected a checkpoint or a run folder, but got a {kind}")
     path = Path(path).expanduser()
     if not path.is_dir():
         return path

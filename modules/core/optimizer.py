@@ -14,6 +14,13 @@ _MOMENTS = ("exp_avg", "exp_avg_sq")
 _CORRECTIONS = ("exp_avg_weight", "exp_avg_sq_weight")
 
 
+def require_losses(*losses: object) -> None:
+    """Refuse what a user's override returned in place of a loss."""
+    for loss in losses:
+        cause = "does its method lack a `return`?" if loss is None else "compute it with torch alone"
+        require(isinstance(loss, Tensor), f"a loss must be a tensor, but is a {type(loss).__name__}: {cause}")
+
+
 class _Group(dict[str, Any]):
     """A parameter group whose `lr` reaches the tensor that a step reads, whoever assigns it."""
 
@@ -68,6 +75,7 @@ class Adam(torch.optim.Optimizer):
 
     def gradients(self, loss: Tensor) -> Tensor:
         """Return the loss's gradient for our parameters alone, flat and averaged over ranks."""
+        require_losses(loss)
         require(
             loss.numel() == 1, f"a loss must be one number, but has shape {list(loss.shape)}: take its mean"
         )

@@ -190,6 +190,7 @@ def test_the_curves_of_a_sweep_are_rows_with_what_sets_each_run_apart(tmp_path):
     write_run(tmp_path / "s/a", 1, {0: 0, 9: 5}, sizes=[8])
     write_run(tmp_path / "s/b", 2, {0: 1}, finished=False, sizes=[4])
     rows = rollforge.load_curves("s")
+    assert len(rollforge.load_curves(sorted({row["run"] for row in rows}))) == len(rows)
     assert [(row["seed"], row["env_steps"], row["eval_return"]) for row in rows] == [
         (1, 0, 0),
         (1, 9, 5),

@@ -16,9 +16,13 @@ from rollforge import RollforgeError
 CELL = """
 import gymnasium as gym
 import numpy as np
+import pandas
 import rollforge
+import torch
 
 SCALE, COSTS, PRICES, VISITS = 1, {"wage": 1}, np.ones(3), []
+DAYS = pandas.DataFrame({"day": pandas.to_datetime(["2020-01-01"]), "notes": [["dry"]], "rebate": [0.0]})
+TAX, FEES = torch.zeros(1, requires_grad=True), {"daily": [(lambda x: x, 1)]}
 
 
 class Shop(gym.Env):
@@ -34,7 +38,9 @@ class Shop(gym.Env):
 
     def step(self, action):
         VISITS.append(1)
-        return np.zeros(1, np.float32), SCALE * PRICES[0] - COSTS["wage"] - self.rent, True, False, {}
+        fee, weight = FEES["daily"][0]
+        other = weight * fee(DAYS.rebate[0] - TAX.item())
+        return np.zeros(1, np.float32), other + SCALE * PRICES[0] - COSTS["wage"] - self.rent, True, False, {}
 
 
 class Mine(rollforge.PPO):
@@ -88,6 +94,10 @@ def test_each_edit_of_a_notebook_outdates_a_finished_run_and_its_state_does_not(
         ("VISITS = 1,", "VISITS = 5,"): "SCALE in Shop.step",
         ('{"wage": 1}', '{"wage": 2}'): "COSTS in Shop.step",
         ("np.ones(3)", "np.zeros(3)"): "PRICES in Shop.step",
+        ("[0.0]", "[0.5]"): "DAYS in Shop.step",
+        ("torch.zeros", "torch.ones"): "TAX in Shop.step",
+        ("x: x, 1", "x: x, 2"): "FEES in Shop.step",
+        ("x: x, 1", "x: -x, 1"): "the notebook's code",
         OTHER_LOSS: "the notebook's code",
     }.items():
         notebook.execute(*edit)
@@ -143,6 +153,27 @@ def test_a_loss_that_was_mended_before_it_ever_ran_leaves_no_trace(notebook):
     notebook.execute()
     digests = [json.loads((notebook.fit(seed) / "code.json").read_text())["digest"] for seed in (1, 2)]
     assert digests[0] == digests[1]
+
+
+@pytest.mark.parametrize("name", ["ppo", "sac", "dqn"])
+def test_a_loss_that_returns_nothing_is_named(notebook, name):
+    cell = f"class Mine(rollforge.{name.upper()}):\n    def critic_loss(self, *arguments):\n        pass"
+    exec(cell, vars(notebook.module))
+    env = "Pendulum-v1" if name == "sac" else "CartPole-v1"
+    with pytest.raises(RollforgeError, match="lack a `return`"):
+        rollforge.fit(overrides={"model": notebook.module.Mine, "data.env_id": env, "run.total_steps": 8192})
+
+
+def test_a_class_that_its_name_does_not_lead_to_is_not_swapped_for_another(notebook):
+    class Local(rollforge.PPO):
+        pass
+
+    with pytest.raises(RollforgeError, match="define it at the top level"):
+        notebook.fit(model=Local)
+    earlier = notebook.module.Mine
+    notebook.execute(*OTHER_LOSS)
+    with pytest.raises(RollforgeError, match="that name has since been given to another class"):
+        notebook.fit(model=earlier)
 
 
 def test_a_loss_may_log_a_plain_number_but_not_a_batch(notebook):

@@ -37,6 +37,21 @@ def public_path(owner: type) -> str:
     return f"{next(exporters, owner.__module__)}.{owner.__qualname__}"
 
 
+def _require_own_name(key: str, owner: type) -> None:
+    """A config holds a class by its name, so that name must lead to this very class."""
+    name = owner.__qualname__
+    require(
+        "<locals>" not in name,
+        f"{key} cannot be {owner.__name__}, since a config cannot name a class that a function defines: "
+        "define it at the top level, with what varies as arguments of its constructor",
+    )
+    require(
+        owner.__module__ != "__main__" or getattr(sys.modules["__main__"], name, owner) is owner,
+        f"{key} is a class {name}, but that name has since been given to another class: "
+        "pass the current one, or give each its own name",
+    )
+
+
 def separate(key: str, value: Any) -> tuple[Any, LiveObjects]:
     """Return the part of a setting's value that is plain data, and the live objects in it."""
     key = canonical(key)
@@ -49,6 +64,7 @@ def separate(key: str, value: Any) -> tuple[Any, LiveObjects]:
     if value is None or isinstance(value, bool | int | float | str):
         return value, {}
     if isinstance(value, type) and (key in TAKE_CLASSES or key.endswith((".class_path", ".wrapper"))):
+        _require_own_name(key, value)
         return public_path(value), {}
     if isinstance(value, Mapping):
         parts = {name: separate(f"{key}.{name}", part) for name, part in value.items()}
