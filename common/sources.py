@@ -13,6 +13,7 @@ import sysconfig
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
+from rollforge.common.loaded_code import as_loaded
 from rollforge.common.main_code import MainCode
 
 _MODEL_SUFFIXES = (".xml", ".urdf")
@@ -122,6 +123,16 @@ class Code:
             for file, statements in self._definitions()
         }
 
+    def not_loaded(self) -> list[Path]:
+        """Return the files in which some of the definitions were edited after this process loaded them."""
+        files = []
+        for module, definitions in self._reached.items():
+            nodes = ast.walk(as_loaded(module, self._parsed(module)))
+            loaded = {ast.dump(node) for node in nodes if isinstance(node, ast.stmt | ast.Lambda)}
+            if not loaded.issuperset(map(ast.dump, definitions)):
+                files.append(_file_of(module))
+        return files
+
     def named_files(self) -> list[Path]:
         """Return the files that its texts name, beside their module or from the working directory."""
         return [
@@ -194,7 +205,7 @@ class Sources:
     def __init__(self, code: Iterable[object], texts: Iterable[str] = (), follows_files: bool = True) -> None:
         roots = list(code)
         self._cells = MainCode(roots)
-        definitions = Code([*roots, *self._cells.in_files])
+        self.code = definitions = Code([*roots, *self._cells.in_files])
         self._in_cells = self._cells.digests()
         self.digests = definitions.digests() | self._in_cells
         """By each file's name, as it was given, and by that of each part of a notebook."""

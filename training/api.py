@@ -74,6 +74,7 @@ def fit(config: str | Path | None = None, overrides: Mapping[str, Any] | None = 
     trusted = ("run.trust", _own_modules(settings.get("ckpt_path") or ""))
     with _interruptible():
         run = Run(Config([*settings.items(), trusted]))
+        run.folder.code.require_loaded()
         names = [name for name in names_in(run.config.resolved) if not is_harmless(name)]
         _TRAINED_HERE[run.folder.path.resolve()] = [module_of(name) for name in names]
         return run.complete()

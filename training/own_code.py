@@ -7,6 +7,7 @@ from types import FunctionType
 from typing import Any
 
 from rollforge.common.descriptions import describe
+from rollforge.common.errors import require
 from rollforge.common.io.stored_file import header
 from rollforge.common.main_code import is_setting
 from rollforge.common.migrations.formats import current_version
@@ -48,6 +49,15 @@ class OwnCode:
         self.edited = self._sources.lost_since(stored.get("code", {})) if self.has_learned else []
         home = folder_of(config.checkpoint_path) if self.has_learned and config.checkpoint_path else None
         self._earlier = read_json(home / CODE_FILE) if home and (home / CODE_FILE).exists() else None
+
+    def require_loaded(self) -> None:
+        """Refuse to train old code that would be recorded as the new."""
+        files = ", ".join(map(str, self._sources.code.not_loaded()))
+        require(
+            not files,
+            f"{files} has been edited since this process imported it, so its old code would be trained: "
+            "reload it with importlib.reload, or restart the kernel or the script",
+        )
 
     def state_dict(self) -> dict[str, str]:
         """Return a checkpoint's `code` entry."""

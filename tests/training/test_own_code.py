@@ -1,5 +1,6 @@
 """What a command does once the code in a file or a notebook is no longer what a run learned from."""
 
+import importlib
 import json
 import shutil
 import sys
@@ -182,6 +183,23 @@ def test_a_loss_may_log_a_plain_number_but_not_a_batch(notebook):
     notebook.execute("return 2 *", "metrics['mine'] = value\n        return 2 *")
     with pytest.raises(RollforgeError, match="the metric mine must be one number"):
         notebook.fit(2)
+
+
+def test_a_file_that_was_edited_but_not_reloaded_is_refused(notebook, monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    (file := tmp_path / "edited_shop.py").write_text(CELL)
+    own = {"model": "edited_shop.Mine", "data.env_id": "edited_shop:NotebookShop-v0"}
+    module = importlib.import_module("edited_shop")
+    assert summary(notebook.fit(1, **own))["eval_return"] == -1
+    file.write_text(f"# a comment\n{CELL}\nUNUSED = 1")
+    notebook.fit(2, **own)
+    file.write_text(CELL.replace("- self.rent", "- 10 * self.rent"))
+    with pytest.raises(RollforgeError, match=r"edited_shop\.py has been edited since"):
+        notebook.fit(3, **own)
+    importlib.reload(module)
+    assert summary(notebook.fit(3, **own))["eval_return"] == -10
+    del sys.modules["edited_shop"]
 
 
 def test_a_notebooks_class_may_be_given_again_or_moved_to_a_file(notebook):
